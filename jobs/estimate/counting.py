@@ -40,6 +40,8 @@ class Stage:
     embeds: bool
     awaits: list[str]
     notes: list[str]
+    # One question of each sort, and the models and services that the stage needs for them.
+    demand: Demand
 
 
 def count_stage(name: str, cells: Sequence[tuple[Job, Workload]], awaits: list[str]) -> Stage:
@@ -68,19 +70,18 @@ def count_stage(name: str, cells: Sequence[tuple[Job, Workload]], awaits: list[s
         whole.use[case].add(checks)
         left.use[case].add(checks, any(left.units.values()))
     _check_budget(config, samples)
-    gpus = _gpus(config, workloads, samples)
-    embeds = any(one.embeds or one.uses_surrogate for one in workloads)
-    notes = list(dict.fromkeys(notes))
-    return Stage(name, config, len(cells), whole, left, gpus, embeds, awaits, notes)
-
-
-def _gpus(config: Config, workloads: Sequence[Workload], samples: Questions) -> Gpus:
     surrogates: dict[str, Weights] | None = (
         {} if any(one.uses_surrogate for one in workloads) else None
     )
-    hosted = Demand(samples, surrogates, embeds=any(one.embeds for one in workloads)).to_host(
-        config
-    )
+    demand = Demand(samples, surrogates, embeds=any(one.embeds for one in workloads))
+    gpus = _gpus(config, workloads, demand)
+    embeds = any(one.embeds or one.uses_surrogate for one in workloads)
+    notes = list(dict.fromkeys(notes))
+    return Stage(name, config, len(cells), whole, left, gpus, embeds, awaits, notes, demand)
+
+
+def _gpus(config: Config, workloads: Sequence[Workload], demand: Demand) -> Gpus:
+    hosted = demand.to_host(config)
     if config.job == "train" and config.train:
         return gpus_of_training(config.train, hosted)
     needs = {tuple(batch.models) for one in workloads for batch in one.batches}

@@ -1,7 +1,7 @@
 """Runs the units of some cells together, on one set of models and actors."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -22,8 +22,13 @@ from jobs.running.threads import run_async
 from jobs.terminal import speaker
 from serving.limits import Limits
 
+# Takes the streams of units, the concurrency and each model's seats, as `Admission` does.
+Admit = Callable[[Sequence[Iterator[Placed]], int, Mapping[str, int]], Admission[Placed]]
 
-def work(every: Sequence[Cell], console: Console, on_stop: Callable[[], None]) -> int:
+
+def work(
+    every: Sequence[Cell], console: Console, on_stop: Callable[[], None], admit: Admit = Admission
+) -> int:
     """Gives the number of units that failed. The cells' configs agree in `SHARED_KEYS`."""
     config, say = every[0].config, speaker(console)
     for cell in every:
@@ -52,19 +57,24 @@ def work(every: Sequence[Cell], console: Console, on_stop: Callable[[], None]) -
         busy, num_failed, metrics = cells, 0, Metrics()
         while busy:
             # A later plan tries the failed units of the one before again.
-            num_failed = _run_plans(busy, fleet, budget, metrics, console)
+            num_failed = _run_plans(busy, fleet, budget, metrics, console, admit)
             busy = [cell for cell in busy if cell.plan_more()]
         return num_failed
 
 
 def _run_plans(
-    cells: Sequence[Cell], fleet: Fleet, budget: Budget, metrics: Metrics, console: Console
+    cells: Sequence[Cell],
+    fleet: Fleet,
+    budget: Budget,
+    metrics: Metrics,
+    console: Console,
+    admit: Admit,
 ) -> int:
     config = cells[0].config
     ready = fleet.serve(*(_needs(_admission(cells)) if fleet.taking_turns else ()))
     for cell in cells:
         cell.begin(fleet.served_names())
-    admission = _admission(cells)
+    admission = _admission(cells, admit)
     todo: Counter[str] = Counter()
     for cell in cells:
         todo.update(cell.plan.todo)
@@ -84,13 +94,13 @@ def _run_plans(
     return progress.failed
 
 
-def _admission(cells: Sequence[Cell]) -> Admission[Placed]:
+def _admission(cells: Sequence[Cell], admit: Admit = Admission) -> Admission[Placed]:
     streams = [
         map(partial(Placed, number), stream)
         for number, cell in enumerate(cells)
         for stream in cell.plan.streams(Snapshot(cell.folder))
     ]
-    return Admission(streams, cells[0].config.concurrency, {})
+    return admit(streams, cells[0].config.concurrency, {})
 
 
 def _needs(admission: Admission[Placed]) -> tuple[list[Sequence[str]], list[Sequence[str]]]:
