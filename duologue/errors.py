@@ -16,6 +16,18 @@ class RunError(DuologueError, RuntimeError):
     """A fault that stopped a job. What was finished is stored; exit status 1."""
 
 
+class StartupError(RunError):
+    """A model or a service did not start.
+
+    `section` is its place in the config, and `log` holds the last lines that its engine wrote.
+    """
+
+    def __init__(self, message: str, section: str = "", log: str = "") -> None:
+        super().__init__(message)
+        self.section = section
+        self.log = log
+
+
 class Failure(DuologueError):
     """Why a call or a unit has no result: a short `reason` to count by, and a `detail` to read."""
 
