@@ -16,6 +16,8 @@ from benchmarks.mock_endpoint import fill
 from cluster.capacity import num_workers
 from duologue.config.models import VllmModel
 from duologue.engine.model import ChatReply, ChatRequest
+from duologue.engine.usage import CHARS_PER_TOKEN
+from serving.engine_stats import EngineStats
 from serving.replicas import REPLICA_CPUS
 from serving.shipping import Shipment
 from serving.vllm import llm_settings
@@ -27,14 +29,29 @@ class ScriptedReplica:
     def __init__(self, latency_s: float, cache_tokens: int) -> None:
         self._latency_s = latency_s
         self._cache_tokens = cache_tokens
+        self._num_running = self._prompt_tokens = self._generation_tokens = 0
 
     async def complete(self, request: ChatRequest) -> ChatReply:
-        await asyncio.sleep(self._latency_s)
-        if not request.schema.text:
-            return ChatReply("A thought.", served_model=str(os.getpid()))
-        schema = json.loads(request.schema.text)
-        content = json.dumps(fill(schema, schema, random.Random(request.seed), 0))
+        self._num_running += 1
+        try:
+            await asyncio.sleep(self._latency_s)
+        finally:
+            self._num_running -= 1
+        content = "A thought."
+        if request.schema.text:
+            schema = json.loads(request.schema.text)
+            content = json.dumps(fill(schema, schema, random.Random(request.seed), 0))
+        self._prompt_tokens += len(request.prompt) // CHARS_PER_TOKEN
+        self._generation_tokens += len(content) // CHARS_PER_TOKEN
         return ChatReply(content, served_model=str(os.getpid()))
+
+    def engine_stats(self) -> EngineStats:
+        return EngineStats(
+            num_running=self._num_running,
+            num_waiting=0,
+            prompt_tokens=self._prompt_tokens,
+            generation_tokens=self._generation_tokens,
+        )
 
     async def cache_tokens(self) -> int:
         return self._cache_tokens

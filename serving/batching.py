@@ -24,9 +24,14 @@ class Batcher(Generic[Request, Reply]):
     ) -> None:
         # How many batches there have been of each size.
         self.sizes: Counter[int] = Counter()
+        self.num_running = 0
         self._work, self._max_size, self._wait_s = work, max_size, wait_s
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
         self._worker: asyncio.Task[None] | None = None
+
+    @property
+    def num_waiting(self) -> int:
+        return len(self._waiting)
 
     async def __call__(self, request: Request) -> Reply:
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
@@ -46,6 +51,7 @@ class Batcher(Generic[Request, Reply]):
 
     async def _answer(self, batch: Sequence[tuple[Request, asyncio.Future[Reply]]]) -> None:
         self.sizes[len(batch)] += 1
+        self.num_running = len(batch)
         try:
             results = await self._work([request for request, _ in batch])
             for (_, reply), result in zip(batch, results, strict=True):
@@ -55,3 +61,5 @@ class Batcher(Generic[Request, Reply]):
             for _, reply in batch:
                 if not reply.done():
                     reply.set_exception(error)
+        finally:
+            self.num_running = 0

@@ -9,6 +9,7 @@ from duologue.config.models import LocalModel
 from duologue.engine.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
 from serving.batching import Batcher
+from serving.engine_stats import EngineStats, gpu_readings, gpu_uuid
 from serving.replicas import Device, batching_options, follow_node_to_loopback
 from serving.shipping import Shipment
 
@@ -23,7 +24,10 @@ class LocalReplica:
         from serving.local_engine import LocalEngine
 
         follow_node_to_loopback()
-        self._engine = LocalEngine(config, device.claim(), adapters.fetch())
+        claimed = device.claim()
+        self._engine = LocalEngine(config, claimed, adapters.fetch())
+        self._gpus = [uuid] if (uuid := gpu_uuid(claimed)) else []
+        self._prompt_tokens = self._generation_tokens = 0
         self._batcher = Batcher(self._generate, config.max_batch_size, BATCH_WAIT_S)
 
     async def complete(self, request: ChatRequest) -> ChatReply | ModelError:
@@ -32,8 +36,23 @@ class LocalReplica:
     async def batch_sizes(self) -> Counter[int]:
         return self._batcher.sizes
 
+    def engine_stats(self) -> EngineStats:
+        """A batch's tokens count when the batch ends."""
+        return EngineStats(
+            num_running=self._batcher.num_running,
+            num_waiting=self._batcher.num_waiting,
+            prompt_tokens=self._prompt_tokens,
+            generation_tokens=self._generation_tokens,
+            **gpu_readings(self._gpus),
+        )
+
     async def _generate(self, requests: list[ChatRequest]) -> list[ChatReply | ModelError]:
-        return await asyncio.to_thread(self._engine.generate, requests)
+        results = await asyncio.to_thread(self._engine.generate, requests)
+        for reply in results:
+            if isinstance(reply, ChatReply):
+                self._prompt_tokens += reply.prompt_tokens or 0
+                self._generation_tokens += reply.completion_tokens or 0
+        return results
 
 
 def local_application(config: LocalModel, device: Device, adapters: Shipment) -> serve.Application:

@@ -8,9 +8,11 @@ import ray
 from ray import serve
 from ray._common.tls_utils import add_port_to_grpc_server
 from ray.exceptions import RayError
+from ray.serve._private.constants import SERVE_CONTROLLER_NAME, SERVE_NAMESPACE
 from ray.serve.config import RequestRouterConfig
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
+from ray.serve.schema import ReplicaDetails
 
 from duologue.engine.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
@@ -79,6 +81,23 @@ def affinity_router() -> RequestRouterConfig:
     ring = {"num_virtual_nodes": 1000}
     router: Any = "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter"
     return RequestRouterConfig(request_router_class=router, request_router_kwargs=ring)
+
+
+def replicas_of(application: str, timeout_s: float) -> list[ReplicaDetails]:
+    """Those that are starting or stopping too."""
+    controller = ray.get_actor(SERVE_CONTROLLER_NAME, SERVE_NAMESPACE)
+    details = ray.get(controller.get_serve_instance_details.remote(), timeout=timeout_s)
+    deployments = details["applications"][application]["deployments"].values()
+    return [ReplicaDetails(**one) for deployment in deployments for one in deployment["replicas"]]
+
+
+def call_directly(replica: ReplicaDetails, method: str) -> ray.ObjectRef:
+    """Calls a quick, synchronous method of one replica, without waiting behind its requests."""
+
+    def call(actor: Any) -> Any:
+        return getattr(actor._replica_impl._user_callable_wrapper.user_callable, method)()
+
+    return ray.get_actor(replica.actor_name or "", SERVE_NAMESPACE).__ray_call__.remote(call)
 
 
 class ServeBackend:

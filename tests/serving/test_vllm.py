@@ -10,6 +10,7 @@ from benchmarks.scripted_replica import ScriptedReplica
 from duologue.config.models import VllmModel
 from duologue.engine.model import ChatRequest, Sampling, Schema
 from duologue.errors import InputError
+from serving.engine_stats import read_engine_stats
 from serving.replicas import ServeBackend
 from serving.shipping import Shipment
 from serving.vllm import check_vllm, llm_settings
@@ -81,11 +82,17 @@ async def test_an_episode_stays_on_one_replica_and_episodes_spread(ray_cluster):
         backend = ServeBackend("pair")
 
         async def replicas_of(episode):
-            request = ChatRequest("p", Schema("s", "{}"), "", Sampling(1, 1, 1), 0, f"e{episode}")
+            request = ChatRequest(
+                "word", Schema("s", "{}"), "", Sampling(1, 1, 1), 0, f"e{episode}"
+            )
             return {(await backend.complete(request)).served_model for _ in range(5)}
 
         used = await asyncio.gather(*map(replicas_of, range(30)))
+        stats = read_engine_stats(backend, timeout_s=60)
     finally:
         serve.delete("pair")
+    assert [one.num_running for one in stats.values()] == [0, 0]
+    assert sum(one.prompt_tokens for one in stats.values()) == 150
+    assert read_engine_stats(backend) == {}
     assert {len(replicas) for replicas in used} == {1}
     assert len(set().union(*used)) == 2
