@@ -10,7 +10,19 @@ import typer
 from rich.console import Console
 
 from duologue.errors import DuologueError, InputError
-from jobs.commands import audit, compare, export, plan, play, report, serve, show, submit
+from jobs.commands import (
+    audit,
+    check,
+    compare,
+    export,
+    plan,
+    play,
+    report,
+    serve,
+    show,
+    slurm,
+    submit,
+)
 from jobs.commands.arguments import ConfigArgument, Overrides
 from jobs.terminal import escape_controls, speaker
 
@@ -86,7 +98,7 @@ def prompts(folder: Annotated[Path, typer.Argument(help="Where to write them.")]
         print(escape_controls(f"{'Wrote' if is_new else 'Kept your'} {path}"))
 
 
-for commands in (plan, submit, serve, show, report, compare, audit, export, play):
+for commands in (plan, check, submit, slurm, serve, show, report, compare, audit, export, play):
     app.add_typer(commands.app)
 
 

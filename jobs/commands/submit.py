@@ -8,6 +8,7 @@ import typer
 from rich.console import Console
 
 from duologue.errors import InputError
+from jobs.commands.arguments import PilotSize
 from jobs.terminal import speaker
 
 app = typer.Typer()
@@ -27,6 +28,10 @@ def submit(
     detach: Annotated[
         bool, typer.Option("--detach", help="Print the job's id, and do not follow it.")
     ] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Run `duologue check` there, and not the job.")
+    ] = False,
+    pilot: PilotSize = None,
     env: Annotated[
         list[str] | None,
         typer.Option(
@@ -56,8 +61,10 @@ def submit(
     """Run a job on a Ray cluster, or list, follow or stop its jobs. The same `out` resumes."""
     if sum(map(bool, (config, list_jobs, follow, stop))) != 1:
         raise InputError("Give one of: a config to submit, --list, --follow JOB, --stop JOB.")
-    if not config and any((detach, env, install, include, shared)):
+    if not config and any((detach, check, env, install, include, shared)):
         raise InputError("--list, --follow and --stop take no option but --address.")
+    if pilot and not check:
+        raise InputError("--pilot sets the size of a check. Add --check, or remove it.")
     from cluster.submission import Jobs
     from jobs.submit import watching
 
@@ -66,10 +73,17 @@ def submit(
         from jobs.submit.preparing import pack, passed_variables
 
         variables = passed_variables(env or ())
+        command = ("check" if check else "run") + (f" --pilot {pilot}" if pilot else "")
         with tempfile.TemporaryDirectory(prefix="duologue-submit-") as scratch:
             upload = Path(scratch, "job.zip")
             job = pack(
-                config, overrides or (), upload, say, include=include or (), shared=shared or ()
+                config,
+                overrides or (),
+                upload,
+                say,
+                include=include or (),
+                shared=shared or (),
+                command=command,
             )
             packages = job.requirements if install else ()
             jobs.submit(job.id, job.entrypoint, upload, job.out, variables, packages)

@@ -38,10 +38,12 @@ def pack(
     *,
     include: Sequence[Path] = (),
     shared: Sequence[str] = (),
+    command: str = "run",
 ) -> Submission:
-    """Checks the job, and writes its upload to `target`."""
+    """Checks the job, and writes its upload to `target`. Only `run` writes to `out`."""
     loaded = load(source, overrides, NO_OUT)
-    check_out(loaded.out, source)
+    if command == "run":
+        check_out(loaded.out, source)
     upload, jobs = Upload(loaded.out, shared), jobs_in(loaded)
     left: set[str] = set()
     for prefix, config in jobs.items():
@@ -65,7 +67,7 @@ def pack(
                     "be uploaded. Write it out in full, or make it relative to this folder."
                 )
     stem = safe_stem(source)
-    entrypoint = upload.write(target, stem, data)
+    entrypoint = upload.write(target, stem, data, command)
     own = [f"{label} ({decimal(size)})" for label, size in upload.sizes.items()]
     say(f"To upload: {', '.join(['Duologue', 'the config', *own])}.")
     if left:
@@ -73,7 +75,8 @@ def pack(
     models = (model for config in jobs.values() for model in config.models.values())
     extra = "vllm" if any(isinstance(model, VllmModel) for model in models) else ""
     requirements = [str(one) for one in this_release().requirements(extra)]
-    return Submission(f"{stem}-{uuid4().hex[:8]}", entrypoint, loaded.out, requirements)
+    out = loaded.out if command == "run" else ""
+    return Submission(f"{stem}-{uuid4().hex[:8]}", entrypoint, out, requirements)
 
 
 def passed_variables(names: Sequence[str]) -> dict[str, str]:

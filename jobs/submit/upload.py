@@ -105,8 +105,8 @@ class Upload:
         self._files |= own
         self.sizes[label] = sum(file.stat().st_size for file in own.values())
 
-    def write(self, target: Path, stem: str, config: dict[str, Any]) -> str:
-        """Gives the command that runs the job in it."""
+    def write(self, target: Path, stem: str, config: dict[str, Any], command: str) -> str:
+        """Gives the command line that gives the config in it to `duologue COMMAND`."""
         name = f"{stem}.submitted.json"
         made = code_files() | {f"{INPUTS}/{name}": json.dumps(config, indent=2).encode()}
         size = sum(map(len, made.values())) + sum(f.stat().st_size for f in self._files.values())
@@ -127,7 +127,7 @@ class Upload:
                 archive.writestr(entry, data, ZIP_DEFLATED)
         has_cache = any(is_within(member, CACHE) for member in self._files)
         cache = f"DUOLOGUE_CACHE=../{CACHE} " if has_cache else ""
-        return f"cd {INPUTS} && {cache}python -P -m jobs run {shlex.quote(name)}"
+        return f"cd {INPUTS} && {cache}python -P -m jobs {command} {shlex.quote(name)}"
 
 
 def with_texts(data: Any, change: Callable[[str, str], str], key: str = "") -> Any:

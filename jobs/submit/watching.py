@@ -83,7 +83,9 @@ def _ending(job: JobDetails) -> str:
     if job.status == JobStatus.SUCCEEDED:
         return f"Job {id} is done." + (f" Its results are in {out}, on the cluster." if out else "")
     if job.status == JobStatus.STOPPED:
-        return f"Job {id} was stopped. To resume it, submit the same command again."
+        return f"Job {id} was stopped." + " To resume it, submit the same command again." * bool(
+            out
+        )
     if job.driver_exit_code is not None:
         return f"Job {id} ended with exit status {job.driver_exit_code}."
     lines = masked(job.message or "", secrets_of(job)).strip().splitlines()

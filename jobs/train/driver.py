@@ -52,6 +52,7 @@ class TrialDriver:
         folder: Folder,
         check_lock: Callable[[], None],
         say: Say,
+        progress: TrainingProgress | None = None,
     ) -> None:
         self._plan, self._folder, self._check_lock, self._say = plan, folder, check_lock, say
         self._train, self._timeout_s = todo[0].config, config.cluster.startup_timeout_s
@@ -76,7 +77,7 @@ class TrialDriver:
         self._busy: dict[Any, tuple[Any, Trial | None]] = {}
         self._started: set[str] = set()
         self._deaths = Counter[str]()
-        self._progress = TrainingProgress(say)
+        self._progress = progress or TrainingProgress(say)
         self._num_failed = 0
 
     def _with_judge(

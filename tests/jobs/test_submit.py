@@ -239,3 +239,10 @@ def test_a_command_line_that_makes_no_sense_is_refused(arguments, problem, monke
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     with pytest.raises(InputError, match=problem):
         invoke("submit", *arguments)
+
+
+def test_a_check_needs_no_out_that_lasts(tmp_path):
+    command = "check --pilot 9"
+    made = pack(job(out="runs/here"), (), tmp_path / "job.zip", print, command=command)
+    assert made.entrypoint.endswith("-m jobs check --pilot 9 job.submitted.json")
+    assert not made.out
