@@ -43,6 +43,31 @@ def save_tiny_model(folder):
     return str(folder)
 
 
+def save_tiny_gemma(folder):
+    """Gemma 3, whose vision tower has layers with the same names as its language model's."""
+    import torch
+    from transformers import Gemma3Config, Gemma3ForConditionalGeneration
+
+    tokenizer = smol_tokenizer()
+    size = {
+        "hidden_size": 8,
+        "intermediate_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    text = {"vocab_size": len(tokenizer), "num_key_value_heads": 1, "head_dim": 4}
+    config = Gemma3Config(
+        text_config=size | text | {"initializer_range": 0.2},
+        vision_config=size | {"image_size": 8, "patch_size": 4},
+        mm_tokens_per_image=4,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    torch.manual_seed(0)
+    Gemma3ForConditionalGeneration(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 def chat(prompt="Hi.", reply="Hello."):
     return {
         "messages": [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}]

@@ -75,7 +75,7 @@ def fit(
         try:
             trainer = _AdapterTrainer(
                 trial,
-                model=load_with_adapter(trial, dtype),
+                model=load_with_adapter(trial, dtype, checkpoint.files if checkpoint else None),
                 args=_arguments(trial, scratch, dtype, on_gpu),
                 train_dataset=examples.training,
                 data_collator=collate,

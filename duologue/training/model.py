@@ -1,6 +1,7 @@
 """Loads the base model, puts an adapter on it, and takes the adapter off as files."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -48,14 +49,39 @@ def prepare_examples(trial: Trial, chats: Sequence[Chat]) -> Examples:
     return within_budget(divided, config.tokens, trial.seed) if config.tokens else divided
 
 
+def _language_model_prefix(model: Any) -> str:
+    """How the names of the language model's layers begin, or "" if the model is text-only."""
+    if model.config.get_text_config() is model.config:
+        return ""
+    decoder = model.get_decoder()
+    return next((f"{name}." for name, one in model.named_modules() if name and one is decoder), "")
+
+
+def _inner_linear_layers(model: Any) -> list[str]:
+    """Without those of a vision or audio tower: text gives them no gradient."""
+    prefix = _language_model_prefix(model)
+    return [
+        name
+        for name, layer in model.named_modules()
+        if name.startswith(prefix)
+        and isinstance(layer, torch.nn.Linear | Conv1D)
+        and layer is not model.get_output_embeddings()
+    ]
+
+
+def _peft_targets(model: Any, targets: Sequence[str]) -> Any:
+    """peft matches a list by the ends of names, so only a pattern can leave a tower out."""
+    if not (prefix := _language_model_prefix(model)):
+        return ALL_LINEAR if ALL_LINEAR in targets else targets
+    if ALL_LINEAR in targets:
+        targets = sorted({name.rpartition(".")[2] for name in _inner_linear_layers(model)})
+    endings = "|".join(map(re.escape, targets))
+    return rf"(?={re.escape(prefix)})(?:.*\.)?(?:{endings})"
+
+
 def _check_targets(skeleton: Any, targets: Sequence[str], base: Base) -> None:
     """peft would pass over a name that matches nothing, as long as another one matches."""
-    layers = [
-        f".{name}"
-        for name, layer in skeleton.named_modules()
-        if isinstance(layer, torch.nn.Linear | Conv1D)
-        and layer is not skeleton.get_output_embeddings()
-    ]
+    layers = [f".{name}" for name in _inner_linear_layers(skeleton)]
     for target in targets:
         if target != ALL_LINEAR and not any(name.endswith(f".{target}") for name in layers):
             known = dict.fromkeys([*(name.rpartition(".")[2] for name in layers), ALL_LINEAR])
@@ -75,19 +101,24 @@ def load_tokenizer(base: Base) -> Any:
     return tokenizer
 
 
-def load_with_adapter(trial: Trial, dtype: str) -> Any:
-    """peft keeps the adapter itself in float32."""
+def load_with_adapter(trial: Trial, dtype: str, resumed: Files | None = None) -> Any:
+    """peft keeps the adapter itself in float32. `resumed` holds the files of a checkpoint."""
     base, config = trial.base, trial.config
     with _loading(base):
         model = AutoModelForCausalLM.from_pretrained(
             base.location, revision=base.revision, dtype=dtype
         )
+    targets = _peft_targets(model, config.target_modules)
+    if resumed and _language_model_prefix(model):
+        # A checkpoint may have matrices in a tower too, and its optimizer state counts them.
+        stored = json.loads(resumed[adapter.CONFIG])["target_modules"]
+        targets = stored if isinstance(stored, str) else tuple(stored)
     lora = LoraConfig(
         task_type="CAUSAL_LM",
         r=trial.point.rank,
         lora_alpha=trial.point.alpha,
         lora_dropout=config.dropout,
-        target_modules=ALL_LINEAR if ALL_LINEAR in config.target_modules else config.target_modules,
+        target_modules=targets,
     )
     torch.manual_seed(derive_seed(trial.seed, "adapter"))
     return get_peft_model(model, lora)

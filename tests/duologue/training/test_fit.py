@@ -1,15 +1,24 @@
+import json
+
 import msgspec
 import pytest
+import safetensors.torch
 import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
+from duologue.config.models import LocalModel
+from duologue.config.training import PROJECTIONS
+from duologue.engine.model import ChatRequest, Sampling, Schema
 from duologue.errors import InputError
+from duologue.methods.adapter import CONFIG, WEIGHTS, read_adapter
 from duologue.training.chats import read_training_data
 from duologue.training.fit import by_held_out_loss, fit
 from duologue.training.model import adapter_files, prepare_examples
 from duologue.training.trial import Checkpoint, Ended
-from tests.training import make_trial, save_tiny_model, small_talk, write_export
+from serving.local_engine import LocalEngine
+from serving.lora import check_fit_for_vllm
+from tests.training import make_trial, save_tiny_gemma, save_tiny_model, small_talk, write_export
 
 
 @pytest.fixture(scope="module")
@@ -101,3 +110,54 @@ def test_a_trial_that_no_check_scored_fails(tiny, examples):
 def test_a_target_that_the_model_lacks_is_refused(tiny):
     with pytest.raises(InputError, match=r"no inner linear layer 'v_prj'. Did you mean 'v_proj'"):
         prepare_examples(make_trial(tiny, target_modules=["q_proj", "v_prj"]), [])
+
+
+@pytest.fixture(scope="module")
+def gemma(tmp_path_factory):
+    return save_tiny_gemma(tmp_path_factory.mktemp("gemma"))
+
+
+@pytest.mark.parametrize("targets", [PROJECTIONS, "all-linear"])
+def test_only_the_language_model_is_tuned_and_its_adapter_is_served(
+    gemma, examples, targets, tmp_path
+):
+    trial = make_trial(gemma, target_modules=targets, validation="none", learning_rate=0.2)
+    _, ended = train(trial, examples)
+    weights = safetensors.torch.load(ended.best_adapter[WEIGHTS])
+    assert len(weights) == 2 * len(PROJECTIONS)
+    # A matrix B that is still zero got no gradient, which stops data-parallel training.
+    assert all(".language_model." in name and matrix.any() for name, matrix in weights.items())
+
+    for name, data in ended.best_adapter.items():
+        (tmp_path / name).write_bytes(data)
+    adapter = read_adapter(str(tmp_path))
+    check_fit_for_vllm(adapter, gemma)
+    engine = LocalEngine(LocalModel(backend="local", model=gemma), adapters=[adapter])
+    base, tuned = engine.generate(
+        [
+            ChatRequest(
+                "Is it 2 o'clock?", Schema("prose", ""), "", Sampling(0, None, 4, id), 0, ""
+            )
+            for id in (None, adapter.id)
+        ]
+    )
+    assert base.content != tuned.content
+
+
+def test_a_layer_that_only_the_vision_tower_has_is_refused(gemma):
+    with pytest.raises(InputError, match="no inner linear layer 'fc1'"):
+        prepare_examples(make_trial(gemma, target_modules=["q_proj", "fc1"]), [])
+
+
+def test_a_checkpoint_with_matrices_in_the_vision_tower_resumes(gemma, examples, monkeypatch):
+    trial = make_trial(gemma, validation={"kind": "none", "checks": 2})
+    with monkeypatch.context() as patched:
+        patched.setattr("duologue.training.model._language_model_prefix", lambda _: "")
+        checkpoints, ended = train(trial, examples)
+    assert any("vision" in name for name in safetensors.torch.load(ended.best_adapter[WEIGHTS]))
+    assert train(trial, examples, None, checkpoints[0])[1] == ended
+
+
+def test_a_text_only_models_adapter_lists_its_targets_by_name(tiny, examples):
+    _, ended = train(make_trial(tiny, validation="none", epochs=0.3), examples)
+    assert json.loads(ended.best_adapter[CONFIG])["target_modules"] == list(PROJECTIONS)
