@@ -1,6 +1,7 @@
 """Starts a job's actors, and ends them."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -33,6 +34,8 @@ AGENTS_PER_JUDGE = 4
 MAX_UNITS_FOR_A_LONE_RUNNER = 100
 # A caller's loop never blocks, so Serve's router needs no thread of its own to hop to.
 SERVE_CALLER_ENVIRONMENT = {"env_vars": {"RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0"}}
+# How the variables begin that pyarrow's S3, Google Cloud Storage and Azure clients read.
+OBJECT_STORE_VARIABLES = ("AWS_", "GOOGLE_", "CLOUD_STORAGE_", "AZURE_")
 
 
 class PoolSizes(NamedTuple):
@@ -46,6 +49,25 @@ class Pools(NamedTuple):
     runners: list[Any]
     callers: list[Any]
     writer: Any
+
+
+class ObjectStoreWriter(Writer):
+    """A writer that opens its folders with the driver's object-store variables.
+
+    A worker's environment is that of its node, which on an attached cluster is not the driver's.
+    The variables are an argument because Ray logs and lists a runtime_env, and not arguments.
+    """
+
+    def __init__(self, addresses: Sequence[str], variables: Mapping[str, str]) -> None:
+        # Or the node's session token or profile would be mixed with the driver's key.
+        for name in _object_store_variables():
+            del os.environ[name]
+        os.environ.update(variables)
+        super().__init__(addresses)
+
+
+def _object_store_variables() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if k.startswith(OBJECT_STORE_VARIABLES)}
 
 
 def pool_sizes(
@@ -100,7 +122,12 @@ def actor_pools(
     beside_driver = {"scheduling_strategy": here, "num_cpus": 0}
     try:
         addresses = [folder.address for folder in folders]
-        writer = start(Writer, "writer", addresses, max_task_retries=-1, **beside_driver)
+        options = {"max_task_retries": -1, **beside_driver}
+        if all(folder.is_local for folder in folders):
+            writer = start(Writer, "writer", addresses, **options)
+        else:
+            variables = _object_store_variables()
+            writer = start(ObjectStoreWriter, "writer", addresses, variables, **options)
         controllers = [
             start(
                 ControllerActor,
