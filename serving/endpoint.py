@@ -23,6 +23,8 @@ class Endpoint:
         self.config = config
         self.http = HttpClient(f"models.{name}", config, "chat/completions")
         self.takes_schema: dict[str, bool] = {}
+        # Set by the opening check, for a server that accepts `response_format` and ignores it.
+        self.ignores_schema = False
         self.takes_seed = True
         self._takes_n = True
         self._max_tokens_key = "max_tokens"
@@ -31,7 +33,8 @@ class Endpoint:
         schema = request.schema.text
         if not schema:
             return await self._send(request, schema_in_prompt=False)
-        known = False if self.config.response_format == "never" else self.takes_schema.get(schema)
+        is_never_sent = self.ignores_schema or self.config.response_format == "never"
+        known = False if is_never_sent else self.takes_schema.get(schema)
         if known is not None:
             return await self._send(request, schema_in_prompt=not known)
         try:

@@ -66,7 +66,7 @@ class HttpClient:
             return self._without_key(data) if len(self._key) >= MIN_REAL_KEY_CHARS else data
         fault = classify(response.status, error_text(self._without_key(data)))
         if isinstance(fault, PassingFault):
-            fault.retry_after_s = _seconds(response.headers.get("Retry-After"))
+            fault.retry_after_s = _retry_after_s(response.headers)
         raise fault
 
     def _without_key(self, data: bytes) -> bytes:
@@ -118,8 +118,10 @@ def _proxy_for(url: str) -> str | None:
     return getproxies().get(parts.scheme)
 
 
-def _seconds(retry_after: str | None) -> float | None:
-    if retry_after is None:
+def _retry_after_s(headers: Mapping[str, str]) -> float | None:
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["Retry-After-Ms"]) / 1000)  # Azure's, which is more exact.
+    if (retry_after := headers.get("Retry-After")) is None:
         return None
     with suppress(ValueError):
         return max(0.0, float(retry_after))

@@ -54,10 +54,35 @@ class ScriptedServer(ThreadingHTTPServer):
         self.shutdown()
         self.socket.close()
 
+    def refusal(self, path, headers, body):
+        """The response to a request that never reaches the model, if this is one."""
+        return
+
     def prompts(self, model):
         """What a model was asked, apart from the opening checks."""
         asked = [prompt_of(body) for body in self.bodies if body["model"] == model]
         return [prompt for prompt in asked if "connection check" not in prompt]
+
+
+class AzureServer(ScriptedServer):
+    """Azure OpenAI's v1 route as it is documented, with the deployments `agent` and `judge`."""
+
+    KEY = "key-of-the-azure-resource"
+
+    def __init__(self):
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.server_port}/openai/v1/"
+        # The models that could be deployed, and not the deployments.
+        self.files = {"/openai/v1/models": b'{"data": [{"id": "gpt-4o"}]}'}
+
+    def refusal(self, path, headers, body):
+        if path not in ("/openai/v1/chat/completions", "/openai/v1/embeddings"):
+            return 404, {"error": {"code": "404", "message": "Resource not found"}}
+        if headers["api-key"] != self.KEY and f"Bearer {self.KEY}" != headers["Authorization"]:
+            return 401, {"error": {"code": "401", "message": "Invalid subscription key"}}
+        if body["model"] not in ("agent", "judge"):
+            return 404, {"error": {"code": "DeploymentNotFound", "message": "No such deployment"}}
+        return None
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -70,7 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.bodies.append(body)
         self.server.keys.append(self.headers["Authorization"])
-        self.respond(*(self.server.script(body) or valid_reply(body)))
+        refusal = self.server.refusal(self.path, self.headers, body)
+        self.respond(*(refusal or self.server.script(body) or valid_reply(body)))
 
     def respond(self, status, body, headers=None):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()

@@ -26,6 +26,14 @@ _OWN_FIELDS = {
 }
 
 
+_AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+
+
+def _is_azures_older_route(path: str) -> bool:
+    """A resource's bare address, or the route by deployment, which needs an api-version."""
+    return path.rstrip("/") in ("", "/openai") or path.startswith("/openai/deployments")
+
+
 class Price(Checked):
     """For a million tokens, in any one currency."""
 
@@ -84,6 +92,11 @@ class Reachable(Checked):
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("Should be an address such as http://localhost:8000/v1.")
+        if parts.hostname.endswith(_AZURE_HOSTS) and _is_azures_older_route(parts.path):
+            raise ValueError(
+                f"For Azure OpenAI, give https://{parts.hostname}/openai/v1, with no api-version, "
+                "and give the name of your deployment as model."
+            )
         if parts.username or parts.password or parts.query or parts.fragment:
             raise ValueError("Should hold no password or query. Name the key with api_key_env.")
         return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/embeddings")

@@ -1,19 +1,30 @@
 """What can be checked of a stage before any has run, so that a slip in it costs no GPU hours."""
 
 import json
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from duologue.config.models import EndpointModel, ModelConfig
+from cluster.connection import Cluster
+from duologue.config.models import EndpointModel, HostedModel, ModelConfig, VllmModel
 from duologue.config.pipeline import Pipeline
 from duologue.config.policies import PlayerConfig, PolicyConfig, ThoughtConfig
 from duologue.config.schema import Config
+from duologue.config.services import EndpointEmbedder, LocalEmbedder
 from duologue.config.tasks import TasksConfig
 from duologue.config.training import ConversationValidation
 from duologue.data.selection import select_tasks
-from duologue.errors import InputError
+from duologue.engine.questions import Question
+from duologue.errors import InputError, RunError
 from duologue.paths import is_within
 from duologue.prompts import Prompts
+from jobs.running.checks import Say, check_embedding_endpoint, check_models, check_weights
+from jobs.running.models import Demand, section_of
+from jobs.running.threads import run_async
 from jobs.train.plan import base_of
 from serving.endpoint import Endpoint
+
+_DECIDES_A_REQUEST = {"model", "base_url", "api_key_env", "response_format", "extra_body"}
 
 
 def check_stage(config: Config, pipeline: Pipeline) -> None:
@@ -25,6 +36,87 @@ def check_stage(config: Config, pipeline: Pipeline) -> None:
         if not _maker(tasks.source, pipeline):
             select_tasks(tasks, config.seed)
     check_wiring(config, pipeline)
+
+
+def check_endpoints(pipeline: Pipeline, say: Say) -> None:
+    """Tries the endpoints of every unfinished stage, before the first stage starts.
+
+    A request that several stages share is sent once. Of the models that the stages will host, it
+    checks all that needs no Ray.
+    """
+    # Both modules import this one.
+    from jobs.pipeline.demands import demand_left
+    from jobs.pipeline.job import naming_stage, order_of
+
+    unfinished: list[str] = []
+    checked: set[Hashable] = set()
+    for name in pipeline.stages:
+        config, is_in_use = order_of(name, pipeline)
+        with naming_stage(name), _naming_stage_of_outage(name):
+            if demand := demand_left(config, unfinished, is_in_use=is_in_use):
+                unfinished.append(config.out)
+                _check_hosted(config, demand, pipeline, checked)
+                _check_requests(config, demand, checked, say)
+
+
+@contextmanager
+def _naming_stage_of_outage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RunError as error:
+        raise RunError(f"stages.{name}: {error}") from None
+
+
+def _is_new(key: Hashable, checked: set[Hashable]) -> bool:
+    is_new = key not in checked
+    checked.add(key)
+    return is_new
+
+
+def _check_hosted(
+    config: Config, demand: Demand, pipeline: Pipeline, checked: set[Hashable]
+) -> None:
+    cluster, hosted = Cluster(config.cluster.address), demand.to_host(config)
+    with cluster.settings():
+        for section, one in hosted.items():
+            if isinstance(one, VllmModel) and _is_new(repr(one), checked):
+                from serving.vllm import check_vllm
+
+                check_vllm(section.removeprefix("models."), one)
+            if isinstance(one, EndpointEmbedder) and _is_new(repr(one), checked):
+                run_async(check_embedding_endpoint(one))
+    loaded: dict[str, object] = dict(hosted)
+    if config.job == "train" and config.train:
+        loaded[section_of(config.train.model)] = config.models[config.train.model]
+    # Another cluster's nodes may have folders and tokens that this machine lacks.
+    for section, model in loaded.items() if cluster.is_private else ():
+        if (
+            isinstance(model, HostedModel | LocalEmbedder)
+            and not _maker(model.model, pipeline)
+            and _is_new((model.model, model.revision), checked)
+        ):
+            check_weights(section, model)
+
+
+def _check_requests(config: Config, demand: Demand, checked: set[Hashable], say: Say) -> None:
+    def request_of(question: Question[Any]) -> Hashable:
+        model = config.models[question.model].model_dump_json(include=_DECIDES_A_REQUEST)
+        return model, question.schema, question.sampling
+
+    samples = [
+        question
+        for question in demand.samples
+        if isinstance(config.models[question.model], EndpointModel)
+        and request_of(question) not in checked
+    ]
+    checked.update(map(request_of, samples))
+    endpoints = {
+        name: Endpoint(name, model)
+        for name, model in Demand(samples).models(config).items()
+        if isinstance(model, EndpointModel)
+    }
+    prompts = Prompts.load(config.prompts)
+    run_async(check_models(endpoints, config.models, samples, prompts, say, config))
 
 
 def check_wiring(config: Config, pipeline: Pipeline) -> None:

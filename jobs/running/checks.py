@@ -1,19 +1,24 @@
 """Tries every template and model before work starts, so that a mistake costs seconds."""
 
-import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
-from duologue.config.models import HostedModel, ModelConfig
+from duologue.config.models import EndpointModel, HostedModel, ModelConfig
+from duologue.config.schema import Config
 from duologue.config.services import EndpointEmbedder, LocalEmbedder
-from duologue.engine.model import ChatReply, ChatRequest, Delivery, Schema
+from duologue.engine.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.engine.questions import Question, retry_note
+from duologue.engine.scope import together
 from duologue.errors import DuologueError, Failure, InputError, ModelError, RunError, suggest
 from duologue.prompts import Prompts
+from jobs.running.max_tokens import max_tokens_keys
 from jobs.running.plan import Plan
+from jobs.running.reply_check import HOSTED_CHECK_TOKENS as HOSTED_CHECK_TOKENS
+from jobs.running.reply_check import NUM_TRIES, Verdict, check_request
 from serving.backend import Backend, PassingFault
 from serving.delivery import ManagedModel
 from serving.embedders import EmbeddingEndpoint
@@ -24,9 +29,6 @@ from serving.limits import Limits
 Say = Callable[[str], None]
 
 CHECK_PROMPT = "This is a connection check. Reply as briefly as you can."
-# Enough to show that a hosted model decodes under the schema. An endpoint gets the real
-# max_tokens, since it may refuse that.
-HOSTED_CHECK_TOKENS = 2
 CHECK_OUTAGE_S = 5
 
 
@@ -92,51 +94,115 @@ async def check_models(
     samples: Sequence[Question[Any]],
     prompts: Prompts,
     say: Say,
+    job: Config | None = None,
 ) -> dict[str, ChatReply]:
-    """Ask each model one question of each sort. Gives each one's last reply."""
+    """Asks each model one question of each sort, and gives each model's last reply.
+
+    With `job`, the config that the questions come from, messages name its keys.
+    """
 
     async def check(name: str) -> ChatReply:
         backend, config = backends[name], configs[name]
         gate = Gate(Limits(concurrency=1), permits=1)
         model = ManagedModel(backend, gate, config.timeout_s, config.outage_s, CHECK_OUTAGE_S)
+        sorts: dict[tuple[Schema, Sampling], list[Question[Any]]] = defaultdict(list)
+        for question in samples:
+            if question.model == name:
+                sorts[question.schema, question.sampling].append(question)
+        found: dict[Verdict, list[Question[Any]]] = defaultdict(list)
         try:
-            for schema, sampling in dict.fromkeys(
-                (question.schema, question.sampling)
-                for question in samples
-                if question.model == name
-            ):
-                if not isinstance(backend, Endpoint):
-                    sampling = structs.replace(sampling, max_tokens=HOSTED_CHECK_TOKENS)
+            for (schema, sampling), questions in sorts.items():
                 note = prompts.schema_note(schema.text)
                 request = ChatRequest(CHECK_PROMPT, schema, note, sampling, 0, "check")
-                delivery = await model.deliver(request)
-                if delivery.reply is None:
-                    raise await _explain(name, backend, delivery)
-                reply = delivery.reply
+                verdict, reply = await check_request(model.deliver, backend, request)
+                found[verdict] += questions
                 if sampling.adapter:
                     base = (reply.served_model or "").removesuffix(f"+{sampling.adapter}")
                     reply = structs.replace(reply, served_model=base)
+        except ModelError as error:
+            raise await _explain(name, backend, error) from None
         finally:
             await backend.close()
-        if isinstance(backend, Endpoint) and not all(backend.takes_schema.values()):
-            say(f"Model {name} refuses response_format, so its prompts will carry the schema.")
-        if isinstance(backend, Endpoint) and not backend.takes_seed:
-            say(f"Model {name} refuses a seed, so its draws will not be matched or repeatable.")
+        _report_replies(name, config, found, job, say)
+        if isinstance(backend, Endpoint):
+            _report_adaptations(name, backend, say)
         return reply
 
-    return dict(zip(backends, await asyncio.gather(*map(check, backends)), strict=True))
+    # All checks end before an error is raised, so that each closes its connections.
+    return dict(zip(backends, await together(map(check, backends)), strict=True))
 
 
-async def _explain(name: str, backend: Backend, delivery: Delivery) -> DuologueError:
-    problem = f"models.{name} failed its opening check ({delivery.reason}): {delivery.detail}"
+def _report_replies(
+    name: str,
+    config: ModelConfig,
+    found: Mapping[Verdict, Sequence[Question[Any]]],
+    job: Config | None,
+    say: Say,
+) -> None:
+    """Only reasoning stops the job: a small model may ramble here and still do its work."""
+    if questions := found.get(Verdict.REASONING):
+        is_cut = any(one.schema.max_chars and not one.schema.text for one in questions)
+        raise InputError(
+            f"models.{name} failed its opening check: in {NUM_TRIES} tries it spent its reply on "
+            "reasoning and gave no whole answer, so the job's units would fail too.\n"
+            f"Raise {_limits(questions, job)} by several thousand tokens, since reasoning counts "
+            f"towards the limit{', and remove the max_chars of the thought' * is_cut}. "
+            f"Or turn thinking off, with {_thinking_switch(name, config)}."
+        )
+    if questions := found.get(Verdict.LITTLE_ROOM):
+        say(
+            f"Warning: model {name} reasons before it answers. If units fail as truncated, raise "
+            f"{_limits(questions, job)}, or turn thinking off."
+        )
+    if questions := found.get(Verdict.CUT_OFF):
+        say(
+            f"Warning: model {name} gave no whole reply in {NUM_TRIES} tries of its opening check. "
+            f"If units fail as truncated, raise {_limits(questions, job)}."
+        )
+    if found.get(Verdict.OFF_SCHEMA):
+        say(
+            f"Warning: model {name} did not follow the JSON schema in its opening check. "
+            "If units fail as malformed_json or invalid_reply, choose another model."
+        )
+
+
+def _limits(questions: Sequence[Question[Any]], job: Config | None) -> str:
+    limits = (
+        f"{key} (now {one.sampling.max_tokens})"
+        for one in questions
+        for key in (job and max_tokens_keys(job, one)) or [f"the {one.role}'s max_tokens"]
+    )
+    return " and ".join(dict.fromkeys(limits))
+
+
+def _thinking_switch(name: str, config: ModelConfig) -> str:
+    if not isinstance(config, EndpointModel):
+        return f"models.{name}.chat_template_kwargs: {{enable_thinking: false}}"
+    return (
+        f"models.{name}.extra_body: {{reasoning_effort: none}} for OpenAI and Azure, "
+        "{reasoning: {enabled: false}} for OpenRouter, or "
+        "{chat_template_kwargs: {enable_thinking: false}} for a vLLM or SGLang server"
+    )
+
+
+def _report_adaptations(name: str, endpoint: Endpoint, say: Say) -> None:
+    if endpoint.ignores_schema:
+        say(f"Model {name} ignores response_format, so its prompts will carry the schema.")
+    elif not all(endpoint.takes_schema.values()):
+        say(f"Model {name} refuses response_format, so its prompts will carry the schema.")
+    if not endpoint.takes_seed:
+        say(f"Model {name} refuses a seed, so its draws will not be matched or repeatable.")
+
+
+async def _explain(name: str, backend: Backend, error: ModelError) -> DuologueError:
+    problem = f"models.{name} failed its opening check ({error.reason}): {error.detail}"
     if not isinstance(backend, Endpoint):
         return RunError(problem)
-    match delivery.reason:
+    match error.reason:
         case "bad_key":
             return InputError(f"{problem}\nCheck models.{name}.api_key_env and the key in it.")
         case "unknown_model":
-            listed = await backend.http.listed_models()
-            hint = suggest(backend.config.model, listed) if listed else "It often ends in /v1."
+            hint = await _hint_at_model(backend, error)
             return InputError(f"{problem}\nCheck models.{name}.model and base_url. {hint}")
         case "bad_request" | "context_overflow":
             return InputError(
@@ -144,3 +210,11 @@ async def _explain(name: str, backend: Backend, delivery: Delivery) -> DuologueE
                 "judges that use it. With temperature: null, none is sent."
             )
     return RunError(f"{problem}\nCheck that {backend.http.base_url} is up and takes requests.")
+
+
+async def _hint_at_model(endpoint: Endpoint, error: ModelError) -> str:
+    if "DeploymentNotFound" in error.detail:
+        # Azure's list holds the models that could be deployed, whose names would mislead.
+        return "On Azure OpenAI, model is the name of your deployment."
+    listed = await endpoint.http.listed_models()
+    return suggest(endpoint.config.model, listed) if listed else "It often ends in /v1."

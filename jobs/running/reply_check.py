@@ -1,0 +1,142 @@
+"""Sends one kind of request to a model, and says whether the job could use its replies."""
+
+import json
+import re
+from collections.abc import Awaitable, Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from msgspec import structs
+
+from duologue.engine.model import ChatReply, ChatRequest, Delivery, Schema
+from duologue.engine.replies import json_value, unwrap
+from duologue.errors import BadReply, ModelError
+from serving.backend import Backend
+from serving.endpoint import Endpoint
+
+# Enough to show that a hosted model starts on its JSON at once, and does not reason first. An
+# endpoint gets the real max_tokens, since it may refuse that.
+HOSTED_CHECK_TOKENS = 2
+# One bad reply may be chance. Each try has another seed.
+NUM_TRIES = 3
+# How many times max_tokens a reply gets, once, to show whether it is reasoning with no opening tag.
+MORE_ROOM = 4
+# Text has at least a character for every two tokens, in any script. Tokens beyond that and a few
+# for the end of the turn went to reasoning that the server keeps out of the content.
+MAX_TOKENS_PER_CHAR, MAX_CLOSING_TOKENS = 2, 16
+# Below this max_tokens, a model that reasons draws a warning even if it passes.
+MIN_TOKENS_TO_REASON = 2048
+# OpenAI's way to say, with HTTP 400, that reasoning used up max_tokens.
+_RAN_OUT = re.compile(r"max_tokens or model output limit was reached")
+
+
+class Verdict(Enum):
+    """What a reply to the opening check was like. Of several tries' verdicts, the first counts."""
+
+    USABLE = auto()
+    # The model reasoned and then answered, but a real prompt needs more reasoning than this one.
+    LITTLE_ROOM = auto()
+    # The model reasoned, and gave no whole answer.
+    REASONING = auto()
+    # The reply ended, and was not the JSON object that the schema describes.
+    OFF_SCHEMA = auto()
+    # The answer itself ran into max_tokens.
+    CUT_OFF = auto()
+
+
+class Checked(NamedTuple):
+    """A verdict on a kind of request, and the last reply to it."""
+
+    verdict: Verdict
+    reply: ChatReply
+
+
+Deliver = Callable[[ChatRequest], Awaitable[Delivery]]
+
+
+async def check_request(deliver: Deliver, backend: Backend, request: ChatRequest) -> Checked:
+    """A model that behaves is asked once. Raises `ModelError` if a request gets no reply.
+
+    An endpoint that accepts `response_format` and ignores it gets the schema in its prompts from
+    now on, if that helps.
+    """
+    if request.schema.text and not isinstance(backend, Endpoint):
+        reply = await _ask(deliver, _with_max_tokens(request, HOSTED_CHECK_TOKENS))
+        if (reply.content or "").lstrip().startswith("{"):
+            return Checked(Verdict.USABLE, reply)
+    checked = await _try_a_few_times(deliver, request)
+    if (
+        isinstance(backend, Endpoint)
+        and checked.verdict is Verdict.OFF_SCHEMA
+        and not checked.reply.schema_in_prompt
+    ):
+        backend.ignores_schema = True
+        checked = await _try_a_few_times(deliver, request)
+        backend.ignores_schema = checked.verdict is not Verdict.OFF_SCHEMA
+    if checked.verdict is Verdict.CUT_OFF and await _reasons_untagged(deliver, request, checked):
+        return checked._replace(verdict=Verdict.REASONING)
+    return checked
+
+
+async def _try_a_few_times(deliver: Deliver, request: ChatRequest) -> Checked:
+    verdicts = set()
+    for seed in range(NUM_TRIES):
+        reply = await _ask(deliver, structs.replace(request, seed=seed))
+        verdicts.add(_verdict(reply, request))
+        if verdicts & {Verdict.USABLE, Verdict.LITTLE_ROOM}:
+            break
+    return Checked(next(one for one in Verdict if one in verdicts), reply)
+
+
+async def _reasons_untagged(deliver: Deliver, request: ChatRequest, checked: Checked) -> bool:
+    """Some chat templates open `<think>` themselves, so only its end tells it from rambling."""
+    if (checked.reply.content or "").lstrip().startswith("{"):
+        return False
+    longer = await deliver(_with_max_tokens(request, MORE_ROOM * request.sampling.max_tokens))
+    return bool(longer.reply and "</think>" in (longer.reply.content or ""))
+
+
+async def _ask(deliver: Deliver, request: ChatRequest) -> ChatReply:
+    delivery = await deliver(request)
+    if delivery.reply:
+        return delivery.reply
+    if _RAN_OUT.search(delivery.detail):
+        return ChatReply(None, "length")
+    raise ModelError(delivery.reason, delivery.detail)
+
+
+def _with_max_tokens(request: ChatRequest, max_tokens: int) -> ChatRequest:
+    sampling = structs.replace(request.sampling, max_tokens=max_tokens)
+    return structs.replace(request, sampling=sampling)
+
+
+def _verdict(reply: ChatReply, request: ChatRequest) -> Verdict:
+    if reply.refusal or reply.finish_reason == "content_filter":
+        return Verdict.USABLE  # A refusal of this prompt says nothing about the job's prompts.
+    try:
+        answer, removed = unwrap(reply.content or "")
+    except BadReply:
+        return Verdict.REASONING
+    num_chars = sum(len(one.content or "") for one in (reply, *reply.others))
+    hides_tokens = (reply.completion_tokens or 0) > (
+        MAX_TOKENS_PER_CHAR * num_chars + MAX_CLOSING_TOKENS
+    )
+    has_reasoned = hides_tokens or "think" in removed
+    if reply.finish_reason == "length":
+        return Verdict.REASONING if has_reasoned or not answer else Verdict.CUT_OFF
+    if has_reasoned and not answer:
+        return Verdict.REASONING
+    if request.schema.text and not _follows(answer, request.schema):
+        return Verdict.OFF_SCHEMA
+    has_room = not has_reasoned or request.sampling.max_tokens >= MIN_TOKENS_TO_REASON
+    return Verdict.USABLE if has_room else Verdict.LITTLE_ROOM
+
+
+def _follows(answer: str, schema: Schema) -> bool:
+    """The check's prompt names no key, so a model that gives them all has been told the schema."""
+    try:
+        value = json_value(answer)
+    except BadReply:
+        return False
+    required = json.loads(schema.text).get("required", ())
+    return isinstance(value, dict) and all(key in value for key in required)
