@@ -1,4 +1,6 @@
 # The 100 hard episodes: one model in the tested seat, against a fixed partner, on two GPUs.
+# The models are our choice, not the paper's. To replace one, set models.NAME.model.
+# OpenAI shuts GPT-4o down on 14 January 2027: docs/presets.md says how to replace it.
 tasks: {source: sotopia, split: hard-100}
 models:
   qwen: {backend: vllm, model: Qwen/Qwen2.5-7B-Instruct}

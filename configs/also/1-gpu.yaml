@@ -1,5 +1,6 @@
 # The main table on one GPU of 80 GB, which the embedder, the surrogate and the optimiser share.
 # DeepSeek-V3.2 plays and evaluates through its endpoint.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/main
 concurrency: 256
 models:

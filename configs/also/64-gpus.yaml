@@ -1,4 +1,5 @@
 # The main table with Qwen2.5-72B, on 64 GPUs of 80 GB. DeepSeek-V3.2 evaluates through its endpoint.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/main-qwen
 concurrency: 1300
 models:
@@ -6,9 +7,9 @@ models:
   qwen-7b: {backend: vllm, model: Qwen/Qwen2.5-7B-Instruct, replicas: 2}
   deepseek:
     backend: openai
-    model: deepseek/deepseek-v3.2
-    base_url: https://openrouter.ai/api/v1
-    api_key_env: OPENROUTER_API_KEY
+    model: ${models.deepseek-api.model}
+    base_url: ${oc.select:models.deepseek-api.base_url,null}
+    api_key_env: ${oc.select:models.deepseek-api.api_key_env,null}
     max_concurrency: 1024
 embedder: {replicas: 8, gpu_fraction: 1, max_batch_size: 16}
 cluster:

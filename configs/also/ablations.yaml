@@ -1,5 +1,6 @@
 # The four ablations, both readings of "no smoothing", and plain EXP3.
 # With 13 arms and 10 steps, EXP3 is exactly the random arm, so it is that control too.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 policies:
   also:

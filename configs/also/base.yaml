@@ -1,12 +1,20 @@
 # The ALSO paper's models and its Vanilla baseline, on Hard-14. The other presets extend this one.
 # It needs OPENROUTER_API_KEY and OPENAI_API_KEY. The embedder needs a GPU, and so does each vllm model.
+# All its models are the paper's. To replace one, set models.NAME.model.
+# OpenAI shuts GPT-4o down on 14 January 2027: docs/presets.md says how to replace it.
 tasks: {source: sotopia, split: hard-14}
 models:
-  agent: &deepseek
+  # The players (agent) and the evaluator (deepseek) both follow this entry. Set theirs to change one.
+  deepseek-api:
     backend: openai
     model: deepseek/deepseek-v3.2
     base_url: https://openrouter.ai/api/v1
     api_key_env: OPENROUTER_API_KEY
+  agent: &deepseek
+    backend: openai
+    model: ${models.deepseek-api.model}
+    base_url: ${oc.select:models.deepseek-api.base_url,null}
+    api_key_env: ${oc.select:models.deepseek-api.api_key_env,null}
   deepseek: *deepseek
   qwen-72b: {backend: vllm, model: Qwen/Qwen2.5-72B-Instruct, tensor_parallel_size: 4}
   qwen-7b: {backend: vllm, model: Qwen/Qwen2.5-7B-Instruct}

@@ -1,4 +1,5 @@
 # A linear surrogate, and one and two hidden layers.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 tasks: {split: hard}
 policies:

@@ -1,4 +1,5 @@
 # The fixed pool against one whose worst arm is rewritten during the episode.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 policies:
   also:

@@ -1,4 +1,5 @@
 # Four models as the per-turn evaluator, under one judge.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 policies:
   by-deepseek:

@@ -1,4 +1,5 @@
 # Twelve strategies from 2, 4 and 6 families.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 policies:
   families-2:

@@ -1,5 +1,6 @@
 # The main table, with DeepSeek-V3.2 on both seats, and a random arm as a further control.
 # For its other half, add tasks.split=hard.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 tasks: {split: all}
 policies:

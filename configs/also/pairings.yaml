@@ -1,4 +1,5 @@
 # The six ordered pairs of three models, plain and with both seats steered. Seat 0's scores count.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 tasks: {tested_seat: 0}
 policies:

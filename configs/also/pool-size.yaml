@@ -1,4 +1,5 @@
 # 6, 12, 24 and 48 strategies.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 policies:
   also:

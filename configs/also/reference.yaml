@@ -1,4 +1,5 @@
 # The paper's settings against those of the authors' code, and against the paper's literal order.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 policies:
   also:

@@ -1,4 +1,5 @@
 # Steering neither seat, one, or both.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 tasks: {split: all}
 policies:

@@ -1,4 +1,5 @@
 # Transfer, last step: the seven other hard scenarios, with the surrogate of also/transfer-train.
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 tasks:
   split: hard

@@ -1,5 +1,6 @@
 # Transfer, first step: play the seven training scenarios. Then fit and save the surrogate:
 #   duologue run also/transfer-train job=surrogate
+# also/base says which models are the paper's, and how to replace them.
 extends: also/base
 out: runs/also-transfer-train
 tasks:

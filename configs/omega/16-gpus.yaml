@@ -1,4 +1,5 @@
 # The pipeline on 16 GPUs of 80 GB. For another student of up to 8B, set models.student.model.
+# omega/base says which models are the paper's, and how to replace them.
 extends: omega/pipeline
 concurrency: 2000
 models:

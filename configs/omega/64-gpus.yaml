@@ -1,5 +1,6 @@
 # The pipeline on 64 GPUs of 80 GB. For another student of up to 8B, set models.student.model.
 # A step of 32 examples has work for 32 GPUs, so both of the paper's learning rates are tried at once.
+# omega/base says which models are the paper's, and how to replace them.
 extends: omega/pipeline
 concurrency: 7000
 models:

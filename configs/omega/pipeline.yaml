@@ -2,6 +2,7 @@
 # For the hard tasks, set stages.evaluate.tasks.split=hard; for deadlocks before and after training,
 # stages.evaluate.metrics.goal_curve=expert.
 # It also needs OPENAI_API_KEY. For another student, set models.student.model; Llama's rate is 1e-5.
+# omega/base says which models are the paper's, and how to replace them.
 extends: omega/base
 job: null
 train:

@@ -1,4 +1,5 @@
 # The pipeline on one GPU of 80 GB. The shares hold a target of up to 8B: set models.target.model.
+# toma/base says which models are the paper's, and how to replace them.
 extends: toma/pipeline
 concurrency: 400
 models:
@@ -14,10 +15,14 @@ stages:
       target:
         backend: vllm
         model: ${models.target.model}
+        revision: ${oc.select:models.target.revision,null}
+        chat_template_kwargs: ${oc.select:models.target.chat_template_kwargs,{}}
         gpu_fraction: 0.45
         engine_kwargs: {kv_cache_memory_bytes: 12000000000, max_model_len: 32768}
       partner:
         backend: vllm
         model: ${models.partner.model}
+        revision: ${oc.select:models.partner.revision,null}
+        chat_template_kwargs: ${oc.select:models.partner.chat_template_kwargs,{}}
         gpu_fraction: 0.55
         engine_kwargs: {kv_cache_memory_bytes: 25000000000}

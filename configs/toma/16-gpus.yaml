@@ -1,5 +1,6 @@
 # The pipeline with its grid of 24 trials on 16 GPUs of 80 GB, evaluated on all 450 tasks.
 # For another target of up to 8B, set models.target.model.
+# toma/base says which models are the paper's, and how to replace them.
 extends: toma/grid
 tasks: {split: all}
 concurrency: 1500
@@ -9,5 +10,15 @@ models:
 stages:
   lookahead:
     models:
-      target: {backend: vllm, model: "${models.target.model}", replicas: 6}
-      partner: {backend: vllm, model: "${models.partner.model}", replicas: 10}
+      target:
+        backend: vllm
+        model: ${models.target.model}
+        revision: ${oc.select:models.target.revision,null}
+        chat_template_kwargs: ${oc.select:models.target.chat_template_kwargs,{}}
+        replicas: 6
+      partner:
+        backend: vllm
+        model: ${models.partner.model}
+        revision: ${oc.select:models.partner.revision,null}
+        chat_template_kwargs: ${oc.select:models.partner.chat_template_kwargs,{}}
+        replicas: 10

@@ -1,5 +1,6 @@
 # The pipeline with its grid of 24 trials on 64 GPUs of 80 GB, evaluated four times on all 450 tasks.
 # For another target of up to 8B, set models.target.model.
+# toma/base says which models are the paper's, and how to replace them.
 extends: toma/grid
 tasks: {split: all}
 repeats: 4
@@ -18,5 +19,15 @@ train: {workers: 2, gradient_accumulation: 2}
 stages:
   lookahead:
     models:
-      target: {backend: vllm, model: "${models.target.model}", replicas: 24}
-      partner: {backend: vllm, model: "${models.partner.model}", replicas: 40}
+      target:
+        backend: vllm
+        model: ${models.target.model}
+        revision: ${oc.select:models.target.revision,null}
+        chat_template_kwargs: ${oc.select:models.target.chat_template_kwargs,{}}
+        replicas: 24
+      partner:
+        backend: vllm
+        model: ${models.partner.model}
+        revision: ${oc.select:models.partner.revision,null}
+        chat_template_kwargs: ${oc.select:models.partner.chat_template_kwargs,{}}
+        replicas: 40

@@ -1,4 +1,5 @@
 # Horizons up to 8 turns. h0 is the control that keeps a random pair.
+# toma/base says which models are the paper's, and how to replace them.
 extends: toma/pipeline
 stages:
   lookahead: null

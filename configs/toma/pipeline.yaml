@@ -1,6 +1,7 @@
 # ToMA itself: look ahead, export, train, and evaluate against Base and Base+MS.
 # It also needs OPENROUTER_API_KEY, and two files of SOTOPIA-pi: dump.rdb in data/, and
 #   duologue import sotopia_pi_episodes.jsonl --out runs/sotopia-pi
+# toma/base says which models are the paper's, and how to replace them.
 extends: toma/base
 lookahead:
   source: runs/sotopia-pi

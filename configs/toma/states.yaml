@@ -1,4 +1,5 @@
 # K from 1 to 4, with the caps lifted. Each cell makes its own data and trains its own adapter.
+# toma/base says which models are the paper's, and how to replace them.
 extends: toma/pipeline
 lookahead: {max_states: all, max_actions: all}
 stages:
