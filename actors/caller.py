@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,6 +13,7 @@ from ray.exceptions import RayError
 
 from actors.channel import ChannelServer
 from actors.limiter import Limiter
+from actors.load import ActorLoad, CpuMeter
 from duologue.engine.questions import Answer, Ask, answer
 from duologue.prompts import Prompts
 from serving.backend import Backend
@@ -19,6 +21,7 @@ from serving.delivery import ManagedModel
 from serving.gate import Gate
 from serving.http_client import allow_many_sockets
 from serving.limits import Lease, Limits, Report
+from serving.load import ModelLoad
 
 LEASE_INTERVAL_S = 0.2
 # A large pool reports less often, to stay within what one limiter can answer.
@@ -40,6 +43,8 @@ class ModelAccess(NamedTuple):
 class Caller(ChannelServer):
     """Holds only compiled templates, connections and permits: a restart loses its open calls."""
 
+    role = "runner"
+
     def __init__(
         self,
         index: int,
@@ -57,6 +62,7 @@ class Caller(ChannelServer):
             )
             for name, one in models.items()
         }
+        self._cpu, self._sampled_at = CpuMeter(), time.monotonic()
         self._lease_interval_s = max(LEASE_INTERVAL_S, num_callers / MAX_REPORTS_PER_S)
         lease = _from_limiter(limiter, index) if limiter else _from_itself(models)
         self._leasing = asyncio.ensure_future(self._lease_forever(lease))
@@ -72,8 +78,22 @@ class Caller(ChannelServer):
     async def answer(self, ask: Ask) -> Answer:
         return await answer(ask, self._prompts, self._models)
 
+    async def take_load(self) -> ActorLoad:
+        """What has happened since this was last asked."""
+        self._sample_gates()
+        loads = {name: model.load for name, model in self._models.items()}
+        for model in self._models.values():
+            model.load = ModelLoad()
+        return ActorLoad(self.role, *self._cpu.take(), loads)
+
+    def _sample_gates(self) -> None:
+        before, self._sampled_at = self._sampled_at, time.monotonic()
+        for model in self._models.values():
+            model.load.add_gate(model.gate, self._sampled_at - before)
+
     async def _lease_forever(self, ask_for_leases: Leasing) -> None:
         while True:
+            self._sample_gates()
             reports = {name: model.gate.report() for name, model in self._models.items()}
             wait_s = self._lease_interval_s
             with suppress(RayError):  # Permits stay as they are while the limiter restarts.
@@ -89,9 +109,13 @@ class Caller(ChannelServer):
 class AgentActor(Caller):
     """Takes the players' questions."""
 
+    role = "agent"
+
 
 class JudgeActor(Caller):
     """Takes the judges' questions, whose long prompts and replies then delay no turn."""
+
+    role = "judge"
 
 
 def _from_limiter(name: str, gate: int) -> Leasing:

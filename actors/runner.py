@@ -6,9 +6,11 @@ from functools import partial
 from typing import Any
 
 import ray
+from msgspec import structs
 
 from actors.caller import Caller, ModelAccess
 from actors.channel import ActorLost, Channel, ChannelServer
+from actors.load import ActorLoad, CpuMeter
 from actors.tally import Tallies, tally_call
 from duologue.engine.decisions import Decide, Decided
 from duologue.engine.questions import Answer, Ask, Call
@@ -46,6 +48,7 @@ class Runner(ChannelServer):
         self._max_tries = max_tries
         self._unjournalled: dict[int, list[Entry]] = {}
         self._usage: Tallies = {}
+        self._cpu = CpuMeter()
         self._flush_lock = asyncio.Lock()
         self._journalling = asyncio.ensure_future(self._journal_forever())
 
@@ -55,6 +58,10 @@ class Runner(ChannelServer):
             self._journalling.result()
         usage, self._usage = self._usage, {}
         return usage
+
+    async def take_load(self) -> ActorLoad:
+        num_deciding = sum(channel.num_open for channel in self._controllers)
+        return ActorLoad("runner", *self._cpu.take(), num_deciding=num_deciding)
 
     async def halt(self) -> None:
         """Abandon the open units, and journal every reply that they had received."""
@@ -118,6 +125,10 @@ class LoneRunner(Runner):
 
     async def drain(self) -> None:
         await self._caller.drain()
+
+    async def take_load(self) -> ActorLoad:
+        of_calls = await self._caller.take_load()
+        return structs.replace(await super().take_load(), models=of_calls.models)
 
     async def _respond(self, ask: Ask) -> Answer:
         return await self._caller.answer(ask)

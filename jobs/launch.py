@@ -21,6 +21,7 @@ from jobs.judge import plan_judging
 from jobs.label.job import plan_labelling
 from jobs.lookahead.job import plan_lookahead
 from jobs.pipeline.job import Order, run_pipeline
+from jobs.running.activity import Activity, tracked
 from jobs.running.cell import Cell, open_snapshot
 from jobs.running.plan import Planner
 from jobs.running.work import work
@@ -51,9 +52,9 @@ def launch(source: ConfigSource, overrides: Sequence[str] = ()) -> Launched:
     config, console = load(source, overrides), Console(stderr=True)
     with naming_config(config_origin(source)):
         if isinstance(config, Config):
-            num_failed, last = _run_jobs([Order(config)], console, is_stage=False), config
+            num_failed, last = _run_jobs([Order(config)], None, console), config
         else:
-            run_jobs = partial(_run_jobs, console=console, is_stage=True)
+            run_jobs = partial(_run_jobs, console=console)
             num_failed = run_pipeline(config, run_jobs, speaker(console))
             last = list(config.stages.values())[-1].config
     return Launched(config.out, Run(last.out), num_failed)
@@ -61,20 +62,24 @@ def launch(source: ConfigSource, overrides: Sequence[str] = ()) -> Launched:
 
 def run_planned(config: Config, planner: Planner, console: Console) -> int:
     """Runs one job that its caller plans. Gives the number of units that failed."""
-    return _run_cells([Order(config)], planner, console, is_stage=False)
+    return _run_cells([Order(config)], planner, console)
 
 
-def _run_jobs(orders: Sequence[Order], console: Console, *, is_stage: bool) -> int:
-    """Jobs of one kind that can share their models. Gives the number of units that failed."""
+def _run_jobs(orders: Sequence[Order], activity: Activity | None, console: Console) -> int:
+    """Jobs of one kind that can share their models. Gives the number of units that failed.
+
+    `activity` is the pipeline's, if they are its stages.
+    """
+    is_stage, say = activity is not None, speaker(console)
     if planner := PLANNERS.get(orders[0].config.job):
-        return _run_cells(orders, planner, console, is_stage=is_stage)
-    return sum(_run_alone(*order, speaker(console), is_stage=is_stage) for order in orders)
+        return _run_cells(orders, planner, console, activity)
+    return sum(_run_alone(*order, say, is_stage=is_stage, activity=activity) for order in orders)
 
 
 def _run_cells(
-    orders: Sequence[Order], planner: Planner, console: Console, *, is_stage: bool
+    orders: Sequence[Order], planner: Planner, console: Console, activity: Activity | None = None
 ) -> int:
-    say = speaker(console)
+    say, is_stage = speaker(console), activity is not None
 
     def on_stop() -> None:
         if not is_stage:
@@ -84,25 +89,50 @@ def _run_cells(
         cells, say_once = [], cache(say)
         for config, is_in_use in orders:
             check_lock = locks.enter_context(locked(Folder(config.out)))
+            activity = activity or locks.enter_context(_tracked_alone(config, check_lock, say))
             cells.append(Cell(config, planner, check_lock, say_once, is_in_use=is_in_use))
-        return work(cells, console, on_stop)
+        return work(cells, console, on_stop, activity=activity)
 
 
 def _run_alone(
-    config: Config, is_in_use: bool, say: Callable[[str], None], *, is_stage: bool
+    config: Config,
+    is_in_use: bool,
+    say: Callable[[str], None],
+    *,
+    is_stage: bool,
+    activity: Activity | None = None,
 ) -> int:
     folder = Folder(config.out)
-    with locked(folder) as check_lock:
+    with locked(folder) as check_lock, ExitStack() as stack:
+        activity = activity or stack.enter_context(_tracked_alone(config, check_lock, say))
         prompts, stored = Prompts.load(config.prompts), open_snapshot(folder, is_in_use=is_in_use)
         if config.job == "train":
             return run_training(
-                config, prompts, stored, check_lock, say, is_stage=is_stage, is_in_use=is_in_use
+                config,
+                prompts,
+                stored,
+                check_lock,
+                say,
+                is_stage=is_stage,
+                is_in_use=is_in_use,
+                activity=activity,
             )
+        activity.running(f"Doing the work of job: {config.job}.")
         if config.job == "export":
             run_export(config, stored, say, is_in_use=is_in_use)
         else:
             save_surrogate(config, prompts, stored, say)
     return 0
+
+
+@contextmanager
+def _tracked_alone(
+    config: Config, check_lock: Callable[[], None], say: Callable[[str], None]
+) -> Iterator[Activity]:
+    """For a job that is no pipeline's stage."""
+    with tracked(Folder(config.out), check_lock, [config], say) as activity:
+        activity.starting("Planning.")
+        yield activity
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from duologue.engine.usage import FEWEST_CHARS_PER_TOKEN
 from duologue.errors import ModelError
 from serving.backend import Backend, PassingFault
 from serving.gate import Gate
+from serving.load import ModelLoad
 
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 20.0
@@ -30,6 +31,7 @@ class ManagedModel:
     ) -> None:
         self.backend = backend
         self.gate = gate
+        self.load = ModelLoad()
         self._timeout_s = timeout_s
         self._outage_s = outage_s
         self._patience_s = min(patience_s, outage_s)
@@ -51,9 +53,12 @@ class ManagedModel:
                 used = (reply.prompt_tokens or prompt_tokens) + (
                     reply.completion_tokens or len(reply.content or "") // FEWEST_CHARS_PER_TOKEN
                 )
-                return Delivery(reply, attempts, time.monotonic() - began)
+                self.load.add_reply(request, reply, latency_s := time.monotonic() - began)
+                return Delivery(reply, attempts, latency_s)
             except PassingFault as fault:
                 is_throttled = fault.reason == "rate_limited"
+                self.load.throttled += is_throttled
+                self.load.faults += not is_throttled
                 own_faults += self.gate.signs_of_life > life_seen and not is_throttled
                 life_seen = self.gate.signs_of_life
                 if own_faults == MAX_OWN_FAULTS:

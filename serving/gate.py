@@ -78,6 +78,22 @@ class Gate:
     def close(self) -> None:
         self._is_closed = True
 
+    @property
+    def num_waiting(self) -> int:
+        return len(self._waiting)
+
+    def blocked_by(self) -> str | None:
+        """What the first waiting call waits for: `pause`, `permits`, `requests` or `tokens`."""
+        if not self._waiting:
+            return None
+        if self._clock() < self._paused_until:
+            return "pause"
+        if self.num_open >= self._permits:
+            return "permits"
+        tokens = self._waiting[0][1]
+        short = (unit for unit, held in self._credit.items() if held < _cost(unit, tokens) - 1e-6)
+        return next(short, "permits")
+
     def report(self) -> Report:
         credit_wanted = {unit: self._needed(unit) - held for unit, held in self._credit.items()}
         for unit, amount in credit_wanted.items():

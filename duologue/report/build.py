@@ -13,6 +13,7 @@ from duologue.errors import InputError
 from duologue.report.failures import failures
 from duologue.report.formats import file_stem
 from duologue.report.overview import overview
+from duologue.report.throughput import throughput
 from duologue.report.transcripts import read_transcripts
 from duologue.report.usage import usage
 from duologue.store.snapshot import UNREADABLE
@@ -39,6 +40,7 @@ def build_report(
                 *paper_sections(study, baseline=baseline),
                 *judge_sections(study),
                 usage(study.runs),
+                throughput(study.runs),
                 failures(study.runs),
             ]
             transcripts = read_transcripts(study, num_transcripts)

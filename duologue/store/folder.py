@@ -11,6 +11,7 @@ from pyarrow import fs
 from duologue.errors import InputError, RunError
 
 STAGING = ".staging"
+MAX_READS = 4
 
 
 def split_path(path: str) -> tuple["Folder", str]:
@@ -18,6 +19,12 @@ def split_path(path: str) -> tuple["Folder", str]:
     address, mark, query = path.partition("?") if "://" in path else (path, "", "")
     parent, slash, name = address.rpartition("/")
     return Folder((parent or slash or ".") + mark + query), name
+
+
+def parent_of(folder: "Folder") -> tuple["Folder", str]:
+    """The folder above this one, and this one's name in it."""
+    address, mark, query = folder.label.partition("?")
+    return split_path(folder.root if folder.is_local else address.rstrip("/") + mark + query)
 
 
 def join_path(folder: str, name: str) -> str:
@@ -68,19 +75,38 @@ class Folder:
         with self.create(name) as file:
             file.write(data)
 
+    def replace(self, name: str, data: bytes) -> None:
+        """Writes a file without `STAGING`, which the writer of the tables may clear at any time."""
+        with self.create(name, staged=f".{name}.new") as file:
+            file.write(data)
+
+    def read_replaced(self, name: str) -> bytes:
+        """An object store gives a file's size and its bytes apart, so a write can come between."""
+        data = None
+        for _ in range(0 if self.is_local else MAX_READS):
+            try:
+                data, before = self.read(name), data
+            except FileNotFoundError:
+                raise
+            except OSError:
+                continue
+            if data == before:
+                return data
+        return self.read(name)
+
     @contextmanager
-    def create(self, name: str) -> Iterator[pa.NativeFile]:
+    def create(self, name: str, staged: str | None = None) -> Iterator[pa.NativeFile]:
         """A file that is written elsewhere, and takes its name once it is whole."""
+        staged = staged or f"{STAGING}/{uuid4().hex}"
         try:
-            with self._staged(name) if self.is_local else self._buffered(name) as file:
+            with self._staged(name, staged) if self.is_local else self._buffered(name) as file:
                 yield file
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else str(error)
             raise RunError(f"Could not write {name} in {self.label}: {cause}.") from None
 
     @contextmanager
-    def _staged(self, name: str) -> Iterator[pa.NativeFile]:
-        staged = f"{STAGING}/{uuid4().hex}"
+    def _staged(self, name: str, staged: str) -> Iterator[pa.NativeFile]:
         try:
             for path in (staged, name):
                 os.makedirs(os.path.dirname(self.path(path)), exist_ok=True)

@@ -14,7 +14,7 @@ from duologue.store.folder import Folder
 
 FILE = "run.json"
 FORMAT_VERSION = 1
-_SECRET_KEY = re.compile(
+SECRET_KEY = re.compile(
     r"(^|[_-])(key|apikey|secret|password|authorization)$|^(hf_|auth_|access_|api_)?token$", re.I
 )
 
@@ -104,6 +104,11 @@ def read_manifest(folder: Folder) -> Manifest:
             raise InputError(
                 f"{folder.label}: holds a pipeline. Name a stage's folder: {stages}."
             ) from None
+        if folder.exists(".status.json"):
+            raise InputError(
+                f"{folder.label}: has no results, since its job is still starting or did not "
+                "start. `duologue status` says which."
+            ) from None
         raise InputError(f"{folder.label}: not a run folder, since it has no {FILE}.") from None
     except OSError as error:
         raise InputError(f"{folder.label}/{FILE}: cannot be read: {error}") from None
@@ -154,7 +159,7 @@ def for_record(value: Any) -> Any:
     if isinstance(value, dict):
         return {
             str(key): "***"
-            if isinstance(item, str) and _SECRET_KEY.search(str(key))
+            if isinstance(item, str) and SECRET_KEY.search(str(key))
             else for_record(item)
             for key, item in value.items()
         }

@@ -2,7 +2,7 @@
 
 from duologue.errors import InputError
 from duologue.store import journal, manifest, pipeline
-from duologue.store.folder import STAGING, Folder, split_path
+from duologue.store.folder import STAGING, Folder, parent_of
 from duologue.store.run import TABLES
 
 _OF_A_RUN = (*TABLES, journal.DIRECTORY, STAGING)
@@ -11,16 +11,11 @@ _OF_A_RUN = (*TABLES, journal.DIRECTORY, STAGING)
 def refuse_reserved(folder: Folder, option: str) -> None:
     """Refuses whatever lies below such a place too."""
     while "/" in folder.root.lstrip("/"):
-        parent, name = split_path(_without_last_slash(folder.address))
+        parent, name = parent_of(folder)
         is_of_a_run = name in _OF_A_RUN and parent.exists(manifest.FILE)
         if is_of_a_run or (name in pipeline.stages_if_ours(parent) and not _has_started(folder)):
             raise InputError(f"{option}: {folder.label} is a job's own folder. Name another place.")
         folder = parent
-
-
-def _without_last_slash(address: str) -> str:
-    path, mark, query = address.partition("?") if "://" in address else (address, "", "")
-    return path.rstrip("/") + mark + query
 
 
 def _has_started(stage: Folder) -> bool:

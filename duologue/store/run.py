@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 
 from duologue.errors import InputError, suggest
+from duologue.store import readings
 from duologue.store.folder import Folder
 from duologue.store.manifest import Counts, read_manifest
 from duologue.store.parts import part_numbers
@@ -46,8 +47,11 @@ class Run:
 
     def scan(self, table: str) -> pl.LazyFrame:
         """A table as a lazy frame. Collect it before a running job ends and compacts the parts."""
+        if table == readings.TABLE:
+            return readings.read_readings(self._folder).lazy()
         if table not in TABLES:
-            raise InputError(f"Unknown table '{table}'. {suggest(table, TABLES)}")
+            hint = suggest(table, [*TABLES, readings.TABLE])
+            raise InputError(f"Unknown table '{table}'. {hint}")
         if table == "tasks":
             return pl.DataFrame(read_task_table(self._folder)).lazy()
         return read_consistently(self._folder, lambda snapshot: snapshot.scan(table))

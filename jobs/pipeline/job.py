@@ -9,10 +9,12 @@ from duologue.config.schema import Config
 from duologue.errors import InputError, RunError
 from duologue.store import manifest as run_json
 from duologue.store.folder import Folder
+from duologue.store.job_status import holds_files
 from duologue.store.lock import locked
 from duologue.store.pipeline import read_stages, write_stages
 from duologue.store.run import Run
-from jobs.pipeline.checks import check_stage
+from jobs.pipeline.checks import check_endpoints, check_stage
+from jobs.running.activity import Activity, tracked
 from jobs.running.checks import Say
 
 
@@ -22,23 +24,32 @@ class Order(NamedTuple):
     is_in_use: bool = False
 
 
-def run_pipeline(pipeline: Pipeline, run_jobs: Callable[[list[Order]], int], say: Say) -> int:
+def run_pipeline(
+    pipeline: Pipeline, run_jobs: Callable[[list[Order], Activity], int], say: Say
+) -> int:
     """Gives the number of failed units."""
-    for name, (config, _) in pipeline.stages.items():
-        with naming_stage(name):
-            check_stage(config, pipeline)
     folder, num_failed = Folder(pipeline.out), 0
-    with locked(folder):
-        write_stages(folder, list(dict.fromkeys([*pipeline.stages, *earlier_stages(folder)])))
+    configs = [stage.config for stage in pipeline.stages.values()]
+    with locked(folder) as check_lock, tracked(folder, check_lock, configs, say) as activity:
+        stages = list(dict.fromkeys([*pipeline.stages, *earlier_stages(folder)]))
+        activity.starting("Checking every stage's config.")
+        for name, (config, _) in pipeline.stages.items():
+            with naming_stage(name):
+                check_stage(config, pipeline)
+        activity.step("Checking every stage's endpoints.")
+        check_endpoints(pipeline, activity.recording(say))
+        write_stages(folder, stages)
+        activity.is_under_way = True
         try:
             batches = pipeline.batches()
             for number, batch in enumerate(batches, start=1):
                 name = stage_of(batch[0]) if len(batch) > 1 else batch[0]
                 cells = f", in {len(batch):,} cells" if len(batch) > 1 else ""
                 say(f"Stage {number} of {len(batches)}: {name}{cells}")
+                activity.starting("Planning.", stages=batch)
                 orders = [order_of(cell, pipeline) for cell in batch]
                 with naming_stage(name):
-                    run_jobs(orders)
+                    run_jobs(orders, activity)
                 for cell, (config, _) in zip(batch, orders, strict=True):
                     max_failed = pipeline.max_failed if pipeline.users_of(cell) else 1
                     num_failed += _check_failures(cell, config, max_failed, say)
@@ -50,7 +61,7 @@ def run_pipeline(pipeline: Pipeline, run_jobs: Callable[[list[Order]], int], say
 
 def earlier_stages(folder: Folder) -> list[str]:
     earlier = list(read_stages(folder))
-    if not earlier and folder.names():
+    if not earlier and holds_files(folder):
         raise InputError(
             f"out: {folder.label} holds other files and is not a pipeline's folder. Choose a "
             "new folder."

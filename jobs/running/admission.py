@@ -139,6 +139,10 @@ class Admission(Generic[Unit]):
         self._count(lane, +1)
         return unit
 
+    def full_models(self) -> set[str]:
+        """The models whose `max_seats` keeps a waiting unit from starting."""
+        return {model for lane in self._open_lanes() for model in self._lacking_seats(lane)}
+
     def finish(self, unit: Unit, follow_ups: Iterable[Unit]) -> None:
         self._count(self._lane(unit), -1)
         for follow_up in follow_ups:
@@ -180,11 +184,15 @@ class Admission(Generic[Unit]):
         return rank
 
     def _has_room(self, lane: _Lane[Unit]) -> bool:
+        return not self._lacking_seats(lane)
+
+    def _lacking_seats(self, lane: _Lane[Unit]) -> list[str]:
         """An idle model always has room, so a unit that needs more seats than it has still runs."""
-        return all(
-            not self._seats[model] or self._seats[model] + seats <= self.max_seats[model]
+        return [
+            model
             for model, seats in lane.seats.items()
-        )
+            if self._seats[model] and self._seats[model] + seats > self.max_seats[model]
+        ]
 
     def _count(self, lane: _Lane[Unit], change: int) -> None:
         self.num_running += change

@@ -20,6 +20,7 @@ from duologue.store import manifest as run_json
 from duologue.store.compaction import compact
 from duologue.store.episodes import finished_episodes, stored_entries
 from duologue.store.folder import Folder
+from duologue.store.job_status import holds_files
 from duologue.store.journal import prune_journal, read_journal
 from duologue.store.manifest import (
     Job,
@@ -73,7 +74,7 @@ def open_books(
             planned[kind] = max(planned.get(kind, 0), counts.planned)
         credit, jobs = credit or earlier.credit, earlier.jobs
         warnings = [*earlier.warnings, *warnings]
-    elif folder.names():
+    elif holds_files(folder):
         raise InputError(
             f"out: {folder.label} holds other files and is not a run folder. Choose a new folder."
         )

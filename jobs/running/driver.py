@@ -22,6 +22,7 @@ from jobs.running.admission import Admission
 from jobs.running.budget import Budget
 from jobs.running.cell import Cell, Placed
 from jobs.running.metrics import Metrics
+from jobs.running.monitor import Monitor
 from jobs.running.progress import Progress
 
 TICK_S = 0.25
@@ -47,6 +48,7 @@ class Driver:
         progress: Progress,
         budget: Budget,
         metrics: Metrics,
+        monitor: Monitor,
         on_tick: Callable[[], None],
     ) -> None:
         self.stop = threading.Event()
@@ -57,6 +59,7 @@ class Driver:
         self._progress = progress
         self._budget = budget
         self._metrics = metrics
+        self._monitor = monitor
         self._on_tick = on_tick
         self._running: set[asyncio.Task[None]] = set()
         self._uncommitted: list[tuple[int, Result]] = []
@@ -69,12 +72,16 @@ class Driver:
     async def run(self) -> None:
         """Ends when all is done, the budget is spent or `stop` is set, with all results stored."""
         watcher, committer = self._spawn(self._watch()), self._spawn(self._commit_until_over())
+        monitoring = asyncio.create_task(self._monitor.run())
         while self._has_work and not self.stop.is_set() and not self._budget.exhaustion():
             self._changed.clear()
             self._admit()
+            is_behind = len(self._uncommitted) >= MAX_UNCOMMITTED_UNITS
+            self._monitor.note_admission(is_writer_behind=is_behind)
             with suppress(TimeoutError):
                 async with asyncio.timeout(TICK_S):
                     await self._changed.wait()
+        monitoring.cancel()
         if self._running:
             await self._drain()
         watcher.cancel()

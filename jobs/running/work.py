@@ -11,6 +11,7 @@ from duologue.config.schema import Config
 from duologue.errors import RunError
 from duologue.judging.judging import Judging
 from duologue.store.snapshot import Snapshot
+from jobs.running.activity import CHECKING_MODELS, Activity
 from jobs.running.admission import Admission
 from jobs.running.budget import Budget
 from jobs.running.cell import Cell, Placed
@@ -18,6 +19,7 @@ from jobs.running.metrics import Metrics
 from jobs.running.models import Demand, Fleet, Ready, open_fleet
 from jobs.running.plan import Plan
 from jobs.running.progress import Progress, display
+from jobs.running.recorder import Recorder
 from jobs.running.threads import run_async
 from jobs.terminal import speaker
 from serving.limits import Limits
@@ -27,10 +29,14 @@ Admit = Callable[[Sequence[Iterator[Placed]], int, Mapping[str, int]], Admission
 
 
 def work(
-    every: Sequence[Cell], console: Console, on_stop: Callable[[], None], admit: Admit = Admission
+    every: Sequence[Cell],
+    console: Console,
+    on_stop: Callable[[], None],
+    admit: Admit = Admission,
+    activity: Activity | None = None,
 ) -> int:
     """Gives the number of units that failed. The cells' configs agree in `SHARED_KEYS`."""
-    config, say = every[0].config, speaker(console)
+    config, say, activity = every[0].config, speaker(console), activity or Activity()
     for cell in every:
         if not cell.has_work:
             say(f"Nothing to do: {cell.folder.label} already holds all of this job's results.")
@@ -44,8 +50,10 @@ def work(
         budget.spend(cell.spent)
     if exhaustion := budget.exhaustion():
         raise RunError(exhaustion)
+    recorder = Recorder(cells, activity, say)
 
     def close_books(error_type: type[BaseException] | None, *_: object) -> None:
+        recorder.copy_to_other_cells()
         were_begun = [cell.finish(quietly=bool(error_type)) for cell in cells]
         if error_type and any(were_begun):
             on_stop()
@@ -53,12 +61,18 @@ def work(
     with ExitStack() as stack:
         # After the models are down, so that no GPU waits for the disk.
         stack.push(close_books)
-        fleet = stack.enter_context(open_fleet(config, demand, cells[0].prompts, say))
+        activity.starting(CHECKING_MODELS)
+        prompts = cells[0].prompts
+        fleet = stack.enter_context(open_fleet(config, demand, prompts, activity.recording(say)))
+        activity.is_under_way = True
         busy, num_failed, metrics = cells, 0, Metrics()
         while busy:
             # A later plan tries the failed units of the one before again.
-            num_failed = _run_plans(busy, fleet, budget, metrics, console, admit)
+            num_failed = _run_plans(
+                busy, fleet, budget, metrics, console, admit, activity, recorder
+            )
             busy = [cell for cell in busy if cell.plan_more()]
+        activity.running("Stopping the models and merging the Parquet parts.")
         return num_failed
 
 
@@ -69,6 +83,8 @@ def _run_plans(
     metrics: Metrics,
     console: Console,
     admit: Admit,
+    activity: Activity,
+    recorder: Recorder,
 ) -> int:
     config = cells[0].config
     ready = fleet.serve(*(_needs(_admission(cells)) if fleet.taking_turns else ()))
@@ -83,10 +99,13 @@ def _run_plans(
     admission.max_seats, admission.taking_turns = ready.max_seats, fleet.taking_turns
     while admission.waiting():
         if not admission.has_waiting:
+            activity.starting("Changing to the next wave of models.")
             ready = fleet.serve(*_needs(admission))
             admission.max_seats = ready.max_seats
             assert admission.has_waiting, "a unit needs a model that no sample names"
-        _run_wave(config, cells, ready, admission, progress, budget, metrics, console)
+        _run_wave(
+            config, cells, ready, admission, progress, budget, metrics, console, activity, recorder
+        )
     for cell in cells:
         if cell.plan.wrap_up:
             assert ready.services
@@ -121,13 +140,17 @@ def _run_wave(
     budget: Budget,
     metrics: Metrics,
     console: Console,
+    activity: Activity,
+    recorder: Recorder,
 ) -> None:
     import ray
 
     from actors.caller import ModelAccess
     from actors.pools import actor_pools, pool_sizes
     from jobs.running.driver import Driver
+    from jobs.running.monitor import Monitor
 
+    activity.step("Starting the actors.")
     access = {}
     for name, one in ready.models.items():
         model = config.models[name]
@@ -145,8 +168,11 @@ def _run_wave(
         ) as pools,
         display(progress, console) as redraw,
     ):
-        driver = Driver(pools, cells, admission, progress, budget, metrics, redraw)
+        activity.running()
+        monitor = Monitor(config, ready, pools, admission, progress, recorder)
+        driver = Driver(pools, cells, admission, progress, budget, metrics, monitor, redraw)
         run_async(driver.run(), on_interrupt=driver.stop.set)
+    activity.running("The units have ended.")
 
 
 def demand_of(plans: Sequence[Plan]) -> Demand:

@@ -1,6 +1,7 @@
 """`duologue status`, and the same tables at the end of a run."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import polars as pl
 from rich.console import Console
@@ -11,11 +12,13 @@ from duologue.analysis.summary import candidate_counts, failures, mean_scores, s
 from duologue.data.dataset import DEFAULT_NAMES, read_dataset_manifest
 from duologue.judging.dimensions import ABBREVIATIONS
 from duologue.store.folder import Folder, join_path
+from duologue.store.job_status import LatestJob, latest_job
 from duologue.store.lock import is_locked
 from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.pipeline import read_stages
 from duologue.store.run import count_units, read_consistently
 from duologue.store.snapshot import Snapshot
+from jobs.status.job import job_parts, job_state, past_bottleneck
 from jobs.status.omega import corpus_parts, metric_parts, scenario_parts
 from jobs.tables import make_table, print_table
 from jobs.terminal import plain
@@ -27,30 +30,42 @@ MAX_SHARE_UNREWARDED = 0.05
 
 def print_status(path: str, console: Console) -> None:
     folder = Folder(path)
-    if stages := read_stages(folder):
-        for stage in (join_path(path, name) for name in stages):
-            if Folder(stage).exists(FILE):
-                print_status(stage, console)
-            else:
-                console.print(plain(f"{stage}: not started\n"), soft_wrap=True)
-        return
-    manifest = read_manifest(folder)
-    is_running = is_locked(folder)
-    for part in read_consistently(folder, lambda now: list(_parts(now, manifest, is_running))):
+    job = latest_job(folder)
+    # The job comes last, where a terminal still shows it after the tables of many stages.
+    for part in chain(_folder_parts(folder, job), job_parts(job) if job else ()):
         if isinstance(part, Table):
             print_table(part, console)
         else:
             console.print(plain(part), soft_wrap=True)
 
 
-def _parts(snapshot: Snapshot, manifest: Manifest, is_running: bool) -> Iterable[Table | str]:
+def _folder_parts(folder: Folder, job: LatestJob | None) -> Iterable[Table | str]:
+    if stages := read_stages(folder):
+        for name in stages:
+            stage = Folder(join_path(folder.label, name))
+            own = job if job and name in job.status.stages else None
+            if own or stage.exists(FILE):
+                yield from _folder_parts(stage, own)
+            else:
+                yield f"{stage.label}: not started\n"
+    elif job and not folder.exists(FILE):
+        yield f"{folder.label}: {job_state(job)}\n"
+    else:
+        manifest = read_manifest(folder)
+        phase = job_state(job) if job and job.is_alive else "running" if is_locked(folder) else None
+        yield from read_consistently(folder, lambda now: list(_parts(now, manifest, phase)))
+        if not phase:
+            yield from past_bottleneck(folder)
+
+
+def _parts(snapshot: Snapshot, manifest: Manifest, phase: str | None) -> Iterable[Table | str]:
     counts = count_units(snapshot.units, [(kind, n.planned) for kind, n in manifest.counts.items()])
     final = {f"judge:{name}" for name, one in manifest.meaning.judges.items() if one.is_imported}
     unfinished = [
         kind for kind, n in counts.items() if n.pending or (n.failed and kind not in final)
     ]
-    if is_running:
-        state = "running"
+    if phase:
+        state = phase
     elif unfinished:
         state = f"incomplete ({', '.join(unfinished)}). To finish it, run the same job again."
     else:

@@ -19,6 +19,7 @@ from duologue.training.results import (
     ranked_trials,
 )
 from duologue.training.trial import Trial
+from jobs.running.activity import CHECKING_MODELS, Activity
 from jobs.running.bookkeeping import begin_job, finish, open_books, refuse_more_work
 from jobs.running.checks import Say, check_weights
 from jobs.running.models import Demand, ready_models
@@ -34,8 +35,10 @@ def run_training(
     *,
     is_stage: bool = False,
     is_in_use: bool = False,
+    activity: Activity | None = None,
 ) -> int:
     """Gives the number of trials that failed."""
+    activity = activity or Activity()
     folder, plan = stored.folder, plan_training(config, prompts)
     planned = {Trial.kind: len({*stored.ids(), *(trial.id for trial in plan.trials)})}
     manifest = open_books(
@@ -57,7 +60,8 @@ def run_training(
 
     if is_in_use:
         raise refuse_more_work(folder)
-    name = todo[0].config.model
+    activity.starting(CHECKING_MODELS)
+    name, recorded = todo[0].config.model, activity.recording(say)
     if isinstance(base := config.models[name], HostedModel) and (
         Cluster(config.cluster.address).is_private
     ):
@@ -73,16 +77,19 @@ def run_training(
 
     with (
         ExitStack() as afterwards,
-        ready_models(config, Demand(plan.samples), prompts, say) as ready,
+        ready_models(config, Demand(plan.samples), prompts, recorded) as ready,
     ):
         from jobs.train.driver import TrialDriver
 
-        driver = TrialDriver(config, plan, todo, ready, folder, check_lock, say)
+        driver = TrialDriver(config, plan, todo, ready, folder, check_lock, recorded)
+        activity.step("Starting the trainers and tokenising the data.")
         with driver.actors():
             driver.prepare()
             served = {name: model.served_name for name, model in ready.models.items()}
             begin_job(folder, manifest, served, say)
             afterwards.push(close_books)
+            activity.is_under_way = True
+            activity.running("Loading the model to train.")
             verb = "Resuming" if len(manifest.jobs) > 1 else "Writing to"
             say(f"{verb} {folder.label}. To do: train {len(todo):,}.")
             num_failed = driver.run()

@@ -52,7 +52,8 @@ def refusal(server, tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["duologue", "run", config, *overrides])
         with pytest.raises(SystemExit) as exit:
             cli.main()
-        assert not (tmp_path / "run").exists()
+        # Only a fault that is not the config's is kept in a folder.
+        assert (tmp_path / "run").exists() == (exit.value.code == 1)
         return exit.value.code, capsys.readouterr().err
 
     return refusal
