@@ -39,8 +39,16 @@ check: install
 	$(VLLM_BIN)/pip uninstall --quiet --yes torchvision torchaudio torchcodec
 	touch $@
 
-test-vllm: .venv-vllm/.installed
-	$(VLLM_BIN)/pytest -m vllm -s tests/serving/test_vllm_for_real.py
+# Makes that build ask Ray for GPUs, as vLLM's CUDA platform does. With logical GPUs in Ray, an
+# engine then starts through the Ray executor, as it does on a GPU cluster.
+.venv-vllm/.patched: .venv-vllm/.installed
+	sed -i '/ray_device_key/d; /dist_backend: str = "gloo"/a\    ray_device_key: str = "GPU"' \
+		.venv-vllm/lib/python*/site-packages/vllm/platforms/cpu.py
+	grep -q ray_device_key .venv-vllm/lib/python*/site-packages/vllm/platforms/cpu.py
+	touch $@
+
+test-vllm: .venv-vllm/.patched
+	PYTHONDONTWRITEBYTECODE= $(VLLM_BIN)/pytest -m vllm -s tests/serving/test_vllm_*.py
 
 # The `sotopia` package, which the benchmarks compare with, needs an environment of its own.
 .venv-peer/.installed:

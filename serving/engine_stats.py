@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from msgspec import Struct
 
-from serving.replicas import ServeBackend, call_directly, replicas_of
+from serving.replicas import ServeBackend, call_directly, deployments
 
 TIMEOUT_S = 2.0
 
@@ -49,7 +49,7 @@ def read_engine_stats(backend: object, timeout_s: float = TIMEOUT_S) -> dict[str
     asked, stats = {}, {}
     # Any replica, or the cluster itself, may be going down. Readings are never worth a job.
     with suppress(Exception):
-        for replica in replicas_of(backend.application, timeout_s):
+        for replica in deployments(timeout_s)[backend.application].replicas:
             if replica.state == "RUNNING":
                 with suppress(ValueError):
                     asked[replica.replica_id] = call_directly(replica, "engine_stats")

@@ -1,30 +1,32 @@
 """Brings a job's models and services up on Ray Serve, all at once, and takes them down again."""
 
 import logging
-import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from uuid import uuid4
 
 from ray import serve
+from ray.exceptions import RayError
 from ray.serve.api import RunTarget
-from ray.serve.schema import ApplicationStatus, ApplicationStatusOverview
+from ray.serve.schema import DeploymentStatus
 
 from duologue.config.models import LocalModel, Replicated, VllmModel
 from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder, SurrogateDeployment
 from duologue.errors import RunError
 from duologue.methods.adapter import Adapter
 from duologue.methods.also.surrogate.requests import Weights
+from duologue.store.manifest import SECRET_KEY
 from serving.local import local_application
-from serving.replicas import Device, ServeBackend
+from serving.replica_logs import FETCH_TIMEOUT_S
+from serving.replicas import Device, ServeBackend, deployments
 from serving.services import embedder_application, surrogate_application
 from serving.sharing import janitor, pass_on_environment, start_serve
 from serving.shipping import Shipment, shipped
+from serving.startup import StartupWatch
 from serving.vllm import vllm_application
 
 POLL_S = 0.25
-MAX_CAUSE_LINES = 4
 
 
 @contextmanager
@@ -34,6 +36,7 @@ def hosted(
     timeout_s: float,
     saved: Mapping[str, Weights] | None = None,
     adapters: Mapping[str, Sequence[Adapter]] | None = None,
+    say: Callable[[str], None] = lambda _: None,
 ) -> Iterator[dict[str, ServeBackend]]:
     """Each goes by its section of the config. `gpus` is its share of a GPU for one worker."""
     logging.getLogger("ray.serve").disabled = True
@@ -58,8 +61,17 @@ def hosted(
         serve.run_many(
             targets, wait_for_ingress_deployment_creation=False, wait_for_applications_running=False
         )
-        _wait_until_running(names, timeout_s)
-        yield {name: ServeBackend(application) for name, application in names.items()}
+        watches = {
+            names[section]: StartupWatch(section, _keys_of(config), say)
+            for section, config in models.items()
+        }
+        _wait_until_running(watches, timeout_s)
+        try:
+            yield {name: ServeBackend(application) for name, application in names.items()}
+        except RunError as error:
+            if type(error) is RunError and (fuller := _with_engine_error(error, watches)):
+                raise fuller from None
+            raise
 
 
 def take_down(applications: set[str]) -> None:
@@ -82,31 +94,33 @@ def _application(
     return embedder_application(config, device)
 
 
-def _wait_until_running(names: Mapping[str, str], timeout_s: float) -> None:
+def _keys_of(config: Hosted) -> list[str]:
+    options = config.engine_kwargs if isinstance(config, VllmModel) else {}
+    return [str(value) for name, value in options.items() if SECRET_KEY.search(name)]
+
+
+def _wait_until_running(watches: Mapping[str, StartupWatch], timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
+    loading = dict(watches)
     while True:
-        applications = serve.status().applications
-        loading = {
-            name: applications[application]
-            for name, application in names.items()
-            if applications[application].status != ApplicationStatus.RUNNING
-        }
+        found = deployments()
+        for application, watch in list(loading.items()):
+            if deployment := found.get(application):
+                watch.check(deployment)
+            if deployment and deployment.status == DeploymentStatus.HEALTHY:
+                del loading[application]
+            elif time.monotonic() > deadline:
+                raise watch.timed_out(deployment, timeout_s)
         if not loading:
             return
-        for name, state in loading.items():
-            if state.status == ApplicationStatus.DEPLOY_FAILED:
-                raise RunError(f"{name} failed to load: {_cause(state)}")
-            if time.monotonic() > deadline:
-                raise RunError(
-                    f"{name} was not up within cluster.startup_timeout_s ({timeout_s:g} s). "
-                    f"Another job may hold its GPUs. {_cause(state)}"
-                )
         time.sleep(POLL_S)
 
 
-def _cause(state: ApplicationStatusOverview) -> str:
-    """The exception at the end of a replica's traceback, or else Serve's whole message."""
-    message = "\n".join(d.message for d in state.deployments.values()) or state.message
-    exceptions = list(re.finditer(r"^[\w.]*(Error|Exception)\b.*", message, re.M))
-    tail = message[exceptions[-1].start() :] if exceptions else message
-    return " ".join(tail.splitlines()[:MAX_CAUSE_LINES])
+def _with_engine_error(error: RunError, watches: Mapping[str, StartupWatch]) -> RunError | None:
+    with suppress(RayError, ValueError):  # The cluster itself may be what stopped the job.
+        for application, deployment in deployments(FETCH_TIMEOUT_S).items():
+            if application in watches and (
+                fuller := watches[application].explained(error, deployment)
+            ):
+                return fuller
+    return None

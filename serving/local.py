@@ -10,7 +10,7 @@ from duologue.engine.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
 from serving.batching import Batcher
 from serving.engine_stats import EngineStats, gpu_readings, gpu_uuid
-from serving.replicas import Device, batching_options, follow_node_to_loopback
+from serving.replicas import Device, batching_options
 from serving.shipping import Shipment
 
 # Long enough for the next turns of the batch just answered to arrive, and short beside a turn.
@@ -23,9 +23,9 @@ class LocalReplica:
     def __init__(self, config: LocalModel, device: Device, adapters: Shipment) -> None:
         from serving.local_engine import LocalEngine
 
-        follow_node_to_loopback()
-        claimed = device.claim()
-        self._engine = LocalEngine(config, claimed, adapters.fetch())
+        with device.starting():
+            claimed = device.claim()
+            self._engine = LocalEngine(config, claimed, adapters.fetch())
         self._gpus = [uuid] if (uuid := gpu_uuid(claimed)) else []
         self._prompt_tokens = self._generation_tokens = 0
         self._batcher = Batcher(self._generate, config.max_batch_size, BATCH_WAIT_S)

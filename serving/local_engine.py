@@ -18,10 +18,9 @@ from duologue.engine.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.errors import ModelError
 from duologue.hashing import derive_seed
 from duologue.methods.adapter import Adapter
-from serving.openai_format import messages_of, prose_pattern, served_name, unknown_adapter
+from serving.grammars import prose_pattern, with_json_layout
+from serving.openai_format import messages_of, served_name, unknown_adapter
 
-# Free whitespace lets a small model loop on it until max_tokens.
-_JSON_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 # peft's name, in a batch of mixed adapters, for none.
 _BASE = "__base__"
 # A temperature or top_p below this would round to 0 and fail the whole batch. It means greedy.
@@ -77,13 +76,16 @@ class LocalEngine:
         model = AutoModelForCausalLM.from_pretrained(
             config.model, revision=config.revision, dtype=dtype
         )
-        adapter_ids = set()
+        model, adapter_ids = model.to(device), set()
         for adapter in adapters:
-            from serving.lora import with_adapter
+            from serving.lora import PROBE_TEXT, check_effect, with_adapter
 
-            model = with_adapter(model, adapter)
+            model = with_adapter(model, adapter).eval()
+            probe = torch.tensor([tokenizer.encode(PROBE_TEXT)], device=device)
+            base, tuned = (_log_probabilities(model, probe, name) for name in (_BASE, adapter.id))
+            check_effect(adapter, base, tuned)
             adapter_ids.add(adapter.id)
-        self._use(model.to(device).eval(), tokenizer, config, adapter_ids)
+        self._use(model.eval(), tokenizer, config, adapter_ids)
 
     @classmethod
     def around(cls, model: Any, tokenizer: Any, config: LocalModel) -> Self:
@@ -195,11 +197,18 @@ class LocalEngine:
         )
 
 
+@torch.no_grad()
+def _log_probabilities(model: Any, ids_bt: torch.Tensor, adapter: str) -> list[float]:
+    """Of each token of one text, given those before it."""
+    logits_tv = model(input_ids=ids_bt, adapter_names=[adapter]).logits[0, :-1].float()
+    return logits_tv.log_softmax(-1).gather(-1, ids_bt[0, 1:, None]).flatten().tolist()
+
+
 @lru_cache
 def _grammar(schema: Schema) -> str:
     if not schema.text:
         return llguidance.LLMatcher.grammar_from_regex(prose_pattern(schema.max_chars))
-    return llguidance.LLMatcher.grammar_from_json_schema(schema.text, defaults=_JSON_LAYOUT)
+    return llguidance.LLMatcher.grammar_from_json_schema(with_json_layout(schema.text))
 
 
 def _each_sample(request: ChatRequest) -> list[ChatRequest]:

@@ -71,12 +71,6 @@ def request_body(model: str, request: ChatRequest, *, schema_in_prompt: bool) ->
     return body
 
 
-def prose_pattern(max_chars: int | None) -> str:
-    """Never empty. Some tokenizers begin every word with a space, which is not counted."""
-    rest = "*" if max_chars is None else f"{{0,{max_chars - 1}}}"
-    return rf" ?\S[\s\S]{rest}"
-
-
 def served_name(model: str, adapter: str | None) -> str:
     return model if adapter is None else f"{model}+{adapter}"
 

@@ -1,10 +1,16 @@
 """What all Serve deployments of models share, and the client that calls them."""
 
 import os
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 import ray
+from filelock import FileLock
 from ray import serve
 from ray._common.tls_utils import add_port_to_grpc_server
 from ray.exceptions import RayError
@@ -12,7 +18,7 @@ from ray.serve._private.constants import SERVE_CONTROLLER_NAME, SERVE_NAMESPACE
 from ray.serve.config import RequestRouterConfig
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
-from ray.serve.schema import ReplicaDetails
+from ray.serve.schema import DeploymentDetails, ReplicaDetails
 
 from duologue.engine.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
@@ -21,12 +27,13 @@ from serving.backend import PassingFault
 # A fraction, so that several models and the actors all fit on a 2-core machine.
 REPLICA_CPUS = 0.25
 LOOPBACK = "127.0.0.1"
+CONSTRUCTOR_FAILED = "The replica failed to start."
 
 
 def common_options() -> dict[str, Any]:
     return {
-        # A model that fails to load fails the same way again, after minutes of GPU time.
-        "max_constructor_retry_count": 1,
+        # This counts all replicas' failures together. `StartupWatch` gives up well before it.
+        "max_constructor_retry_count": 10_000,
         # A burst of work can make a live engine miss the default of 10 or 30 s.
         "health_check_timeout_s": 180,
         # Calls still open when a job ends have nobody waiting for them.
@@ -45,8 +52,30 @@ def batching_options(replicas: int, max_batch_size: int, gpus: float) -> dict[st
     }
 
 
-def follow_node_to_loopback() -> None:
-    """Call in a replica's constructor, after which Serve opens a port on all interfaces."""
+@contextmanager
+def starting_replica(shared_gpus: Sequence[int | str] = ()) -> Iterator[None]:
+    """Enter in a replica's constructor, with Ray's id of the GPU if the replica shares one.
+
+    Replicas that share a GPU load one at a time. vLLM sizes its KV cache by how much of the whole
+    GPU's memory went while it loaded, so it would count a neighbour's weights as its own.
+    """
+    _follow_node_to_loopback()
+    node = ray.get_runtime_context().get_node_id()
+    folder = Path(ray._private.worker._global_node.get_session_dir_path())
+    try:
+        with ExitStack() as locks:
+            for gpu in shared_gpus:
+                print(f"Waiting until no other model is loading on GPU {gpu}.", flush=True)
+                locks.enter_context(FileLock(folder / f"duologue-gpu-{node}-{gpu}.lock"))
+            yield
+    except Exception:
+        # Serve keeps only the latest error of all replicas, and only for a moment.
+        print(f"\n{traceback.format_exc()}\n{CONSTRUCTOR_FAILED}", file=sys.stderr, flush=True)
+        raise
+
+
+def _follow_node_to_loopback() -> None:
+    """After a replica's constructor, Serve would open a port on all interfaces."""
     from ray.serve._private import replica
 
     if ray.util.get_node_ip_address() == LOOPBACK:
@@ -60,6 +89,9 @@ class Device(NamedTuple):
 
     gpus: float
     num_on_cpu: int
+
+    def starting(self) -> AbstractContextManager[None]:
+        return starting_replica(ray.get_gpu_ids() if 0 < self.gpus < 1 else ())
 
     def claim(self) -> str:
         """Call in the replica. Ray would give torch one thread, as it reserves less than a core."""
@@ -83,12 +115,15 @@ def affinity_router() -> RequestRouterConfig:
     return RequestRouterConfig(request_router_class=router, request_router_kwargs=ring)
 
 
-def replicas_of(application: str, timeout_s: float) -> list[ReplicaDetails]:
-    """Those that are starting or stopping too."""
+def deployments(timeout_s: float | None = None) -> dict[str, DeploymentDetails]:
+    """The first deployment of each application, by the application's name. Ours have only one."""
     controller = ray.get_actor(SERVE_CONTROLLER_NAME, SERVE_NAMESPACE)
-    details = ray.get(controller.get_serve_instance_details.remote(), timeout=timeout_s)
-    deployments = details["applications"][application]["deployments"].values()
-    return [ReplicaDetails(**one) for deployment in deployments for one in deployment["replicas"]]
+    details: Any = ray.get(controller.get_serve_instance_details.remote(), timeout=timeout_s)
+    return {
+        name: DeploymentDetails(**deployment)
+        for name, application in details["applications"].items()
+        for deployment in list(application["deployments"].values())[:1]
+    }
 
 
 def call_directly(replica: ReplicaDetails, method: str) -> ray.ObjectRef:
@@ -126,5 +161,5 @@ class ServeBackend:
         self._handle = None
 
 
-def last_line(traceback: str) -> str:
-    return traceback.strip().rpartition("\n")[2][:500]
+def last_line(error: str) -> str:
+    return error.strip().rpartition("\n")[2][:500]

@@ -25,7 +25,6 @@ from serving.replicas import (
     ServeBackend,
     affinity_router,
     batching_options,
-    follow_node_to_loopback,
 )
 
 # Short beside a turn. Under load, a batch fills while the one before it is at work.
@@ -42,10 +41,10 @@ class EmbedderReplica:
         endpoint: EmbeddingEndpoint | None,
         device: Device,
     ) -> None:
-        follow_node_to_loopback()
-        embedder = (
-            Encoder(config, device.claim()) if isinstance(config, LocalEmbedder) else endpoint
-        )
+        with device.starting():
+            embedder = (
+                Encoder(config, device.claim()) if isinstance(config, LocalEmbedder) else endpoint
+            )
         assert embedder
         # A local model sorts all that it is given by length, and makes its own batches.
         self._embedder = (
@@ -75,8 +74,8 @@ class SurrogateReplica:
     ) -> None:
         from duologue.methods.also.surrogate.engine import SurrogateEngine
 
-        follow_node_to_loopback()
-        self._engine = SurrogateEngine(device.claim(), int(config.memory_gb * GB), saved)
+        with device.starting():
+            self._engine = SurrogateEngine(device.claim(), int(config.memory_gb * GB), saved)
         self._thread = ThreadPoolExecutor(1)
         self._batcher = Batcher(self._fit_batch, config.max_batch_size, BATCH_WAIT_S)
         self._num_alone = 0

@@ -17,6 +17,7 @@ from serving.shipping import NO_ADAPTERS, Shipment
 GPU_MEMORY_UTILIZATION = 0.9
 # The values that vLLM takes for max_lora_rank. It pads an adapter of a lower rank.
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+WORKER_EXTENSION = "serving.vllm_worker.WorkerExtension"
 
 
 def llm_settings(config: VllmModel, adapters: Shipment = NO_ADAPTERS) -> dict[str, Any]:
@@ -25,8 +26,7 @@ def llm_settings(config: VllmModel, adapters: Shipment = NO_ADAPTERS) -> dict[st
         "tensor_parallel_size": config.tensor_parallel_size,
         "enable_prefix_caching": config.enable_prefix_caching,
         "enable_prompt_tokens_details": True,
-        # Free whitespace lets a model loop on it until max_tokens.
-        "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
+        "worker_extension_cls": WORKER_EXTENSION,
         # Otherwise a model's own generation_config.json adds top-k and penalties unasked.
         "generation_config": "vllm",
     }
@@ -50,13 +50,30 @@ def llm_settings(config: VllmModel, adapters: Shipment = NO_ADAPTERS) -> dict[st
         placement["strategy"] = "STRICT_PACK"
     return {
         "model_loading_config": {"model_id": config.model, "model_source": config.model},
-        "engine_kwargs": engine | config.engine_kwargs | _lora_options(config, adapters),
+        "engine_kwargs": engine | config.engine_kwargs | _merged_options(config, adapters),
+        # Ray refuses to log an engine's metrics if the engine keeps none.
+        "log_engine_metrics": not config.engine_kwargs.get("disable_log_stats"),
         "deployment_config": deployment,
         "accelerator_type": config.accelerator_type,
         "accelerator_config": {"kind": config.device},
         "placement_group_config": placement,
-        "runtime_env": {"env_vars": {"VLLM_NO_USAGE_STATS": "1"}},
+        "runtime_env": {
+            "env_vars": {
+                "VLLM_NO_USAGE_STATS": "1",
+                # What each worker asks Ray for. Its default of 1 fits no fractional bundle.
+                "VLLM_RAY_PER_WORKER_GPUS": str(config.gpu_fraction),
+            }
+        },
     }
+
+
+def _merged_options(config: VllmModel, adapters: Shipment) -> dict[str, Any]:
+    """The engine options that are not simply replaced by those in `engine_kwargs`."""
+    grammar = config.engine_kwargs.get("structured_outputs_config") or {}
+    if isinstance(grammar, dict) and "backend" not in grammar:
+        # Under xgrammar, vLLM's default, a string of limited length can hold no quotation mark.
+        grammar = {"backend": "guidance", "disable_any_whitespace": True} | grammar
+    return {"structured_outputs_config": grammar} | _lora_options(config, adapters)
 
 
 def _lora_options(config: VllmModel, adapters: Shipment) -> dict[str, Any]:
@@ -72,11 +89,23 @@ def _lora_options(config: VllmModel, adapters: Shipment) -> dict[str, Any]:
     # On a CPU, the base's requests in a mixed batch get whatever is in the last slot, so that one
     # stays empty: https://github.com/vllm-project/vllm/pull/48421
     num_slots = len(adapters.ids) + (config.device == "cpu")
-    return {"enable_lora": True, "max_loras": num_slots, "max_lora_rank": rank}
+    return {
+        "enable_lora": True,
+        "max_loras": num_slots,
+        "max_lora_rank": rank,
+        "worker_extension_cls": WORKER_EXTENSION,
+    }
 
 
 def check_vllm(name: str, config: VllmModel) -> None:
-    """Refuse, without starting Ray, a missing vLLM or an option that it does not have."""
+    """Refuse, without starting Ray, a missing vLLM or an option that cannot work."""
+    memory_share = config.engine_kwargs.get("gpu_memory_utilization")
+    if isinstance(memory_share, int | float) and config.gpu_fraction < min(1, memory_share):
+        raise InputError(
+            f"models.{name}.engine_kwargs.gpu_memory_utilization: {memory_share:g} of the GPU's "
+            f"memory is more than the model's gpu_fraction of {config.gpu_fraction:g}, and other "
+            "models may be given the rest. Remove it, or raise gpu_fraction."
+        )
     if find_spec("vllm") is None:
         raise InputError(
             f"models.{name}.backend: vLLM is not installed. In Duologue's checkout, run "
@@ -96,6 +125,16 @@ def check_vllm(name: str, config: VllmModel) -> None:
         root_logger.handlers = handlers
         root_logger.setLevel(level)
     checked_llm_config(name, llm_settings(config))
+
+
+def check_memory_share(memory_share: float, gpu_fraction: float) -> None:
+    """With `kv_cache_memory_bytes`, vLLM itself pays no heed to an engine's share of the GPU."""
+    if memory_share > gpu_fraction:
+        raise ValueError(
+            f"The engine holds {memory_share:.0%} of its GPU's memory, and its gpu_fraction is "
+            f"{gpu_fraction:g}, so whatever shares the GPU would run out. Lower "
+            "engine_kwargs.kv_cache_memory_bytes, or raise gpu_fraction."
+        )
 
 
 def vllm_application(name: str, config: VllmModel, adapters: Shipment) -> serve.Application:

@@ -1,31 +1,37 @@
 """Ray's vLLM server, with one more method that speaks Duologue's model protocol."""
 
-import asyncio
+import json
 from dataclasses import fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import msgspec
+import ray
 from pydantic import ValidationError
 from ray.serve.llm import LLMConfig
 from ray.serve.llm.deployment import LLMServer
 from ray.serve.llm.openai_api_models import ChatCompletionRequest
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.cli_args import FrontendArgs
+from vllm.transformers_utils.repo_utils import any_pattern_in_repo_files
 
 from duologue.engine.model import ChatReply, ChatRequest
 from duologue.errors import InputError, ModelError, suggest
+from duologue.methods.adapter import Adapter
+from serving.engine_stats import EngineStats, gpu_readings
+from serving.grammars import prose_grammar, prose_pattern, with_json_layout
 from serving.openai_format import (
     classify,
     parse_completion,
-    prose_pattern,
     request_body,
     served_name,
     unknown_adapter,
 )
-from serving.replicas import follow_node_to_loopback
+from serving.replicas import starting_replica
 from serving.shipping import Shipment
+from serving.vllm import WORKER_EXTENSION, check_memory_share
+from serving.vllm_metrics import StepTotals
 
 
 def checked_llm_config(name: str, settings: dict[str, Any]) -> LLMConfig:
@@ -43,17 +49,39 @@ def checked_llm_config(name: str, settings: dict[str, Any]) -> LLMConfig:
         raise InputError(f"{key}: {problem['msg']}") from None
 
 
-def _check_fit(adapters: Shipment, source: str, options: dict[str, Any]) -> None:
-    from serving.lora import check_fit_for_vllm
+def _matrices_of(adapter: Adapter, source: str, options: dict[str, Any]) -> Any:
+    from serving.lora import matrices_for_vllm
 
-    for adapter in adapters.fetch():
-        check_fit_for_vllm(
-            adapter,
-            source,
-            revision=options.get("revision"),
-            token=options.get("hf_token"),
-            trust_remote_code=options.get("trust_remote_code", False),
-        )
+    return matrices_for_vllm(
+        adapter,
+        source,
+        revision=options.get("revision"),
+        token=options.get("hf_token"),
+        trust_remote_code=options.get("trust_remote_code", False),
+    )
+
+
+def _with_usable_tokenizer(source: str, options: dict[str, Any]) -> dict[str, Any]:
+    """llguidance cannot use Mistral's own older tokenizers, which vLLM would choose."""
+
+    def has(pattern: str) -> bool:
+        revision, token = options.get("revision"), options.get("hf_token")
+        return any_pattern_in_repo_files(source, [pattern], revision=revision, token=token)
+
+    if has("tokenizer.model.v*") and has("tokenizer.json") and not has("tekken.json"):
+        return {"tokenizer_mode": "hf"} | options
+    return options
+
+
+def _shared_gpus(gpu_fraction: float) -> list[Any]:
+    """Ray's id of the GPU that this replica's worker will share. Only a task on it can tell."""
+    if gpu_fraction == 1:
+        return []
+    own_bundle = PlacementGroupSchedulingStrategy(ray.util.get_current_placement_group(), 0)
+    ask = ray.remote(lambda: ray.get_gpu_ids())
+    return ray.get(
+        ask.options(num_cpus=0, num_gpus=gpu_fraction, scheduling_strategy=own_bundle).remote()
+    )
 
 
 class VllmReplica(LLMServer):
@@ -65,13 +93,15 @@ class VllmReplica(LLMServer):
     async def __init__(  # type: ignore[misc]
         self, settings: dict[str, Any], chat_template_kwargs: dict[str, Any], adapters: Shipment
     ) -> None:
-        follow_node_to_loopback()
         self._model_id = settings["model_loading_config"]["model_id"]
         self._chat_template_kwargs = chat_template_kwargs or None
         self._adapter_ids = adapters.ids
         self._folder = TemporaryDirectory(prefix="duologue-adapters-")
+        gpu_fraction = settings["placement_group_config"]["bundle_per_worker"].get("GPU", 1)
         try:
-            await self._start(settings, adapters)
+            with starting_replica(_shared_gpus(gpu_fraction)):
+                await self._start(settings, adapters)
+                await self._watch_engine(gpu_fraction)
         except BaseException:
             self._folder.cleanup()
             raise
@@ -85,10 +115,7 @@ class VllmReplica(LLMServer):
         adapter = request.sampling.adapter
         if adapter is not None and adapter not in self._adapter_ids:
             return unknown_adapter(self._model_id, adapter)
-        body = request_body(served_name(self._model_id, adapter), request, schema_in_prompt=False)
-        if not request.schema.text:
-            body["structured_outputs"] = {"regex": prose_pattern(request.schema.max_chars)}
-        body = msgspec.json.decode(msgspec.json.encode(body))
+        body = self.body_of(request)
         result = await self._chat(body)
         if isinstance(result, ModelError) and result.reason == "context_overflow":
             # vLLM counts max_tokens against the window. Without it, a reply gets what is left.
@@ -96,34 +123,61 @@ class VllmReplica(LLMServer):
             result = await self._chat(body)
         return result
 
+    def body_of(self, request: ChatRequest) -> dict[str, Any]:
+        """The request as vLLM's own HTTP server would take it."""
+        schema, name = request.schema, served_name(self._model_id, request.sampling.adapter)
+        body = request_body(name, request, schema_in_prompt=False)
+        if schema.text:
+            laid_out = json.loads(with_json_layout(schema.text))
+            body["response_format"]["json_schema"]["schema"] = laid_out
+        elif self._client.vllm_config.structured_outputs_config.backend == "guidance":
+            body["structured_outputs"] = {"grammar": prose_grammar(schema.max_chars, self._end_ids)}
+        else:
+            body["structured_outputs"] = {"regex": prose_pattern(schema.max_chars)}
+        return body
+
     async def cache_tokens(self) -> int | None:
-        engine: Any = self.engine
-        cache = engine._engine_client.vllm_config.cache_config
+        cache = self._client.vllm_config.cache_config
         return cache.kv_cache_size_tokens or (cache.num_gpu_blocks or 0) * cache.block_size or None
+
+    def engine_stats(self) -> EngineStats:
+        return EngineStats(**self._readings, **gpu_readings(self._gpu_uuids))
+
+    @property
+    def _client(self) -> Any:
+        engine: Any = self.engine
+        return engine._engine_client
 
     async def _start(self, settings: dict[str, Any], adapters: Shipment) -> None:
         options = settings["engine_kwargs"]
-        # A model in a bucket has no config to read until Ray has downloaded it.
-        is_in_bucket = "://" in self._model_id
-        if adapters.ids:
-            if not is_in_bucket:
-                await asyncio.to_thread(_check_fit, adapters, self._model_id, options)
-            options = options | {"lora_modules": await asyncio.to_thread(self._write, adapters)}
+        # A model in a bucket has no files to read until Ray has downloaded it.
+        if "://" not in self._model_id:
+            options = _with_usable_tokenizer(self._model_id, options)
+            # Before the engine takes minutes to load.
+            for adapter in adapters.fetch():
+                _matrices_of(adapter, self._model_id, options)
         await super().__init__(LLMConfig(**settings | {"engine_kwargs": options}))
-        if adapters.ids and is_in_bucket:
-            engine: Any = self.engine
-            downloaded = engine._engine_client.model_config.model
-            await asyncio.to_thread(_check_fit, adapters, downloaded, options)
-
-    def _write(self, adapters: Shipment) -> list[dict[str, str]]:
-        modules = []
+        model_config = self._client.model_config
+        ends = model_config.try_get_generation_config().get("eos_token_id") or []
+        own_end = self._client.get_tokenizer().eos_token_id
+        self._end_ids = sorted(set(ends if isinstance(ends, list) else [ends]) - {own_end})
         for adapter in adapters.fetch():
-            folder = Path(self._folder.name, adapter.id)
-            folder.mkdir()
-            for name, data in adapter.files.items():
-                (folder / name).write_bytes(data)
-            modules.append({"name": served_name(self._model_id, adapter.id), "path": str(folder)})
-        return modules
+            from serving.vllm_adapters import load_adapter
+
+            matrices = _matrices_of(adapter, model_config.model, options)
+            name, folder = served_name(self._model_id, adapter.id), Path(self._folder.name)
+            await load_adapter(self.engine, adapter, matrices, name, folder / adapter.id)
+
+    async def _watch_engine(self, gpu_fraction: float) -> None:
+        self._readings: dict[str, Any] = {}
+        if loggers := self._client.logger_manager:
+            loggers.stat_loggers.append(totals := StepTotals())
+            self._readings = totals.readings
+        gpus = []
+        if self._client.vllm_config.parallel_config.worker_extension_cls == WORKER_EXTENSION:
+            gpus = [gpu for gpu in await self._client.collective_rpc("duologue_gpu") if gpu]
+        self._gpu_uuids = [gpu["uuid"] for gpu in gpus]
+        check_memory_share(max((gpu["memory_share"] for gpu in gpus), default=0), gpu_fraction)
 
     async def _chat(self, body: dict[str, Any]) -> ChatReply | ModelError:
         try:

@@ -120,7 +120,9 @@ class Fleet:
         self._config, self._demand, self._prompts, self._say = config, demand, prompts, say
         self._stack = stack
         self._to_host = demand.to_host(config)
-        self._placement = Placement(self._to_host, cluster_gpus() if self._to_host else [])
+        with_adapters = {section_of(name) for name, own in demand.adapters.items() if own}
+        gpus = cluster_gpus() if self._to_host else []
+        self._placement = Placement(self._to_host, gpus, with_adapters)
         self._hosted: dict[str, ServeBackend] = {}
         self._ready: dict[str, ReadyModel] = {}
 
@@ -189,8 +191,9 @@ class Fleet:
             elif section == SURROGATE:
                 self._say(f"Starting the reward surrogate ({device}).")
         adapters = {section_of(name): own for name, own in demand.adapters.items()}
+        timeout_s = config.cluster.startup_timeout_s
         self._hosted |= self._stack.enter_context(
-            hosted(models, shares, config.cluster.startup_timeout_s, demand.surrogates, adapters)
+            hosted(models, shares, timeout_s, demand.surrogates, adapters, self._say)
         )
         own = {k: self._hosted[section_of(k)] for k in config.models if section_of(k) in models}
         checks = check_models(own, config.models, demand.samples, self._prompts, self._say)

@@ -10,9 +10,9 @@ from duologue.methods.adapter import read_adapter
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def skeleton(**sizes):
+def skeleton(base=SMOL, **sizes):
     with torch.device("meta"):
-        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(SMOL, **sizes))
+        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(base, **sizes))
 
 
 def random_adapter(folder, rank=4, targets=("q_proj", "v_proj"), **sizes):

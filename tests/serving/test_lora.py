@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from duologue.methods.adapter import CONFIG, WEIGHTS
-from serving.lora import check_fit_for_vllm, with_adapter
+from serving.lora import matrices_for_vllm, with_adapter
 from tests.serving.adapters import random_adapter
 
 TINY = {"hidden_size": 18, "intermediate_size": 8, "num_hidden_layers": 2}
@@ -44,16 +44,16 @@ def test_both_back_ends_refuse_what_does_not_fit(adapter, tmp_path, sizes, setti
     with pytest.raises(ValueError, match=match):
         with_adapter(AutoModelForCausalLM.from_config(config), adapter)
     with pytest.raises(ValueError, match=match):
-        check_fit_for_vllm(adapter, str(tmp_path))
+        matrices_for_vllm(adapter, str(tmp_path))
 
 
 def test_vllm_is_not_given_scales_that_it_would_ignore(adapter, tmp_path):
     tiny().save_pretrained(tmp_path)
-    check_fit_for_vllm(adapter, str(tmp_path))
+    matrices_for_vllm(adapter, str(tmp_path))
     scaled = with_settings(adapter, alpha_pattern={"q_proj": 1})
     with_adapter(AutoModelForCausalLM.from_config(tiny()), scaled)
     with pytest.raises(ValueError, match="it sets alpha_pattern"):
-        check_fit_for_vllm(scaled, str(tmp_path))
+        matrices_for_vllm(scaled, str(tmp_path))
 
 
 def test_truncated_weights_are_refused(adapter):

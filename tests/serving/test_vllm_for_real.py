@@ -1,8 +1,9 @@
-"""Real SOTOPIA tasks through real vLLM under Ray Serve, on the CPU: `make test-vllm`."""
+"""Real vLLM on its Ray executor, with one logical GPU that is really the CPU: `make test-vllm`."""
 
 import asyncio
+import json
 import os
-import shutil
+import re
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,18 +13,60 @@ import pytest
 from msgspec import structs
 
 import duologue
+from benchmarks.cpu_vllm import ONE_LOGICAL_GPU
 from duologue.config.models import LocalModel
-from duologue.engine.model import Sampling
+from duologue.engine.model import ChatRequest, Sampling, Schema
 from duologue.errors import ModelError
+from duologue.store.folder import Folder
+from duologue.store.readings import read_readings
 from jobs.running.threads import run_async
 from serving import hosting
 from serving.local_engine import LocalEngine
 from serving.replicas import ServeBackend
-from tests.serving.adapters import SMOL, prose, unlike_adapters
+from tests.serving.adapters import SMOL, prose, random_adapter, unlike_adapters
+from tests.serving.tiny_models import tiny_llama, tiny_qwen3_5
 from tests.support import command, write_config
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(1500)]
-CPU_BUILD = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+
+
+@pytest.fixture(autouse=True)
+def logical_gpu(monkeypatch):
+    for name, value in ONE_LOGICAL_GPU.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def while_hosted(monkeypatch):
+    """Has the next job call a function with its back ends, once their engines are up."""
+
+    def install(check):
+        hosted = hosting.hosted
+
+        @contextmanager
+        def hosted_and_checked(*args, **kwargs):
+            with hosted(*args, **kwargs) as backends:
+                check({name: ServeBackend(one.application) for name, one in backends.items()})
+                yield backends
+
+        monkeypatch.setattr(hosting, "hosted", hosted_and_checked)
+
+    return install
+
+
+def gpus_of_ray_workers():
+    """What each worker of vLLM's Ray executor holds. The other executors start no actor."""
+    import ray
+    from ray._private.state import state
+    from ray.core.generated.gcs_pb2 import ActorTableData
+
+    table = state._connect_and_get_accessor().get_actor_table(None, "ALIVE")
+    workers = [one for one in map(ActorTableData.FromString, table) if "vllm_Worker" in one.name]
+    assert ray.available_resources().get("GPU", 0) == 0
+    return [
+        max(amount for name, amount in one.required_resources.items() if name.startswith("GPU"))
+        for one in workers
+    ]
 
 
 @pytest.fixture
@@ -32,7 +75,6 @@ def config(tmp_path):
     model = {
         "backend": "vllm",
         "model": SMOL,
-        "device": "cpu",
         # Less than the judge's prompt plus its max_tokens, which the replica must cope with.
         "engine_kwargs": {"enforce_eager": True, "max_model_len": 4096, "dtype": "float32"},
     }
@@ -56,11 +98,11 @@ def config(tmp_path):
     ("override", "message"),
     [
         ("models.smol.engine_kwargs.max_model_length=9", "Did you mean 'max_model_len'?"),
-        ("models.smol.device=gpu", "the cluster can never fit it"),
+        ("models.smol.tensor_parallel_size=3", "the cluster can never fit it"),
     ],
 )
 def test_what_cannot_work_is_refused_rather_than_awaited(config, override, message):
-    finished = command("run", config, override, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    finished = command("run", config, override)
     assert finished.returncode == 2
     assert message in finished.stderr
 
@@ -98,23 +140,27 @@ async def check_adapters(backend, a, b):
         await backend.complete(prose("other"))
 
 
-def test_a_base_and_its_adapters_play_real_tasks_with_a_warm_prefix_cache(
-    config, tmp_path, monkeypatch
-):
+async def check_quotation_marks(backend):
+    """xgrammar would end the string at the first of them."""
+    text = {"type": "string", "minLength": 1, "maxLength": 40}
+    schema = {"type": "object", "properties": {"text": text}, "required": ["text"]}
+    line = json.dumps({"text": 'She said "no".'})
+    prompt = f"{line}\n" * 6 + "Repeat the line above exactly."
+    request = ChatRequest(prompt, Schema.of("quote", schema), "", Sampling(0, None, 60), 0, "unit")
+    assert '"no"' in json.loads((await backend.complete(request)).content)["text"]
+
+
+def test_a_base_and_its_adapters_play_real_tasks_on_a_whole_gpu(config, tmp_path, while_hosted):
     a, b = unlike_adapters(tmp_path / "adapters")
-    hosted, others = hosting.hosted, unpacked_adapters()
+    others = unpacked_adapters()
 
-    @contextmanager
-    def hosted_and_checked(*args, **kwargs):
-        shutil.rmtree(tmp_path / "adapters")
-        with hosted(*args, **kwargs) as backends:
-            assert unpacked_adapters() - others
-            run_async(check_adapters(ServeBackend(backends["models.smol"].application), a, b))
-            yield backends
+    @while_hosted
+    def _(backends):
+        assert unpacked_adapters() - others
+        assert gpus_of_ray_workers() == [1]
+        run_async(check_adapters(backends["models.smol"], a, b))
+        run_async(check_quotation_marks(ServeBackend(backends["models.smol"].application)))
 
-    monkeypatch.setattr(hosting, "hosted", hosted_and_checked)
-    for name, value in CPU_BUILD.items():
-        monkeypatch.setenv(name, value)
     player = "model: smol, max_chars: 120"
     thought = "thought: {kind: mental_state, max_chars: 60}"
     run = duologue.run(
@@ -135,3 +181,51 @@ def test_a_base_and_its_adapters_play_real_tasks_with_a_warm_prefix_cache(
     print(run.calls.select("place", "role", "prompt_tokens", "cached_tokens", "completion_tokens"))
     second_moves = run.calls.filter(pl.col("place").str.contains("^[23]/"))
     assert second_moves["cached_tokens"].min() > 0
+
+    readings = read_readings(Folder(run.path))
+    assert readings["requests_running"].max() >= 1
+    assert 0 < readings["kv_cache_usage"].max() < 1
+    assert 0 < readings["prefix_hit_rate"].max() <= 1
+    assert readings["completion_tokens_per_s"].max() > 0
+
+
+def test_two_models_share_a_gpu_and_an_adapter_under_another_prefix_is_applied(
+    config, tmp_path, while_hosted
+):
+    """peft trains Qwen3.5 under `model.layers`, and vLLM serves it under `language_model`."""
+    qwen, llama = tiny_qwen3_5(tmp_path / "qwen"), tiny_llama(tmp_path / "llama")
+    adapter = random_adapter(tmp_path / "adapter", targets=("o_proj", "down_proj"), base=qwen)
+
+    async def replies(backend):
+        return [(await backend.complete(prose(one))).content for one in (None, adapter.id)]
+
+    @while_hosted
+    def _(backends):
+        assert sorted(gpus_of_ray_workers()) == [0.25, 0.75]
+        base, tuned = run_async(replies(backends["models.qwen"]))
+        assert base != tuned
+
+    engine = "backend: vllm, engine_kwargs: {enforce_eager: true}"
+    run = duologue.run(
+        config,
+        [
+            f"models.smol={{{engine}, model: {llama}, gpu_fraction: 0.25}}",
+            f"models.qwen={{{engine}, model: {qwen}, gpu_fraction: 0.75}}",
+            f"policies.tuned={{model: qwen, max_chars: 20, adapter: {tmp_path / 'adapter'}}}",
+            "pairings=[[tuned, plain]]",
+            "judge=null",
+        ],
+    )
+    assert run.episodes.select("status", "num_turns").rows() == [("ok", 4)]
+    assert set(run.calls["served_model"]) == {llama, f"{qwen}+{adapter.id}"}
+
+
+def test_an_engine_that_fails_shows_its_own_error_and_leaves_its_log(config, tmp_path):
+    """The error arises in the engine's own process, and Serve hears only that it failed."""
+    model = f"models.smol.model={tiny_llama(tmp_path / 'llama')}"
+    failed = command("run", config, model, "models.smol.engine_kwargs.kv_cache_memory_bytes=1000")
+    print(failed.stderr)
+    assert failed.returncode == 1
+    assert re.search(r"models.smol failed to load: ValueError: .*KV cache", failed.stderr)
+    assert "KV cache" in command("status", tmp_path / "run").stdout
+    assert "Traceback" in (tmp_path / "run" / "error.log").read_text()
