@@ -16,9 +16,12 @@ def plan(
     config: ConfigArgument,
     overrides: Overrides = None,
 ) -> None:
-    """Check a job, and print its units, calls, tokens, cost and GPUs. Nothing is started."""
+    """Check a job, and print its cells, calls, tokens, cost, GPUs and memory. Nothing starts."""
+    from jobs.estimate.fitting import findings_of, raise_misfits
     from jobs.estimate.printing import print_plan
     from jobs.estimate.stages import estimate
 
     stages = estimate(config, overrides or (), cache(speaker(Console(stderr=True))))
-    print_plan(stages, Console())
+    findings = findings_of(stages)
+    print_plan(stages, Console(), findings)
+    raise_misfits(findings, config)

@@ -3,10 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import NamedTuple
 
 import polars as pl
 
+from duologue.config.pipeline import stage_of
 from duologue.config.schema import Config
+from duologue.engine.usage import CHARS_PER_TOKEN
 from duologue.errors import InputError
 from duologue.methods.also.surrogate.requests import Weights
 from duologue.store import journal
@@ -15,7 +19,7 @@ from jobs.estimate.gpus import Gpus, gpus_of_models, gpus_of_training
 from jobs.estimate.meter import MOST_WRAPPING_TOKENS, Meter, Questions, Tally, Use
 from jobs.estimate.workload import Job, Workload
 from jobs.running.checks import CHECK_PROMPT, HOSTED_CHECK_TOKENS
-from jobs.running.models import Demand, section_of
+from jobs.running.models import TOKENS_PER_MOVE, Demand, section_of
 
 # The role of the questions that try each model before work starts. `calls` does not hold them.
 CHECK = "check"
@@ -25,6 +29,19 @@ CHECK = "check"
 class Count:
     units: Counter[str] = field(default_factory=Counter)
     use: dict[Case, Tally] = field(default_factory=lambda: {case: Tally() for case in Case})
+
+
+class CellCount(NamedTuple):
+    """One run folder of a stage. `folder` is its name if a grid made it.
+
+    `variants` are the policies that a grid made in it, and `num_calls` is the expected number.
+    """
+
+    folder: str | None
+    variants: list[str]
+    num_units: int
+    num_left: int
+    num_calls: float
 
 
 @dataclass
@@ -42,11 +59,15 @@ class Stage:
     notes: list[str]
     # One question of each sort, and the models and services that the stage needs for them.
     demand: Demand
+    cells: list[CellCount]
+    # What a job takes one seat to keep in a KV cache by the end of its episode.
+    seat_tokens: int
 
 
 def count_stage(name: str, cells: Sequence[tuple[Job, Workload]], awaits: list[str]) -> Stage:
-    whole, left, notes = Count(), Count(), []
+    whole, left, notes, counted = Count(), Count(), [], []
     for job, workload in cells:
+        calls_before = _num_calls(whole)
         for batch in workload.batches:
             whole.units[batch.kind] += batch.total
             left.units[batch.kind] += batch.left
@@ -57,6 +78,7 @@ def count_stage(name: str, cells: Sequence[tuple[Job, Workload]], awaits: list[s
                 whole.use[case].add(asks, batch.total)
                 left.use[case].add(asks, batch.left)
         whole.use[Case.RETRIED].add(_earlier_tries(job, [batch.kind for batch in workload.batches]))
+        counted.append(_count_cell(name, job, workload, _num_calls(whole) - calls_before))
         notes += workload.notes
         if job.stored.folder.names(journal.DIRECTORY):
             notes.append(
@@ -77,7 +99,33 @@ def count_stage(name: str, cells: Sequence[tuple[Job, Workload]], awaits: list[s
     gpus = _gpus(config, workloads, demand)
     embeds = any(one.embeds or one.uses_surrogate for one in workloads)
     notes = list(dict.fromkeys(notes))
-    return Stage(name, config, len(cells), whole, left, gpus, embeds, awaits, notes, demand)
+    seat = _seat_tokens(cells)
+    return Stage(
+        name, config, len(cells), whole, left, gpus, embeds, awaits, notes, demand, counted, seat
+    )
+
+
+def _num_calls(count: Count) -> float:
+    return sum(use.calls for use in count.use[Case.EXPECTED].values())
+
+
+def _count_cell(stage: str, job: Job, workload: Workload, num_calls: float) -> CellCount:
+    folder, plays = PurePath(job.config.out).name, job.config.job == "episodes"
+    return CellCount(
+        folder if folder.startswith(f"{stage_of(stage)}+") else None,
+        [name for name in job.config.policies if plays and "+" in name],
+        sum(batch.total for batch in workload.batches),
+        sum(batch.left for batch in workload.batches),
+        num_calls,
+    )
+
+
+def _seat_tokens(cells: Sequence[tuple[Job, Workload]]) -> int:
+    """From the questions that the job itself will measure, where they are known already."""
+    first = cells[0][0]
+    samples = (one for job, workload in cells for one in (job.plan or workload).samples)
+    chars = max((len(one.prompt(first.prompts)) for one in samples), default=0)
+    return chars // CHARS_PER_TOKEN + first.config.rules.max_moves * TOKENS_PER_MOVE
 
 
 def _gpus(config: Config, workloads: Sequence[Workload], demand: Demand) -> Gpus:

@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 from rich.console import Console
 
 from duologue.config.models import EndpointModel, Price
+from duologue.config.pipeline import stage_of
 from duologue.config.services import EndpointEmbedder
 from duologue.engine.usage import CHARS_PER_TOKEN, FEWEST_CHARS_PER_TOKEN, Usage
 from duologue.errors import InputError
 from jobs.estimate import cases
 from jobs.estimate.cases import Case
 from jobs.estimate.counting import CHECK, Count, Stage
+from jobs.estimate.fitting import Finding
+from jobs.estimate.grids import print_cells
 from jobs.estimate.meter import Use
 from jobs.tables import make_table, print_table
 from jobs.terminal import plain, speaker
@@ -26,6 +31,8 @@ text its max_chars, and a token has {FEWEST_CHARS_PER_TOKEN} characters.
 Retried: as most, and every question takes all of its max_tries. No run stores more calls.
 Cost leaves out any discount for cached prompts. A model that thinks first writes more than \
 expected."""
+# When more of a grid's cells than this run one after another, they are printed as one stage.
+MAX_CELLS_APART = 4
 _CORPUS = "A corpus task is expected to take one attempt, and half of them to negotiate."
 
 
@@ -34,12 +41,11 @@ class _Billed(NamedTuple):
     price: Price | None
 
 
-def print_plan(stages: Sequence[Stage], console: Console) -> None:
+def print_plan(stages: Sequence[Stage], console: Console, findings: Sequence[Finding] = ()) -> None:
     say = speaker(console)
     is_begun = any(stage.left.units != stage.whole.units for stage in stages)
-    for number, stage in enumerate(stages, start=1):
+    for title, stage in _titled(stages):
         cells = f", in {stage.num_cells:,} cells" if stage.num_cells > 1 else ""
-        title = f"Stage {number} of {len(stages)}" if len(stages) > 1 else "Job"
         console.print(plain(f"{title}: {stage.name}{cells}", "bold"))
         _print_stage(stage, console)
 
@@ -52,6 +58,7 @@ def print_plan(stages: Sequence[Stage], console: Console) -> None:
         at_once = max(stage.gpus.at_once for stage in stages)
         fewest = max(stage.gpus.fewest for stage in stages)
         say(f"GPUs, as the stages take turns: {_gpu_counts(at_once, fewest)}.\n")
+    _print_memory(findings, stages, console)
     if any(stage.whole.use[Case.MOST] for stage in stages):
         say(_ASSUMPTIONS)
     if any(stage.config.job == "corpus" for stage in stages):
@@ -60,8 +67,54 @@ def print_plan(stages: Sequence[Stage], console: Console) -> None:
         say(f"Warning: {warning}")
 
 
+def _titled(stages: Sequence[Stage]) -> Iterator[tuple[str, Stage]]:
+    """Numbered as `run` numbers them."""
+    number = 0
+    for name, group in groupby(stages, key=lambda stage: stage_of(stage.name)):
+        some, first = list(group), number + 1
+        number += len(some)
+        if len(some) > MAX_CELLS_APART:
+            yield f"Stages {first} to {number} of {len(stages)}, in turn", _added_up(name, some)
+        else:
+            for own, stage in enumerate(some, start=first):
+                yield f"Stage {own} of {len(stages)}" if len(stages) > 1 else "Job", stage
+
+
+def _added_up(name: str, stages: Sequence[Stage]) -> Stage:
+    """With the GPUs of the one that needs the most."""
+    whole, left = Count(), Count()
+    for stage in stages:
+        for total, own in ((whole, stage.whole), (left, stage.left)):
+            total.units.update(own.units)
+            for case in Case:
+                total.use[case].add(own.use[case])
+    return replace(
+        max(stages, key=lambda stage: stage.gpus.at_once),
+        name=name,
+        num_cells=sum(stage.num_cells for stage in stages),
+        whole=whole,
+        left=left,
+        awaits=sorted({one for stage in stages for one in stage.awaits}),
+        notes=list(dict.fromkeys(note for stage in stages for note in stage.notes)),
+        cells=[cell for stage in stages for cell in stage.cells],
+    )
+
+
+def _print_memory(findings: Sequence[Finding], stages: Sequence[Stage], console: Console) -> None:
+    if not findings:
+        return
+    say = speaker(console)
+    console.print(plain("GPU memory", "bold"))
+    for key, _, needs, verdict in dict.fromkeys(findings):
+        say(f"{key}: {needs}" + f"\n  {verdict}" * bool(verdict))
+    if not any(stage.config.cluster.gpu_memory_gb for stage in stages):
+        say("Nothing was checked against a GPU. For that, set cluster.gpu_memory_gb, such as 80.")
+    console.print()
+
+
 def _print_stage(stage: Stage, console: Console) -> None:
     say, whole, left, gpus = speaker(console), stage.whole, stage.left, stage.gpus
+    print_cells(stage.cells, console)
     if stage.awaits:
         say(f"Counted from the most that {' and '.join(stage.awaits)} can leave.")
     if whole.units:

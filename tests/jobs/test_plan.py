@@ -361,3 +361,34 @@ def test_a_whole_loop_plans_from_nothing(tmp_path, preset):
     stages = estimate(preset, [f"out={tmp_path}/out"], lambda _: None)
     assert all(stage.awaits for stage in stages[1:])
     assert next(one for one in stages if one.name == "train").whole.units == {"train": 1}
+
+
+def printed_grid(tmp_path, tasks, grid):
+    job = {"out": str(tmp_path / "out"), "tasks": tasks, "models": MODELS, "max_turns": 1}
+    job |= {"policies": {"a": {"model": "m"}}, "grid": grid}
+    output = invoke("plan", write_config(tmp_path / "job.json", job)).output
+    return [" ".join(line.split()) for line in output.splitlines()]
+
+
+def test_a_small_grid_lists_each_run_folder_and_each_variant(tmp_path, tasks):
+    lines = printed_grid(tmp_path, tasks, {"max_turns": [1, 3], "policies.a.temperature": [0, 1]})
+    assert {"episodes+max_turns-1 4 4 4", "episodes+max_turns-3 4 4 12"} <= set(lines)
+    first = lines.index("2 variants of the policy a:")
+    assert lines[first + 1 : first + 3] == ["a+temperature-0", "a+temperature-1"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "what"),
+    [
+        # Cells that differ in concurrency run one after another.
+        (("concurrency", "seed"), "run folders, such as episodes+concurrency-1+seed-1"),
+        (("policies.a.max_tokens", "policies.a.max_chars"), "variants of the policy a"),
+    ],
+)
+def test_a_large_grid_is_given_by_its_values(tmp_path, tasks, keys, what):
+    lines = printed_grid(tmp_path, tasks, dict.fromkeys(keys, (1, 2, 3, 4, 5, 6)))
+    assert any(line.startswith(f"36 {what}") for line in lines)
+    for key in (key.rpartition(".")[2] for key in keys):
+        assert ", ".join(f"{key}-{value}" for value in range(1, 7)) in lines
+    assert "Units: play 72" in lines
+    assert len(lines) < 40

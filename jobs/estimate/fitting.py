@@ -1,0 +1,179 @@
+"""Says what each vLLM model of a job needs of a GPU, and refuses one that cannot fit."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from duologue.config.loading import ConfigSource, config_origin, load
+from duologue.config.models import VllmModel
+from duologue.config.pipeline import stage_of
+from duologue.config.schema import Config
+from duologue.errors import InputError
+from duologue.world.tasks import NUM_SEATS
+from jobs.estimate.architecture import UnknownSize
+from jobs.estimate.counting import Stage
+from jobs.estimate.memory import GIB, WORKING_BYTES, Fit, Replica
+from jobs.estimate.stages import estimate
+from jobs.running.checks import Say
+from jobs.running.models import SEATS_PER_HOSTED_CALL
+
+# A shorter context would not hold a judge's prompt and reply, so it is not offered as a fix.
+MIN_USEFUL_CONTEXT = 4096
+
+
+class Finding(NamedTuple):
+    """What is said of one model. `fit` is `None` if it was not checked."""
+
+    key: str
+    fit: Fit | None
+    needs: str
+    verdict: str = ""
+
+
+def refuse_misfits(
+    source: ConfigSource, overrides: Sequence[str], say: Say, stages: Sequence[Stage] | None = None
+) -> None:
+    """Raises `InputError` if a vLLM model with work left cannot fit `cluster.gpu_memory_gb`.
+
+    It warns of a tight fit and of a model that could not be checked. It starts nothing, and costs
+    nothing without that key or such a model. Give `stages` if they are already estimated.
+    """
+    if stages is None:
+        loaded = load(source, overrides)
+        configs = (
+            [loaded]
+            if isinstance(loaded, Config)
+            else [one.config for one in loaded.stages.values()]
+        )
+        if not any(
+            config.cluster.gpu_memory_gb and isinstance(model, VllmModel)
+            for config in configs
+            for model in config.models.values()
+        ):
+            return
+        stages = estimate(source, overrides, lambda _: None)
+    findings = findings_of([one for one in stages if one.config.cluster.gpu_memory_gb])
+    for key, fit, needs, verdict in findings:
+        if fit in (None, Fit.TIGHT):
+            say(f"Warning: {key}: {needs} {verdict}".strip())
+    raise_misfits(findings, source)
+
+
+def raise_misfits(findings: Sequence[Finding], source: ConfigSource) -> None:
+    misfits = [f"{one.key}: {one.verdict}" for one in findings if one.fit is Fit.NO]
+    if misfits:
+        raise InputError(f"{config_origin(source)}: " + "\n".join(dict.fromkeys(misfits)))
+
+
+def findings_of(stages: Sequence[Stage]) -> list[Finding]:
+    """One for each vLLM model on a GPU in each stage with work left. Like cells share theirs."""
+    has_stages = len({stage_of(stage.name) for stage in stages}) > 1
+    found: dict[tuple[str, str, float | None], Finding] = {}
+    for stage in (one for one in stages if one.left.units.total()):
+        gpu_memory_gb = stage.config.cluster.gpu_memory_gb
+        for name, model in stage.demand.models(stage.config).items():
+            key = f"stages.{stage_of(stage.name)}: " * has_stages + f"models.{name}"
+            same = (key, repr(model), gpu_memory_gb)
+            if isinstance(model, VllmModel) and model.device == "gpu" and same not in found:
+                found[same] = _finding(key, model, gpu_memory_gb, stage.seat_tokens)
+    return list(found.values())
+
+
+def admitted_seats(config: VllmModel, cache_tokens: int, seat_tokens: int) -> int:
+    """Over all replicas, as a job decides once vLLM has reported its cache."""
+    seats = SEATS_PER_HOSTED_CALL * config.concurrency_limit
+    if config.enable_prefix_caching and cache_tokens:
+        seats = min(seats, config.max_replicas * max(2, cache_tokens // seat_tokens))
+    return config.max_seats or seats
+
+
+def _finding(key: str, config: VllmModel, gpu_memory_gb: float | None, seat_tokens: int) -> Finding:
+    try:
+        replica = Replica.of(config)
+    except UnknownSize as error:
+        return Finding(key, None, f"The size of {config.model} was not checked: {error}.")
+    each = f" on each of {replica.num_gpus} GPUs" if replica.num_gpus > 1 else ""
+    needs = (
+        f"{config.model} needs{each} {_gib(replica.weights())} for weights, and "
+        f"{replica.cache_for(1) / 1024:,.5g} KiB of KV cache for a token, or "
+        f"{_gib(replica.cache_for(replica.max_model_len))} for one request of max_model_len "
+        f"({replica.max_model_len:,})."
+    )
+    if gpu_memory_gb is None:
+        return Finding(key, None, needs, "" if replica.divides_heads else _of_heads(replica))
+    fit = replica.fit(gpu_memory_gb)
+    gpus = f"{replica.num_gpus * replica.gpu_fraction:g} x {gpu_memory_gb:g} GB"
+    if fit is Fit.NO:
+        sentences = [
+            f"{config.model} cannot start on {gpus} (cluster.gpu_memory_gb).",
+            _cause(replica, gpu_memory_gb),
+            _fix(replica, gpu_memory_gb),
+        ]
+    elif fit is Fit.TIGHT:
+        sentences = [
+            f"It may not start on {gpus}: of the {_gib(replica.budget(gpu_memory_gb))} that vLLM "
+            f"is given on a GPU, less than {_gib(WORKING_BYTES)} is left for activations.",
+            _fix(replica, gpu_memory_gb),
+        ]
+    else:
+        sentences = [f"It fits {gpus}.", *_capacity(replica, config, gpu_memory_gb, seat_tokens)]
+    return Finding(key, fit, needs, " ".join(sentences))
+
+
+def _capacity(
+    replica: Replica, config: VllmModel, gpu_memory_gb: float, seat_tokens: int
+) -> Iterator[str]:
+    tokens = replica.cache_tokens(gpu_memory_gb)
+    held = tokens // seat_tokens
+    yield (
+        f"A replica's KV cache holds about {tokens:,} tokens, which is {held // NUM_SEATS:,} "
+        f"episodes of self-play ({held:,} seats of {seat_tokens:,} tokens). The job will admit "
+        f"about {admitted_seats(config, tokens, seat_tokens):,} seats in all."
+    )
+    if config.gpu_fraction == 1:
+        smallest = replica.smallest_tensor_parallel_size(gpu_memory_gb)
+        yield f"The smallest tensor_parallel_size that fits is {smallest}."
+
+
+def _of_heads(replica: Replica) -> str:
+    model = replica.architecture
+    return (
+        f"vLLM cannot divide its {model.num_heads} attention heads and "
+        f"{model.layers[0].num_kv_heads} KV heads by tensor_parallel_size "
+        f"{replica.tensor_parallel_size}."
+    )
+
+
+def _cause(replica: Replica, gpu_memory_gb: float) -> str:
+    if not replica.divides_heads:
+        return _of_heads(replica)
+    fixed, least = replica.options.kv_cache_memory_bytes, replica.least_cache()
+    request = f"one request of max_model_len ({replica.max_model_len:,})"
+    if fixed and fixed < least:
+        return f"kv_cache_memory_bytes is {_gib(fixed)}, and {request} takes {_gib(least)}."
+    return (
+        f"On a GPU, its weights take {_gib(replica.weights())} and "
+        f"{'kv_cache_memory_bytes' if fixed else f'the KV cache for {request}'} "
+        f"{_gib(fixed or least)}, but vLLM may use {_gib(replica.limit(gpu_memory_gb))}."
+    )
+
+
+def _fix(replica: Replica, gpu_memory_gb: float) -> str:
+    fixes = []
+    if size := replica.smallest_tensor_parallel_size(gpu_memory_gb):
+        settings = [f"tensor_parallel_size: {size}"] * (size != replica.tensor_parallel_size)
+        settings += ["gpu_fraction: 1"] * (replica.gpu_fraction < 1)
+        fixes.append(f"set {' and '.join(settings)}")
+    room = replica.budget(gpu_memory_gb) - replica.weights() - WORKING_BYTES
+    fixed = replica.options.kv_cache_memory_bytes
+    if replica.divides_heads and min(room, fixed or room) >= replica.cache_for(MIN_USEFUL_CONTEXT):
+        if fixed and room >= replica.least_cache():
+            span = f"between {replica.least_cache():.0f} and {room:.0f}"
+            fixes.append(f"set engine_kwargs.kv_cache_memory_bytes {span}")
+        if not fixed or fixed <= room:
+            tokens = int((fixed or room) / replica.cache_for(1)) // 1024 * 1024
+            fixes.append(f"set engine_kwargs.max_model_len: {max(tokens, MIN_USEFUL_CONTEXT)}")
+    return f"To make it fit, {', or '.join(fixes or ['use a quantised model or larger GPUs'])}."
+
+
+def _gib(size: float) -> str:
+    return f"{size / GIB:,.1f} GiB"
