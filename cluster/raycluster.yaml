@@ -31,6 +31,8 @@ spec:
         labels: {app.kubernetes.io/instance: duologue}
       spec:
         automountServiceAccountToken: false
+        # The most that copying the logs may take.
+        terminationGracePeriodSeconds: 120
         securityContext: &user {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
         containers:
           - name: ray-head
@@ -47,6 +49,16 @@ spec:
                   secretKeyRef: {name: duologue-keys, key: HF_TOKEN, optional: true}
             envFrom:
               - secretRef: {name: duologue-keys, optional: true}
+            # Ray's logs go with their pod, so each pod first copies them to the shared volume.
+            lifecycle: &keep-logs
+              preStop:
+                exec:
+                  command:
+                    - sh
+                    - -c
+                    - >-
+                      umask 077 && mkdir -p /shared/ray-logs &&
+                      cp -R /tmp/ray/session_latest/logs/. "/shared/ray-logs/$HOSTNAME"
             resources:
               requests: {cpu: "8", memory: 32Gi}
               limits: {cpu: "8", memory: 32Gi}
@@ -65,6 +77,7 @@ spec:
         metadata: *metadata
         spec:
           automountServiceAccountToken: false
+          terminationGracePeriodSeconds: 120
           securityContext: *user
           tolerations:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -73,6 +86,7 @@ spec:
               image: *image
               workingDir: /shared
               env: *env
+              lifecycle: *keep-logs
               resources:
                 requests: {cpu: "48", memory: 384Gi, nvidia.com/gpu: "8"}
                 limits: {cpu: "48", memory: 384Gi, nvidia.com/gpu: "8"}

@@ -87,6 +87,8 @@ def test_an_install_has_every_file_of_the_packages(source, from_wheel):
     (packages,) = from_wheel.parent.glob("lib/*/site-packages")
     for name in call("git", "ls-files", "duologue", "configs", "jobs", cwd=source).splitlines():
         assert (packages / name).is_file()
+    script = call(from_wheel / "duologue", "slurm", cwd=from_wheel)
+    assert script == (source / "cluster/slurm.sh").read_text()
 
 
 def test_the_vllm_extra_resolves(source):
