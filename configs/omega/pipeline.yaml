@@ -1,4 +1,4 @@
-# The corpus, training with the paper's settings, and three evaluations in self-play and against GPT-3.5.
+# The corpus, training with the paper's settings, and three evaluations in self-play and against a partner.
 # For the hard tasks, set stages.evaluate.tasks.split=hard; for deadlocks before and after training,
 # stages.evaluate.metrics.goal_curve=expert.
 # It also needs OPENAI_API_KEY. For another student, set models.student.model; Llama's rate is 1e-5.

@@ -20,6 +20,7 @@ from duologue.config.omega import CorpusConfig, MetricsConfig, ScenariosConfig
 from duologue.config.pairings import Pairings, pairs_of
 from duologue.config.policies import PolicyConfig
 from duologue.config.services import EmbedderConfig, LocalEmbedder, SurrogateDeployment
+from duologue.config.substitutes import with_substitutes
 from duologue.config.surrogates import FitConfig
 from duologue.config.tasks import TasksConfig
 from duologue.config.training import TrainConfig
@@ -51,6 +52,7 @@ class ClusterConfig(Checked):
     controllers: Count | None = None
     surrogate: SurrogateDeployment = SurrogateDeployment()
     check_capacity: bool = True
+    gpu_memory_gb: Annotated[Positive, Field(le=10_000)] | None = None
     startup_timeout_s: Positive = 3600
 
 
@@ -111,6 +113,10 @@ class Config(Checked):
     fit: FitConfig = FitConfig()
     budget: BudgetConfig = BudgetConfig()
     cluster: ClusterConfig = ClusterConfig()
+
+    @classmethod
+    def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:
+        return with_substitutes(data)
 
     @property
     def rules(self) -> Rules:
