@@ -39,7 +39,7 @@ class JobStatus(Struct, kw_only=True):
     """The job has been in `phase` from `since` on, and `steps` are the latest of that phase.
 
     `stages` names the folders that a pipeline is working on. `readings` has one for each model,
-    over the last half minute.
+    over the last half minute. A training job has none, and gives its `pace` in words.
     """
 
     phase: Literal["starting", "running"]
@@ -47,6 +47,7 @@ class JobStatus(Struct, kw_only=True):
     steps: list[Step] = []
     stages: list[str] = []
     readings: list[Reading] = []
+    pace: str | None = None
     stop: Stop | None = None
 
 

@@ -79,6 +79,10 @@ class Activity:
         self._status.readings = list(readings)
         self._write()
 
+    def show_pace(self, text: str) -> None:
+        self._status.pace = text
+        self._write()
+
     def stop(self, error: BaseException) -> bool:
         """Keeps the error. Gives whether there is a log that holds more than its message."""
         if not isinstance(error, Exception):

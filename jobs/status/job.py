@@ -35,6 +35,8 @@ def job_parts(job: LatestJob) -> Iterator[Table | str]:
         yield from _reading_parts(status.readings)
     else:
         yield "".join(f"  {one.time:%H:%M:%S}  {one.text}\n" for one in status.steps)
+    if status.pace:
+        yield f"{status.pace}\n"
 
 
 def past_bottleneck(folder: Folder) -> Iterator[str]:

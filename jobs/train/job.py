@@ -23,7 +23,9 @@ from jobs.running.activity import CHECKING_MODELS, Activity
 from jobs.running.bookkeeping import begin_job, finish, open_books, refuse_more_work
 from jobs.running.checks import Say, check_weights
 from jobs.running.models import Demand, ready_models
+from jobs.train.pace import PacedProgress
 from jobs.train.plan import plan_training
+from jobs.train.progress import TrainingProgress
 
 
 def run_training(
@@ -36,6 +38,7 @@ def run_training(
     is_stage: bool = False,
     is_in_use: bool = False,
     activity: Activity | None = None,
+    progress: TrainingProgress | None = None,
 ) -> int:
     """Gives the number of trials that failed."""
     activity = activity or Activity()
@@ -81,7 +84,8 @@ def run_training(
     ):
         from jobs.train.driver import TrialDriver
 
-        driver = TrialDriver(config, plan, todo, ready, folder, check_lock, recorded)
+        progress = progress or PacedProgress(say, activity, todo)
+        driver = TrialDriver(config, plan, todo, ready, folder, check_lock, recorded, progress)
         activity.step("Starting the trainers and tokenising the data.")
         with driver.actors():
             driver.prepare()
