@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VLLM_BIN := .venv-vllm/bin
 
-.PHONY: install demo test test-slow check test-vllm bench
+.PHONY: install demo test test-slow check test-vllm test-slurm bench
 
 install: .venv/.installed
 
@@ -21,6 +21,9 @@ test: install
 
 test-slow: install
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m slow
+
+test-slurm: install
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m slurm tests/cluster
 
 check: install
 	$(BIN)/ruff check .
@@ -57,5 +60,9 @@ test-vllm: .venv-vllm/.patched
 	.venv-peer/bin/pip install --quiet sotopia==0.1.5
 	touch $@
 
-bench: install .venv-peer/.installed
+# An environment is built only if a part that needs it will run.
+needed_by = $(if $(PARTS),$(if $(filter $(1),$(PARTS)),$(2)),$(2))
+
+bench: install $(call needed_by,speed endpoint,.venv-peer/.installed) \
+		$(call needed_by,vllm,.venv-vllm/.patched)
 	$(BIN)/python -m benchmarks $(PARTS)

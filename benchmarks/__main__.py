@@ -9,8 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.cpu_vllm import measure_vllm
 from benchmarks.endpoint_jobs import Measured, run_duologue, run_peer, run_sweep
 from benchmarks.lookahead_jobs import LATENCY_S, play_source, run_lookahead, run_serially
+from benchmarks.pilot import measure_check
 from benchmarks.serve_path import measure_serve_path
 from benchmarks.steered_jobs import measure_steered
 
@@ -105,6 +107,37 @@ def serve() -> Iterator[Row]:
     yield Row("Serve: the three replicas' shares of calls", "", shares)
     parts = ", ".join(f"{kind} {ms:.2f}" for kind, ms in sorted(figures.cpu_ms.items()))
     yield Row("Serve: ms of CPU a call", "", f"{sum(figures.cpu_ms.values()):.1f} ({parts})")
+
+
+def vllm() -> Iterator[Row]:
+    bare, ours = measure_vllm()
+    ratio = ours.tokens_per_s / bare.tokens_per_s
+    yield Row(
+        f"Generated tokens a second from real vLLM on a CPU, {ours.num_requests} requests",
+        f"{bare.tokens_per_s:.1f} for a bare client",
+        f"{ours.tokens_per_s:.1f}, or {ratio:.1%}",
+        "90%",
+        ratio >= 0.9,
+    )
+
+
+def check() -> Iterator[Row]:
+    projected, check_s, job_s, job_tokens = measure_check()
+    error = projected["wall_s"] / job_s - 1
+    yield Row(
+        "Wall time that `check` projects for 4,500 episodes, 64-slot mock",
+        f"{job_s:.0f} s for the job",
+        f"{projected['wall_s']:.0f} s, or {error:+.1%}",
+        "within 25%",
+        abs(error) <= 0.25,
+    )
+    yield Row(
+        "Tokens that it projects",
+        f"{job_tokens:,} for the job",
+        f"{projected['tokens']:,}, or {projected['tokens'] / job_tokens - 1:+.1%}",
+    )
+    share = check_s / job_s
+    yield Row("Its own time", "", f"{check_s:.0f} s, or {share:.1%}", "under 25%", share < 0.25)
 
 
 def lookahead() -> Iterator[Row]:
@@ -225,6 +258,8 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
         in_flight,
         memory,
         serve,
+        vllm,
+        check,
         lookahead,
         refits,
         steering,

@@ -1,6 +1,5 @@
 """Fetches a replica's logs from the nodes that hold them, and finds its engine's own error."""
 
-import os
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -14,6 +13,7 @@ from ray.exceptions import RayError
 from ray.serve.schema import ReplicaDetails
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from duologue.keys import masked_log
 from serving.replicas import CONSTRUCTOR_FAILED
 
 MAX_LOG_LINES = 200
@@ -22,10 +22,7 @@ MAX_CAUSE_LINES = 4
 # Of each file. An engine's error may be followed by several tracebacks that only pass it on.
 TAIL_BYTES = 2**17
 FETCH_TIMEOUT_S = 60
-# A shorter value, such as `true`, is no key, and masking it would spoil the log.
-MIN_KEY_CHARS = 8
 
-_SECRET_VARIABLE = re.compile(r"(^|_)(KEY|APIKEY|SECRET|PASSWORD|TOKEN)(_|$)", re.I)
 _CONTROL_CODES = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 # What vLLM puts before a line, such as "(EngineCore pid=7) ERROR 01-31 12:00:00 [core.py:9] ".
 _PREFIX = re.compile(r"^(\(\w+ pid=\d+\) )*(ERROR [\d: -]+\[[\w./]+:\d+\] ?)?", re.M)
@@ -102,15 +99,6 @@ def last_error(text: str) -> str:
     return (causes or errors or [""])[-1]
 
 
-def masked(text: str, keys: Collection[str]) -> str:
-    """Also masks the values of this process's variables that are named like keys."""
-    own = (value.strip() for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))
-    for key in sorted({*keys, *own}, key=len, reverse=True):
-        if len(key) >= MIN_KEY_CHARS:
-            text = text.replace(key, "***")
-    return text
-
-
 def _lines_of(text: str) -> list[str]:
     """Without the lines, such as ":job_id:01", by which Ray marks whose file it is."""
     lines = (_CONTROL_CODES.sub("", line)[:MAX_LINE_CHARS] for line in text.splitlines())
@@ -145,5 +133,5 @@ def _read_tails(
                 file.seek(max(0, path.stat().st_size - TAIL_BYTES))
                 text = file.read().decode(errors="replace")
             if path in own or (_CONFIG_TASK in text and "ERROR" in text):
-                tails[path.name] = masked(text, keys)
+                tails[path.name] = masked_log(text, keys)
     return tails

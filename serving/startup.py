@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection
 from ray.serve.schema import DeploymentDetails, DeploymentStatus, ReplicaDetails, ReplicaState
 
 from duologue.errors import RunError, StartupError
-from serving.replica_logs import ReplicaLog, last_error, masked, read_replica_log
+from duologue.keys import masked_log
+from serving.replica_logs import ReplicaLog, last_error, read_replica_log
 from serving.replicas import CONSTRUCTOR_FAILED
 
 # For each replica. Serve has the same limit, but only while none of the replicas runs.
@@ -77,7 +78,7 @@ class StartupWatch:
             log = self._last_failure
             problem += " A replica had no place on the cluster. Another job may hold its GPUs."
             if deployment:
-                problem += f" {masked(deployment.message, self._keys)}"
+                problem += f" {masked_log(deployment.message, self._keys)}"
         if earlier := self._last_failure.error:
             problem += f" An earlier try failed with: {earlier}"
         return self._error(problem.rstrip(), log)
@@ -100,7 +101,7 @@ class StartupWatch:
         return dead
 
     def _serves_cause(self, deployment: DeploymentDetails) -> str:
-        message = masked(deployment.message, self._keys)
+        message = masked_log(deployment.message, self._keys)
         return last_error(message) or message or "Its process ended, or its node was lost."
 
     def _error(self, problem: str, log: ReplicaLog) -> StartupError:

@@ -13,4 +13,5 @@ models:
     engine_kwargs: {kv_cache_memory_bytes: 6000000000}
 embedder: {gpu_fraction: 0.55, max_batch_size: 8}
 cluster:
+  gpu_memory_gb: 80
   surrogate: {device: gpu, gpu_fraction: 0.1, memory_gb: 6}

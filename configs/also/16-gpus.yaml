@@ -7,4 +7,5 @@ models:
   qwen-7b: {backend: vllm, model: Qwen/Qwen2.5-7B-Instruct, replicas: 1}
 embedder: {replicas: 2, gpu_fraction: 1, max_batch_size: 16}
 cluster:
+  gpu_memory_gb: 80
   surrogate: {device: gpu, replicas: 1, gpu_fraction: 1, memory_gb: 60}

@@ -13,4 +13,5 @@ models:
     max_concurrency: 1024
 embedder: {replicas: 8, gpu_fraction: 1, max_batch_size: 16}
 cluster:
+  gpu_memory_gb: 80
   surrogate: {device: gpu, replicas: 2, gpu_fraction: 1, memory_gb: 60}

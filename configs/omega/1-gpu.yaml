@@ -2,6 +2,7 @@
 # omega/base says which models are the paper's, and how to replace them.
 extends: omega/pipeline
 concurrency: 400
+cluster: {gpu_memory_gb: 80}
 models:
   expert:
     backend: openai

@@ -2,6 +2,7 @@
 # omega/base says which models are the paper's, and how to replace them.
 extends: omega/pipeline
 concurrency: 2000
+cluster: {gpu_memory_gb: 80}
 models:
   expert: {backend: vllm, model: Qwen/Qwen2.5-72B-Instruct, tensor_parallel_size: 4, replicas: 4}
   student: {backend: vllm, model: mistralai/Mistral-7B-Instruct-v0.1, replicas: 16}

@@ -2,6 +2,7 @@
 # toma/base says which models are the paper's, and how to replace them.
 extends: toma/pipeline
 concurrency: 400
+cluster: {gpu_memory_gb: 80}
 models:
   partner:  # As the judge beside the trainer.
     backend: vllm

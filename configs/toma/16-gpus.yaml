@@ -4,6 +4,7 @@
 extends: toma/grid
 tasks: {split: all}
 concurrency: 1500
+cluster: {gpu_memory_gb: 80}
 models:
   target: {backend: vllm, model: Qwen/Qwen2.5-3B-Instruct, replicas: 16}
   partner: {backend: vllm, model: Qwen/Qwen2.5-14B-Instruct-AWQ, replicas: 4}  # Beside 12 trials.

@@ -5,6 +5,7 @@ extends: toma/grid
 tasks: {split: all}
 repeats: 4
 concurrency: 6000
+cluster: {gpu_memory_gb: 80}
 models:
   target: {backend: vllm, model: Qwen/Qwen2.5-3B-Instruct, replicas: 64}
   partner: {backend: vllm, model: Qwen/Qwen2.5-14B-Instruct-AWQ, replicas: 16}  # Beside 24 trials.

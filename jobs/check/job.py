@@ -22,6 +22,7 @@ from jobs.check.throughput import Span
 from jobs.check.training import pilot_training
 from jobs.check.units import pilot_units, reserved_gpus
 from jobs.estimate.counting import Stage
+from jobs.estimate.fitting import refuse_misfits
 from jobs.estimate.stages import estimate
 from jobs.estimate.stand_ins import with_stand_ins
 from jobs.export.job import run_export
@@ -44,6 +45,7 @@ def check_job(
     if is_within(Folder(scratch).address, Folder(real.out).address):
         raise InputError(f"{scratch} is within out, which a check leaves alone. Use --keep FOLDER.")
     stages = estimate(source, overrides, lambda _: None)
+    refuse_misfits(stages, source, say)
     pilot = load(source, [*overrides, "out=" + json.dumps(scratch.replace("${", "\\${"))])
     with naming_config(config_origin(source)):
         if isinstance(real, Config) and isinstance(pilot, Config):

@@ -9,6 +9,7 @@ import polars as pl
 from rich.console import Console
 
 from cluster.capacity import cluster_gpus, gpu_shares, num_workers
+from duologue.analysis.bottleneck import run_bottleneck
 from duologue.config.schema import Config
 from duologue.config.services import Hosted
 from duologue.engine.usage import Usage
@@ -47,6 +48,8 @@ def pilot_units(
     overhead_s = time.monotonic() - began - timings.warm_up.seconds - timings.loaded.seconds
     result = Projection(stage.name, stage.config, [Run(one.out) for one in configs], gpus=gpus)
     project_units(result, stage.whole.units, timings, overhead_s)
+    if sentence := run_bottleneck(configs[0].out, with_tail=False):
+        result.notes.append(f"Bottleneck of the pilot: {sentence}")
     return result
 
 

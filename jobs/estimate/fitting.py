@@ -3,18 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from duologue.config.loading import ConfigSource, config_origin, load
+from duologue.config.loading import ConfigSource, config_origin
 from duologue.config.models import VllmModel
 from duologue.config.pipeline import stage_of
-from duologue.config.schema import Config
 from duologue.errors import InputError
 from duologue.world.tasks import NUM_SEATS
 from jobs.estimate.architecture import UnknownSize
 from jobs.estimate.counting import Stage
 from jobs.estimate.memory import GIB, WORKING_BYTES, Fit, Replica
-from jobs.estimate.stages import estimate
 from jobs.running.checks import Say
-from jobs.running.models import SEATS_PER_HOSTED_CALL
+from jobs.running.models import admitted_seats
 
 # A shorter context would not hold a judge's prompt and reply, so it is not offered as a fix.
 MIN_USEFUL_CONTEXT = 4096
@@ -29,28 +27,11 @@ class Finding(NamedTuple):
     verdict: str = ""
 
 
-def refuse_misfits(
-    source: ConfigSource, overrides: Sequence[str], say: Say, stages: Sequence[Stage] | None = None
-) -> None:
+def refuse_misfits(stages: Sequence[Stage], source: ConfigSource, say: Say) -> None:
     """Raises `InputError` if a vLLM model with work left cannot fit `cluster.gpu_memory_gb`.
 
-    It warns of a tight fit and of a model that could not be checked. It starts nothing, and costs
-    nothing without that key or such a model. Give `stages` if they are already estimated.
+    It warns of a tight fit, and of a model that could not be checked.
     """
-    if stages is None:
-        loaded = load(source, overrides)
-        configs = (
-            [loaded]
-            if isinstance(loaded, Config)
-            else [one.config for one in loaded.stages.values()]
-        )
-        if not any(
-            config.cluster.gpu_memory_gb and isinstance(model, VllmModel)
-            for config in configs
-            for model in config.models.values()
-        ):
-            return
-        stages = estimate(source, overrides, lambda _: None)
     findings = findings_of([one for one in stages if one.config.cluster.gpu_memory_gb])
     for key, fit, needs, verdict in findings:
         if fit in (None, Fit.TIGHT):
@@ -76,14 +57,6 @@ def findings_of(stages: Sequence[Stage]) -> list[Finding]:
             if isinstance(model, VllmModel) and model.device == "gpu" and same not in found:
                 found[same] = _finding(key, model, gpu_memory_gb, stage.seat_tokens)
     return list(found.values())
-
-
-def admitted_seats(config: VllmModel, cache_tokens: int, seat_tokens: int) -> int:
-    """Over all replicas, as a job decides once vLLM has reported its cache."""
-    seats = SEATS_PER_HOSTED_CALL * config.concurrency_limit
-    if config.enable_prefix_caching and cache_tokens:
-        seats = min(seats, config.max_replicas * max(2, cache_tokens // seat_tokens))
-    return config.max_seats or seats
 
 
 def _finding(key: str, config: VllmModel, gpu_memory_gb: float | None, seat_tokens: int) -> Finding:

@@ -1,7 +1,6 @@
 """Tells `duologue status` what a job is doing, and keeps the error that stops it."""
 
 import os
-import re
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -11,19 +10,17 @@ from typing import Any, Literal
 
 from duologue.config.schema import Config
 from duologue.errors import DuologueError, InputError, RunError, StartupError
+from duologue.keys import masked_log
 from duologue.store import job_status, manifest, pipeline
 from duologue.store.folder import Folder, join_path
 from duologue.store.job_status import ERROR_LOG, JobStatus, Step, Stop
 from duologue.store.readings import Reading
 from jobs.running.checks import Say
-from serving.http_client import MIN_KEY_CHARS
 
 CHECKING_MODELS = "Checking the endpoints and the models' names."
 MAX_STEPS = 20
 MAX_MESSAGE_CHARS = 8_000
 MAX_LOG_CHARS = 1_000_000
-_SECRET_VARIABLE = re.compile(r"(^|_)(KEY|APIKEY|SECRET|PASSWORD|TOKEN)(_|$)", re.I)
-_PASSWORD_IN_URL = re.compile(r"(?<=://)[^/\s:@]+:[^/\s@]+(?=@)")
 
 
 class Activity:
@@ -112,11 +109,7 @@ class Activity:
             self._status = JobStatus(phase=phase, since=_now(), stages=self._status.stages)
 
     def _masked(self, text: str) -> str:
-        in_environment = (v.strip() for k, v in os.environ.items() if _SECRET_VARIABLE.search(k))
-        for key in sorted({*self._keys, *in_environment}, key=len, reverse=True):
-            if len(key) >= MIN_KEY_CHARS:
-                text = text.replace(key, "***")
-        return _PASSWORD_IN_URL.sub("***", text).encode(errors="replace").decode()
+        return masked_log(text, self._keys).encode(errors="replace").decode()
 
     def _write(self) -> None:
         if self._folder:

@@ -222,19 +222,25 @@ def _services(config: Config, hosted: Mapping[str, "ServeBackend"]) -> Services:
     )
 
 
-def _max_seats(name: str, config: ModelConfig, backend: Backend, seat_tokens: int, say: Say) -> int:
-    """Beyond what its KV cache holds, vLLM would evict each prefix between turns."""
-    if config.max_seats:
-        return config.max_seats
-    if isinstance(config, EndpointModel):
-        return SEATS_PER_ENDPOINT_CALL * config.concurrency_limit
-    seats = SEATS_PER_HOSTED_CALL * config.concurrency_limit
-    if isinstance(config, VllmModel) and config.enable_prefix_caching:
-        from serving.vllm import cache_tokens
+def admitted_seats(config: ModelConfig, cache_tokens: int | None, seat_tokens: int) -> int:
+    """Over all replicas. Beyond what its KV cache holds, vLLM evicts each prefix between turns."""
+    per_call = (
+        SEATS_PER_ENDPOINT_CALL if isinstance(config, EndpointModel) else SEATS_PER_HOSTED_CALL
+    )
+    seats = per_call * config.concurrency_limit
+    if isinstance(config, VllmModel) and config.enable_prefix_caching and cache_tokens:
+        seats = min(seats, config.max_replicas * max(2, cache_tokens // seat_tokens))
+    return config.max_seats or seats
 
-        if tokens := cache_tokens(backend):
-            seats = min(seats, config.max_replicas * max(2, tokens // seat_tokens))
-            say(f"Model {name} caches {tokens:,} tokens on a replica, and takes {seats:,} seats.")
+
+def _max_seats(name: str, config: ModelConfig, backend: Backend, seat_tokens: int, say: Say) -> int:
+    if not isinstance(config, VllmModel):
+        return admitted_seats(config, None, seat_tokens)
+    from serving.vllm import cache_tokens
+
+    seats = admitted_seats(config, tokens := cache_tokens(backend), seat_tokens)
+    if tokens:
+        say(f"Model {name} caches {tokens:,} tokens on a replica, and takes {seats:,} seats.")
     return seats
 
 

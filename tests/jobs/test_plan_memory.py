@@ -69,6 +69,10 @@ def replica(keys):
     return Replica.of(VllmModel.model_validate(keys))
 
 
+def check_memory(config, say, *overrides):
+    refuse_misfits(estimate(config, overrides, lambda _: None), config, say)
+
+
 def job(tmp_path, keys, gpu_memory_gb=80, **others):
     config = {"out": str(tmp_path / "out"), "tasks": {"limit": 2}, "max_turns": 2}
     return config | {"models": {"m": keys}, "cluster": {"gpu_memory_gb": gpu_memory_gb}} | others
@@ -182,7 +186,7 @@ def test_a_misfit_is_refused_and_each_fix_works(
 ):
     keys = model(settings, **keys)
     with pytest.raises(InputError, match=r"config: models\.m: .*cluster\.gpu_memory_gb") as error:
-        refuse_misfits(job(tmp_path, keys, gpu_memory_gb), (), print)
+        check_memory(job(tmp_path, keys, gpu_memory_gb), print)
     assert cause in str(error.value)
     assert re.findall(r"set ([\w.]+: \d+)", str(error.value)) == fixes
     for fix in fixes:
@@ -207,7 +211,7 @@ def test_what_is_not_understood_gives_a_warning_and_no_refusal(
     tmp_path, model, settings, keys, why
 ):
     said = []
-    refuse_misfits(job(tmp_path, model(settings, **keys)), (), said.append)
+    check_memory(job(tmp_path, model(settings, **keys)), said.append)
     (warning,) = said
     assert "was not checked" in warning
     assert why in warning
@@ -217,9 +221,9 @@ def test_only_models_that_a_stage_puts_on_a_gpu_are_checked(tmp_path, model):
     models = {"small": model(QWEN_7B), "big": model(QWEN_72B), "cpu": model(QWEN_72B, device="cpu")}
     stages = {name: {"policies": {"a": {"model": name}}} for name in ("small", "cpu")}
     config = job(tmp_path, None, models=models, stages=stages)
-    refuse_misfits(config, (), pytest.fail)
+    check_memory(config, pytest.fail)
     with pytest.raises(InputError, match=r"stages\.cpu: models\.big: "):
-        refuse_misfits(config, ["stages.cpu.judge.model=big"], pytest.fail)
+        check_memory(config, pytest.fail, "stages.cpu.judge.model=big")
 
 
 def test_the_command_refuses_only_when_it_knows_the_gpus(tmp_path, model):

@@ -1,10 +1,11 @@
 import json
 
 import pytest
+import safetensors.torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from duologue.methods.adapter import CONFIG, WEIGHTS
-from serving.lora import matrices_for_vllm, with_adapter
+from serving.lora import check_effect, matrices_for_vllm, renamed_for, with_adapter
 from tests.serving.adapters import random_adapter
 
 TINY = {"hidden_size": 18, "intermediate_size": 8, "num_hidden_layers": 2}
@@ -60,3 +61,24 @@ def test_truncated_weights_are_refused(adapter):
     damaged = adapter._replace(files=adapter.files | {WEIGHTS: adapter.files[WEIGHTS][:-8]})
     with pytest.raises(ValueError, match=f"Adapter {adapter.id}"):
         with_adapter(AutoModelForCausalLM.from_config(tiny()), damaged)
+
+
+def test_matrices_follow_their_layers_to_another_prefix():
+    saved, served = (
+        f"base_model.model.{prefix}.layers.0.mlp.down_proj.lora_A.weight"
+        for prefix in ("model", "language_model.model")
+    )
+    assert renamed_for({saved: 1}, {served}) == {served: 1}
+    assert renamed_for({saved: 1}, {served, saved}) == {saved: 1}
+
+
+def test_an_adapter_must_change_the_log_probabilities_unless_it_is_all_zeros(adapter):
+    check_effect(adapter, [-1.0, -2.0], [-1.0, -2.5])
+    with pytest.raises(ValueError, match="would score as its base"):
+        check_effect(adapter, [-1.0, -2.0], [-1.0, -2.0])
+    with pytest.raises(ValueError, match="NaN or infinite"):
+        check_effect(adapter, [-1.0], [float("nan")])
+    weights = safetensors.torch.load(adapter.files[WEIGHTS])
+    untrained = {name: one * ("lora_A" in name) for name, one in weights.items()}
+    files = adapter.files | {WEIGHTS: safetensors.torch.save(untrained)}
+    check_effect(adapter._replace(files=files), [-1.0], [-1.0])

@@ -228,4 +228,4 @@ def test_an_engine_that_fails_shows_its_own_error_and_leaves_its_log(config, tmp
     assert failed.returncode == 1
     assert re.search(r"models.smol failed to load: ValueError: .*KV cache", failed.stderr)
     assert "KV cache" in command("status", tmp_path / "run").stdout
-    assert "Traceback" in (tmp_path / "run" / "error.log").read_text()
+    assert "Traceback" in (tmp_path / "run" / "job-error.log").read_text()
