@@ -31,7 +31,7 @@ class Throughput(NamedTuple):
 def measure_vllm() -> tuple[Throughput, Throughput]:
     """What a bare client gets from an engine, and what a job gets from the same engine."""
     with tempfile.TemporaryDirectory() as scratch:
-        command = [ROOT / ".venv-vllm/bin/python", "-m", "benchmarks.bare_client", scratch]
+        command = [f"{ROOT}/.venv-vllm/bin/python", "-m", "benchmarks.bare_client", scratch]
         subprocess.run(command, cwd=ROOT, env=os.environ | ONE_LOGICAL_GPU, check=True)
         bare, job = json.loads(Path(scratch, "throughput.json").read_text())
     return Throughput(*bare), Throughput(*job)

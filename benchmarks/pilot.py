@@ -28,7 +28,7 @@ def measure_check() -> Compared:
         printed, check_s = _timed("check", *job, "--json")
         _, job_s = _timed("run", *job)
         calls = duologue.open_run(out).calls
-        tokens = calls["prompt_tokens"].sum() + calls["completion_tokens"].sum()
+        tokens = (calls["prompt_tokens"] + calls["completion_tokens"]).sum()
         return Compared(json.loads(printed), check_s, job_s, int(tokens))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import ray
 from ray._private.state import state
-from ray.core.generated.gcs_pb2 import ActorTableData
+from ray.core.generated.gcs_pb2 import ActorTableData  # type: ignore[attr-defined]
 from ray.exceptions import RayError
 from ray.serve.schema import ReplicaDetails
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -124,7 +124,8 @@ def _read_tails(
     worker_ids: list[str], job_id: str, since: float, keys: Collection[str]
 ) -> dict[str, str]:
     """Runs on a node. Gives the end of each of those processes' files, by the file's name."""
-    folder = Path(ray._private.worker._global_node.get_logs_dir_path())
+    node: Any = ray._private.worker._global_node
+    folder = Path(node.get_logs_dir_path())
     own = {path for worker in worker_ids for path in folder.glob(f"worker-{worker}-*")}
     tails = {}
     for path in own.union(folder.glob(f"worker-*-{job_id}-*.out")):

@@ -61,7 +61,8 @@ def starting_replica(shared_gpus: Sequence[int | str] = ()) -> Iterator[None]:
     """
     _follow_node_to_loopback()
     node = ray.get_runtime_context().get_node_id()
-    folder = Path(ray._private.worker._global_node.get_session_dir_path())
+    own_node: Any = ray._private.worker._global_node
+    folder = Path(own_node.get_session_dir_path())
     try:
         with ExitStack() as locks:
             for gpu in shared_gpus:

@@ -77,7 +77,8 @@ def _shared_gpus(gpu_fraction: float) -> list[Any]:
     """Ray's id of the GPU that this replica's worker will share. Only a task on it can tell."""
     if gpu_fraction == 1:
         return []
-    own_bundle = PlacementGroupSchedulingStrategy(ray.util.get_current_placement_group(), 0)
+    group: Any = ray.util.get_current_placement_group()
+    own_bundle = PlacementGroupSchedulingStrategy(group, 0)
     ask = ray.remote(lambda: ray.get_gpu_ids())
     return ray.get(
         ask.options(num_cpus=0, num_gpus=gpu_fraction, scheduling_strategy=own_bundle).remote()

@@ -69,7 +69,7 @@ class Replica:
             given = {key: one for key, one in config.engine_kwargs.items() if one is not None}
             options = EngineOptions.model_validate(given)
         except ValidationError as error:
-            key = error.errors()[0]["loc"][0]
+            key = str(error.errors()[0]["loc"][0])
             raise UnknownSize(f"the value of engine_kwargs.{key} is not modelled") from None
         architecture = read_architecture(config.model, config.revision, options.hf_token)
         if isinstance(architecture, UnknownSize):
