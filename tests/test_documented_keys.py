@@ -14,7 +14,7 @@ from duologue.validation import Checked
 
 DOCS = Path(__file__).parents[1] / "docs"
 # Read before the schema is.
-EXPANDED = {"extends", "grid"}
+EXPANDED = {"substitutes", "extends", "grid"}
 
 
 def sections_in(annotation):

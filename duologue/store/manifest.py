@@ -104,12 +104,10 @@ def read_manifest(folder: Folder) -> Manifest:
             raise InputError(
                 f"{folder.label}: holds a pipeline. Name a stage's folder: {stages}."
             ) from None
-        if folder.exists(".status.json"):
-            raise InputError(
-                f"{folder.label}: has no results, since its job is still starting or did not "
-                "start. `duologue status` says which."
-            ) from None
-        raise InputError(f"{folder.label}: not a run folder, since it has no {FILE}.") from None
+        raise InputError(
+            f"{folder.label}: not a run folder, since it has no {FILE}. A job that is still "
+            "starting has not written it yet, and shows in `duologue status`."
+        ) from None
     except OSError as error:
         raise InputError(f"{folder.label}/{FILE}: cannot be read: {error}") from None
     try:

@@ -9,6 +9,7 @@ import duologue
 from duologue.config.loading import load, load_config
 from duologue.engine.model import ChatReply
 from duologue.errors import InputError, RunError
+from duologue.store.folder import Folder
 from jobs.pipeline.checks import check_endpoints
 from jobs.pipeline.demands import demand_left
 from jobs.running.checks import check_embedding_endpoint, check_models
@@ -299,7 +300,7 @@ def test_a_later_stages_bad_endpoint_starts_nothing(
     server.script = only(model, reply)
     with pytest.raises(kind, match=message):
         duologue.run(pipeline)
-    assert list(tmp_path.iterdir()) == []
+    assert Folder(pipeline["out"]).names() == ["job-error.log"] * (kind is RunError)
 
 
 def test_a_later_stages_missing_weights_start_nothing(pipeline, monkeypatch):

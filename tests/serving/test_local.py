@@ -12,6 +12,7 @@ import duologue
 from duologue.config.models import LocalModel
 from duologue.engine.model import ChatRequest, Sampling, Schema, strict_object
 from duologue.errors import ModelError, RunError
+from duologue.store.folder import Folder
 from serving.hosting import hosted
 from serving.local_engine import LocalEngine, _sample
 from serving.openai_format import Conversation
@@ -147,5 +148,5 @@ def test_a_model_that_cannot_load_is_reported_and_binds_no_folder(ray_cluster, t
     config = {"out": tmp_path / "run", "models": {"m": {"model": tmp_path / "weights"}}}
     with pytest.raises(RunError, match=r"models.m failed to load: \w*Error"):
         duologue.run(config)
-    assert not (tmp_path / "run").exists()
+    assert Folder(tmp_path / "run").names() == ["job-error.log"]
     assert not serve.status().applications

@@ -17,7 +17,7 @@ from duologue.training.fit import by_held_out_loss, fit
 from duologue.training.model import adapter_files, prepare_examples
 from duologue.training.trial import Checkpoint, Ended
 from serving.local_engine import LocalEngine
-from serving.lora import check_fit_for_vllm
+from serving.lora import matrices_for_vllm
 from tests.training import make_trial, save_tiny_gemma, save_tiny_model, small_talk, write_export
 
 
@@ -131,7 +131,7 @@ def test_only_the_language_model_is_tuned_and_its_adapter_is_served(
     for name, data in ended.best_adapter.items():
         (tmp_path / name).write_bytes(data)
     adapter = read_adapter(str(tmp_path))
-    check_fit_for_vllm(adapter, gemma)
+    matrices_for_vllm(adapter, gemma)
     engine = LocalEngine(LocalModel(backend="local", model=gemma), adapters=[adapter])
     base, tuned = engine.generate(
         [
