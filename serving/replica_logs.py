@@ -28,7 +28,7 @@ _CONTROL_CODES = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 _PREFIX = re.compile(r"^(\(\w+ pid=\d+\) )*(ERROR [\d: -]+\[[\w./]+:\d+\] ?)?", re.M)
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception|Timeout)\b")
 _POINTS_ELSEWHERE = re.compile(
-    r"See root cause above|See stack trace|failed to be inspected|EngineDeadError"
+    r"See root cause above|See stack trace|failed to be inspected|EngineDeadError|RayTaskError"
 )
 _END_OF_MESSAGE = re.compile(r"$|Traceback|\[rank|(\d{4}-[\d-]+ \S+\s+)?(INFO|WARNING|DEBUG)\b")
 # Ray Serve LLM reads a model's config in this task, and a model's code is first imported there.

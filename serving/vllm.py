@@ -86,12 +86,9 @@ def _lora_options(config: VllmModel, adapters: Shipment) -> dict[str, Any]:
             f"An adapter of {config.model} has rank {adapters.max_rank}, and vLLM serves at most "
             f"{LORA_RANKS[-1]}. Train one of a lower rank, or use backend: local."
         )
-    # On a CPU, the base's requests in a mixed batch get whatever is in the last slot, so that one
-    # stays empty: https://github.com/vllm-project/vllm/pull/48421
-    num_slots = len(adapters.ids) + (config.device == "cpu")
     return {
         "enable_lora": True,
-        "max_loras": num_slots,
+        "max_loras": len(adapters.ids),
         "max_lora_rank": rank,
         "worker_extension_cls": WORKER_EXTENSION,
     }

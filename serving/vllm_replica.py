@@ -14,6 +14,7 @@ from ray.serve.llm.openai_api_models import ChatCompletionRequest
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.cli_args import FrontendArgs
+from vllm.platforms import current_platform
 from vllm.transformers_utils.repo_utils import any_pattern_in_repo_files
 
 from duologue.engine.model import ChatReply, ChatRequest
@@ -151,6 +152,10 @@ class VllmReplica(LLMServer):
 
     async def _start(self, settings: dict[str, Any], adapters: Shipment) -> None:
         options = settings["engine_kwargs"]
+        if adapters.ids and current_platform.is_cpu():
+            # There, the base's requests in a mixed batch get whatever is in the last slot, so that
+            # one stays empty: https://github.com/vllm-project/vllm/pull/48421
+            options = options | {"max_loras": options["max_loras"] + 1}
         # A model in a bucket has no files to read until Ray has downloaded it.
         if "://" not in self._model_id:
             options = _with_usable_tokenizer(self._model_id, options)

@@ -61,12 +61,6 @@ def test_each_adapter_has_a_slot_of_a_rank_that_vllm_takes():
         llm_settings(config, Shipment(("a",), max_rank=513))
 
 
-def test_on_a_cpu_the_last_slot_stays_empty_for_the_base():
-    config = VllmModel(backend="vllm", model="m", device="cpu", engine_kwargs={"max_loras": 1})
-    assert llm_settings(config, Shipment(("a",), max_rank=8))["engine_kwargs"]["max_loras"] == 2
-
-
-@pytest.mark.skipif(find_spec("vllm") is not None, reason="vLLM is installed")
 def test_a_missing_vllm_is_said_at_once():
     with pytest.raises(InputError, match=r"models.big.backend: vLLM is not installed"):
         check_vllm("big", VllmModel(backend="vllm", model="org/model"))
