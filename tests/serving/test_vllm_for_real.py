@@ -220,10 +220,11 @@ def test_two_models_share_a_gpu_and_an_adapter_under_another_prefix_is_applied(
     assert set(run.calls["served_model"]) == {llama, f"{qwen}+{adapter.id}"}
 
 
-def test_an_engine_that_fails_shows_its_own_error_and_leaves_its_log(config, tmp_path):
+def test_an_engine_that_fails_shows_its_own_error_and_leaves_its_log(config, tmp_path, monkeypatch):
     """The error arises in the engine's own process, and Serve hears only that it failed."""
+    monkeypatch.delenv("VLLM_CPU_KVCACHE_SPACE")
     model = f"models.smol.model={tiny_llama(tmp_path / 'llama')}"
-    failed = command("run", config, model, "models.smol.engine_kwargs.kv_cache_memory_bytes=1000")
+    failed = command("run", config, model, "models.smol.engine_kwargs.kv_cache_memory_bytes=500000")
     print(failed.stderr)
     assert failed.returncode == 1
     assert re.search(r"models.smol failed to load: ValueError: .*KV cache", failed.stderr)
