@@ -84,14 +84,15 @@ class StartupWatch:
         return self._error(problem.rstrip(), log)
 
     def explained(self, error: RunError, deployment: DeploymentDetails) -> StartupError | None:
-        """For a job that stopped while a replica was down: `error` and the engine's last error."""
+        """For a job that a replica's death stopped: `error` and the engine's last error."""
         dead = self._newly_dead(deployment)
         num_running = sum(one.state == ReplicaState.RUNNING for one in deployment.replicas)
-        if not dead or num_running >= deployment.target_num_replicas:
+        is_down = num_running < deployment.target_num_replicas or "replica_error" in str(error)
+        if not (dead and is_down):
             return None
         log = read_replica_log(dead[-1], self._keys)
         cause = log.error or self._serves_cause(deployment)
-        message = f"{error}\nA replica of {self._section} stopped and has not come back: {cause}"
+        message = f"{error}\nA replica of {self._section} stopped with: {cause}"
         return StartupError(message, self._section, log.text)
 
     def _newly_dead(self, deployment: DeploymentDetails) -> list[ReplicaDetails]:

@@ -74,6 +74,17 @@ def _with_usable_tokenizer(source: str, options: dict[str, Any]) -> dict[str, An
     return options
 
 
+def _for_cpu_kernels(options: dict[str, Any]) -> dict[str, Any]:
+    """Works around two faults of vLLM's CPU build."""
+    # A seeded request whose prompt is split over two steps kills the engine.
+    options = {"enable_chunked_prefill": False} | options
+    if "max_loras" in options:
+        # The base's requests in a mixed batch get whatever is in the last slot, so that one stays
+        # empty: https://github.com/vllm-project/vllm/pull/48421
+        options["max_loras"] += 1
+    return options
+
+
 def _shared_gpus(gpu_fraction: float) -> list[Any]:
     """Ray's id of the GPU that this replica's worker will share. Only a task on it can tell."""
     if gpu_fraction == 1:
@@ -152,10 +163,8 @@ class VllmReplica(LLMServer):
 
     async def _start(self, settings: dict[str, Any], adapters: Shipment) -> None:
         options = settings["engine_kwargs"]
-        if adapters.ids and current_platform.is_cpu():
-            # There, the base's requests in a mixed batch get whatever is in the last slot, so that
-            # one stays empty: https://github.com/vllm-project/vllm/pull/48421
-            options = options | {"max_loras": options["max_loras"] + 1}
+        if current_platform.is_cpu():
+            options = _for_cpu_kernels(options)
         # A model in a bucket has no files to read until Ray has downloaded it.
         if "://" not in self._model_id:
             options = _with_usable_tokenizer(self._model_id, options)

@@ -212,6 +212,7 @@ def test_two_models_share_a_gpu_and_an_adapter_under_another_prefix_is_applied(
             f"models.smol={{{engine}, model: {llama}, gpu_fraction: 0.25}}",
             f"models.qwen={{{engine}, model: {qwen}, gpu_fraction: 0.75}}",
             "models.qwen.engine_kwargs.language_model_only=true",
+            "models.qwen.engine_kwargs.enable_chunked_prefill=true",
             f"policies.tuned={{model: qwen, max_chars: 20, adapter: {tmp_path / 'adapter'}}}",
             "pairings=[[tuned, plain]]",
             "judge=null",
