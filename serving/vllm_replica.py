@@ -165,12 +165,13 @@ class VllmReplica(LLMServer):
         options = settings["engine_kwargs"]
         if current_platform.is_cpu():
             options = _for_cpu_kernels(options)
+        checked = {}
         # A model in a bucket has no files to read until Ray has downloaded it.
         if "://" not in self._model_id:
             options = _with_usable_tokenizer(self._model_id, options)
-            # Before the engine takes minutes to load.
+            # Before the engine takes minutes to load, and replaces transformers' config classes.
             for adapter in adapters.fetch():
-                _matrices_of(adapter, self._model_id, options)
+                checked[adapter.id] = _matrices_of(adapter, self._model_id, options)
         await super().__init__(LLMConfig(**settings | {"engine_kwargs": options}))
         model_config = self._client.model_config
         ends = model_config.try_get_generation_config().get("eos_token_id") or []
@@ -179,7 +180,7 @@ class VllmReplica(LLMServer):
         for adapter in adapters.fetch():
             from serving.vllm_adapters import load_adapter
 
-            matrices = _matrices_of(adapter, model_config.model, options)
+            matrices = checked.get(adapter.id) or _matrices_of(adapter, model_config.model, options)
             name, folder = served_name(self._model_id, adapter.id), Path(self._folder.name)
             await load_adapter(self.engine, adapter, matrices, name, folder / adapter.id)
 
