@@ -214,6 +214,8 @@ def test_two_models_share_a_gpu_and_an_adapter_under_another_prefix_is_applied(
             "models.qwen.engine_kwargs.language_model_only=true",
             "models.qwen.engine_kwargs.enable_chunked_prefill=true",
             f"policies.tuned={{model: qwen, max_chars: 20, adapter: {tmp_path / 'adapter'}}}",
+            # Its cache needs chunked prefill, which on a CPU cannot draw with a seed.
+            "policies.tuned.temperature=0",
             "pairings=[[tuned, plain]]",
             "judge=null",
         ],
