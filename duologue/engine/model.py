@@ -5,14 +5,21 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-# No other unit would fare better after one of these, so they stop the job.
-FATAL_REASONS = frozenset(
-    {"bad_key", "unknown_model", "quota", "outage", "template_error", "plugin_error"}
-)
+# A mistake in a user's template or class, which may or may not affect other units.
+USER_CODE_REASONS = frozenset({"template_error", "plugin_error", "plugin_timeout", "plugin_crash"})
+# Even a request that is known to be good fails, so the job stops.
+MODEL_DOWN_REASONS = frozenset({"bad_key", "unknown_model", "quota", "outage"})
+# These always end their unit, even in a branch that it could do without.
+FATAL_REASONS = USER_CODE_REASONS | MODEL_DOWN_REASONS
 # These say nothing of the request, which may well succeed another day.
 PASSING_REASONS = frozenset(
-    {"server_error", "connection", "timeout", "bad_response", "replica_error"}
+    {"server_error", "connection", "timeout", "bad_response", "replica_error", "rate_limited"}
 )
+# The `finish_reason` of a reply that the server withheld, because it was not the JSON asked for.
+REJECTED_BY_SERVER = "rejected_by_server"
+# A server that reports more tokens than this for one call has not counted them.
+MAX_TOKEN_COUNT = 10**8
+TOKEN_COLUMNS = ("prompt_tokens", "cached_tokens", "completion_tokens")
 
 
 class Schema(Struct, frozen=True):
@@ -79,6 +86,16 @@ class ChatReply(Struct, frozen=True):
     schema_in_prompt: bool = False
     # The further replies, if several were asked for. The counts above cover them all.
     others: tuple["ChatReply", ...] = ()
+    # What the server set apart as reasoning. It is kept only if there is no content.
+    reasoning: str | None = None
+
+
+def token_count(reported: Any) -> int | None:
+    """`None` for anything that cannot be a number of tokens."""
+    try:
+        return int(reported) if 0 <= float(reported) <= MAX_TOKEN_COUNT else None
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 class Delivery(Struct, frozen=True):

@@ -7,7 +7,9 @@ from typing import Any, Protocol, TypeVar
 from msgspec import Struct
 
 from duologue.engine.model import ChatReply, ChatRequest, Model, Sampling, Schema
-from duologue.engine.replies import json_value, reply_text, unwrap
+from duologue.engine.reasoning import holds_reasoning
+from duologue.engine.repairs import repaired
+from duologue.engine.replies import Removed, read_reply, reply_text
 from duologue.errors import BadReply
 from duologue.hashing import digest
 from duologue.prompts import Prompts
@@ -17,6 +19,8 @@ T_co = TypeVar("T_co", covariant=True)
 
 # Enough of a rejected reply for its model to recognise it, without risking the context window.
 MAX_QUOTED_CHARS = 400
+# Of a rejected reply, in `calls.reply`.
+MAX_REJECTED_CHARS = 100_000
 
 
 class Question(Protocol[T_co]):
@@ -74,10 +78,11 @@ class Ask(Struct, frozen=True):
     def request(self, prompts: Prompts) -> ChatRequest:
         question = self.question
         prompt = question.prompt(prompts)
-        if self.rejected:
-            prompt += "\n\n" + retry_note(
-                prompts, self.rejected.reply, self.rejected.error, question.schema
-            )
+        if rejected := self.rejected:
+            # Reasoning reaches no prompt, and a model that is shown two answers may repeat both.
+            is_quoted = "think" not in rejected.removed and rejected.status != "ambiguous_reply"
+            reply = rejected.reply if is_quoted else None
+            prompt += "\n\n" + retry_note(prompts, reply, rejected.error, question.schema)
         note = prompts.schema_note(question.schema.text)
         return ChatRequest(
             prompt, question.schema, note, question.sampling, self.seed, self.affinity
@@ -119,7 +124,9 @@ async def answer(ask: Ask, prompts: Prompts, models: Mapping[str, Model]) -> Ans
     request_hash = ask.request_hash(request)
     for call in reversed(ask.recorded):
         if call.request_hash == request_hash:
-            return Answer(call, _value_of(call, question), replayed=True)
+            # An earlier release may have accepted a reply that this one asks for again.
+            with suppress(BadReply):
+                return Answer(call, _value_of(call, question), replayed=True)
 
     delivery = await models[question.model].deliver(request)
     facts: dict[str, Any] = {
@@ -135,39 +142,59 @@ async def answer(ask: Ask, prompts: Prompts, models: Mapping[str, Model]) -> Ans
     if reply is None:
         return Answer(Call(**facts, status=delivery.reason, error=delivery.detail, answered=False))
     facts.update(
-        reply=reply.content,
         served_model=reply.served_model,
         prompt_tokens=reply.prompt_tokens,
         cached_tokens=reply.cached_tokens,
         completion_tokens=reply.completion_tokens,
         schema_in_prompt=reply.schema_in_prompt,
     )
-    if question.sampling.n and (samples := _usable(question, (reply, *reply.others))):
-        call = Call(**facts, status="ok", samples=samples)
-        return Answer(call, _value_of(call, question))
+    if question.sampling.n:
+        samples, removed = _usable(question, (reply, *reply.others))
+        if samples:
+            call = Call(**facts, status="ok", reply=reply.content, samples=samples, removed=removed)
+            return Answer(call, _value_of(call, question))
     try:
-        value, removed = _parse(question, reply_text(reply))
+        text, value, removed = _read(question, reply)
     except BadReply as bad:
+        kept = reply.content and reply.content[:MAX_REJECTED_CHARS]
+        removed = ("think",) if bad.reason == "only_thinking" or holds_reasoning(kept or "") else ()
         error = bad.detail.encode(errors="replace").decode()
-        return Answer(Call(**facts, status=bad.reason, error=error))
-    return Answer(Call(**facts, status="ok", removed=removed), value)
+        return Answer(Call(**facts, status=bad.reason, error=error, reply=kept, removed=removed))
+    return Answer(Call(**facts, status="ok", reply=text, removed=removed), value)
 
 
-def _usable(question: Question[Any], replies: Sequence[ChatReply]) -> tuple[str, ...]:
-    texts = []
+def _usable(
+    question: Question[Any], replies: Sequence[ChatReply]
+) -> tuple[tuple[str, ...], Removed]:
+    """The texts of the usable replies, and all that was removed from any of them."""
+    texts, removed = [], list[str]()
     for reply in replies[: question.sampling.n]:
         with suppress(BadReply):
-            _parse(question, text := reply_text(reply))
+            text, _, own = _read(question, reply)
             texts.append(text)
-    return tuple(texts)
+            removed += own
+    return tuple(texts), tuple(dict.fromkeys(removed))
+
+
+def _read(question: Question[Any], reply: ChatReply) -> tuple[str, Any, Removed]:
+    text, moved = reply_text(reply, is_json=bool(question.schema.text))
+    value, removed = _parse(question, text, cuts=True)
+    return text, value, moved + removed
 
 
 def _value_of(call: Call, question: Question[Any]) -> Any:
+    """A text is cut only if it was when it came, since what followed was played on that text."""
+    cuts = "excess" in call.removed
     if call.samples:
-        return [_parse(question, text)[0] for text in call.samples]
-    return _parse(question, call.reply or "")[0] if call.status == "ok" else None
+        return [_parse(question, text, cuts=cuts)[0] for text in call.samples]
+    return _parse(question, call.reply or "", cuts=cuts)[0] if call.status == "ok" else None
 
 
-def _parse(question: Question[Any], text: str) -> tuple[Any, tuple[str, ...]]:
-    body, removed = unwrap(text)
-    return question.parse(json_value(body) if question.schema.text else body), removed
+def _parse(question: Question[Any], text: str, *, cuts: bool) -> tuple[Any, Removed]:
+    schema = question.schema
+    given, removed = read_reply(text, is_json=bool(schema.text))
+    value, repairs = repaired(given, schema, cuts=cuts)
+    if "excess" in repairs:
+        # The part that is cut off may hold the mark which shows that the rest is reasoning.
+        question.parse(repaired(given, schema, cuts=False)[0])
+    return question.parse(value), (*removed, *repairs)

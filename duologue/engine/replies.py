@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from duologue.engine.model import ChatReply
+from duologue.engine.model import REJECTED_BY_SERVER, ChatReply
+from duologue.engine.reasoning import holds_reasoning, without_reasoning
 from duologue.errors import BadReply
 from duologue.files import unique_keys
 
@@ -17,44 +19,73 @@ REJECTIONS = frozenset(
         "empty_reply",
         "only_thinking",
         "malformed_json",
+        "ambiguous_reply",
         "invalid_reply",
         "out_of_range",
     }
 )
 _FENCE = re.compile(r"[^{`]*```(?:json)?(?P<body>.*)```[^{`]*", re.S | re.I)
-_decode = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False).decode
+_OBJECT_START = re.compile(r"""\{\s*["'\u201c]""")
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
+
+# What was taken out of a reply, or changed in it, as `calls.removed` names it.
+Removed = tuple[str, ...]
 
 
-def reply_text(reply: ChatReply) -> str:
-    """The content of a reply that ran to its end."""
+def reply_text(reply: ChatReply, *, is_json: bool) -> tuple[str, Removed]:
+    """The text that holds the answer, of a reply that ran to its end."""
     if reply.refusal or reply.finish_reason == "content_filter":
         raise BadReply("refusal", f"The reply was a refusal ({reply.refusal or 'content filter'}).")
     if reply.finish_reason == "length":
         raise BadReply("truncated", "The reply reached max_tokens before its end. Be briefer.")
-    if reply.content is None or not reply.content.strip():
+    if reply.finish_reason == REJECTED_BY_SERVER:
+        raise BadReply("malformed_json", "The server found that the reply was not valid JSON.")
+    if reply.content and reply.content.strip():
+        return reply.content, ()
+    if not (reply.reasoning and reply.reasoning.strip()):
         raise BadReply("empty_reply", "The reply was empty.")
-    return reply.content
+    # A server takes an answer for reasoning if it misses the mark between them. An object with
+    # sentences around it may be a draft, and unmarked prose may be reasoning.
+    with suppress(BadReply):
+        removed = read_reply(reply.reasoning, is_json=is_json)[1]
+        if "prose" not in removed and (is_json or "think" in removed):
+            return reply.reasoning, ("reasoning_field",)
+    raise BadReply("only_thinking", "The reply held reasoning but no answer.")
 
 
-def unwrap(text: str) -> tuple[str, tuple[str, ...]]:
-    """The text without leading `<think>` reasoning or a code fence, and which were removed."""
+def read_reply(text: str, *, is_json: bool) -> tuple[Any, Removed]:
+    """The JSON value or the prose in a reply's text, and what was removed from around it."""
+    if is_json:
+        with suppress(ValueError, RecursionError):
+            return _DECODER.decode(text), ()
     text = text.strip()
-    removed: tuple[str, ...] = ()
-    # Some chat templates open the tag themselves, so that only its end is in the reply.
-    if not text.startswith(("{", "```")) and "</think>" in text:
-        text, removed = text.split("</think>", 1)[1].strip(), ("think",)
-    if text.startswith("<think>") or (removed and not text):
-        raise BadReply("only_thinking", "The reply held reasoning but no answer.")
-    if fenced := _FENCE.fullmatch(text):
-        text, removed = fenced["body"].strip(), (*removed, "fence")
-    return text, removed
-
-
-def json_value(text: str) -> Any:
+    body = without_reasoning(text)
+    removed = ("think",) * (body != text)
+    if fenced := _FENCE.fullmatch(body):
+        body, removed = fenced["body"].strip(), (*removed, "fence")
+    if not is_json:
+        return body, removed
     try:
-        return _decode(text)
+        return _DECODER.decode(body), removed
     except (ValueError, RecursionError) as error:
-        raise BadReply("malformed_json", f"The reply is not one JSON object: {error}.") from None
+        return _only_object(body, error), (*removed, "prose")
+
+
+def _only_object(text: str, error: Exception) -> Any:
+    """An object that breaks off is another reading, so it makes the whole reply unusable."""
+    found, position = None, 0
+    while start := _OBJECT_START.search(text, position):
+        try:
+            value, position = _DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as broken:
+            found, error = None, broken
+            break
+        if found not in (None, value):
+            raise BadReply("ambiguous_reply", "The reply holds several JSON objects. Give one.")
+        found = value
+    if found is None:
+        raise BadReply("malformed_json", f"The reply is not one JSON object: {error}.")
+    return found
 
 
 def expect_object(value: Any, keys: Sequence[str], label: str) -> dict[str, Any]:
@@ -80,7 +111,7 @@ def expect_speech(value: Any, label: str) -> str:
     """Text that another model will read."""
     text = expect_text(value, label)
     # Made to open with JSON, a thinking model may put its reasoning inside the string.
-    if "<think>" in text or "</think>" in text:
+    if holds_reasoning(text):
         raise BadReply("only_thinking", f"{label} must not hold your private reasoning.")
     return text
 

@@ -8,12 +8,11 @@ from msgspec.structs import astuple
 
 from duologue.config.models import EndpointModel
 from duologue.config.schema import Config
+from duologue.engine.model import TOKEN_COLUMNS
 from duologue.engine.usage import Usage
 from duologue.judging.judging import judging_kind
 from duologue.store.run import Run
 from jobs.check.throughput import Span
-
-TOKEN_COLUMNS = ("prompt_tokens", "cached_tokens", "completion_tokens")
 
 
 @dataclass

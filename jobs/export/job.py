@@ -11,6 +11,7 @@ from duologue.data.dataset import DatasetManifest, ScenarioKey, read_dataset_man
 from duologue.data.export import as_row, llama_factory_entry, write_manifest, write_rows
 from duologue.data.held_out import evaluation_scenarios
 from duologue.data.written import MODEL_WRITTEN
+from duologue.engine.reasoning import holds_reasoning
 from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.methods.examples import Example, Harvest, Tally
@@ -83,6 +84,12 @@ def export(
             raise InputError(
                 f"{path}: its prompts are not those of {settings.source[0]} ({changes[0]}). Export "
                 "the two apart."
+            )
+        # An earlier release knew fewer marks of reasoning, and stored such replies as usable.
+        clean = [pair for pair in gathered.examples if not holds_reasoning(pair[1].reply)]
+        if len(clean) < len(gathered.examples):
+            gathered.examples = tally.sift(
+                "free of reasoning", "examples", gathered.examples, clean
             )
         for scenario, one in gathered.examples:
             asked = one.question

@@ -60,4 +60,4 @@ def parse_move(line: str, allowed: Sequence[ActionType], max_chars: int) -> Acti
     try:
         return Action(kind, expect_speech(text, "Your text"))
     except BadReply:
-        raise NotAMove("Your text must hold no <think> tag. Type it again.") from None
+        raise NotAMove("Your text must hold no tag such as <think>. Type it again.") from None

@@ -1,7 +1,6 @@
 """Sends one kind of request to a model, and says whether the job could use its replies."""
 
 import json
-import re
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from typing import NamedTuple
@@ -9,7 +8,8 @@ from typing import NamedTuple
 from msgspec import structs
 
 from duologue.engine.model import ChatReply, ChatRequest, Delivery, Schema
-from duologue.engine.replies import json_value, unwrap
+from duologue.engine.reasoning import holds_reasoning, without_reasoning
+from duologue.engine.replies import read_reply, reply_text
 from duologue.errors import BadReply, ModelError
 from serving.backend import Backend
 from serving.endpoint import Endpoint
@@ -26,8 +26,6 @@ MORE_ROOM = 4
 MAX_TOKENS_PER_CHAR, MAX_CLOSING_TOKENS = 2, 16
 # Below this max_tokens, a model that reasons draws a warning even if it passes.
 MIN_TOKENS_TO_REASON = 2048
-# OpenAI's way to say, with HTTP 400, that reasoning used up max_tokens.
-_RAN_OUT = re.compile(r"max_tokens or model output limit was reached")
 
 
 class Verdict(Enum):
@@ -93,15 +91,13 @@ async def _reasons_untagged(deliver: Deliver, request: ChatRequest, checked: Che
     if (checked.reply.content or "").lstrip().startswith("{"):
         return False
     longer = await deliver(_with_max_tokens(request, MORE_ROOM * request.sampling.max_tokens))
-    return bool(longer.reply and "</think>" in (longer.reply.content or ""))
+    return bool(longer.reply and holds_reasoning(longer.reply.content or ""))
 
 
 async def _ask(deliver: Deliver, request: ChatRequest) -> ChatReply:
     delivery = await deliver(request)
     if delivery.reply:
         return delivery.reply
-    if _RAN_OUT.search(delivery.detail):
-        return ChatReply(None, "length")
     raise ModelError(delivery.reason, delivery.detail)
 
 
@@ -113,15 +109,18 @@ def _with_max_tokens(request: ChatRequest, max_tokens: int) -> ChatRequest:
 def _verdict(reply: ChatReply, request: ChatRequest) -> Verdict:
     if reply.refusal or reply.finish_reason == "content_filter":
         return Verdict.USABLE  # A refusal of this prompt says nothing about the job's prompts.
+    text = reply.content or ""
     try:
-        answer, removed = unwrap(reply.content or "")
+        if reply.reasoning and reply.finish_reason != "length":
+            text, _ = reply_text(reply, is_json=bool(request.schema.text))
+        answer = without_reasoning(text.strip())
     except BadReply:
         return Verdict.REASONING
-    num_chars = sum(len(one.content or "") for one in (reply, *reply.others))
+    num_chars = sum(len(one.content or one.reasoning or "") for one in (reply, *reply.others))
     hides_tokens = (reply.completion_tokens or 0) > (
         MAX_TOKENS_PER_CHAR * num_chars + MAX_CLOSING_TOKENS
     )
-    has_reasoned = hides_tokens or "think" in removed
+    has_reasoned = hides_tokens or holds_reasoning(text)
     if reply.finish_reason == "length":
         return Verdict.REASONING if has_reasoned or not answer else Verdict.CUT_OFF
     if has_reasoned and not answer:
@@ -135,7 +134,7 @@ def _verdict(reply: ChatReply, request: ChatRequest) -> Verdict:
 def _follows(answer: str, schema: Schema) -> bool:
     """The check's prompt names no key, so a model that gives them all has been told the schema."""
     try:
-        value = json_value(answer)
+        value, _ = read_reply(answer, is_json=True)
     except BadReply:
         return False
     required = json.loads(schema.text).get("required", ())

@@ -14,7 +14,6 @@ from tests.support import ScriptedModel, act, make_play, make_policy, make_task,
     ("reply", "reason"),
     [
         ("Certainly! {", "malformed_json"),
-        (f"Here you go: {act()}", "malformed_json"),
         ("[" * 100_000, "malformed_json"),
         ('{"action_type": "leave", "action_type": "none"}', "malformed_json"),
         ("[]", "invalid_reply"),
