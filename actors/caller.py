@@ -14,6 +14,7 @@ from ray.exceptions import RayError
 from actors.channel import ChannelServer
 from actors.limiter import Limiter
 from actors.load import ActorLoad, CpuMeter
+from duologue.engine.model import ChatRequest
 from duologue.engine.questions import Answer, Ask, answer
 from duologue.prompts import Prompts
 from serving.backend import Backend
@@ -38,6 +39,11 @@ class ModelAccess(NamedTuple):
     limits: Limits
     timeout_s: float
     outage_s: float
+    # A request that the model answered in its opening check.
+    probe: ChatRequest | None = None
+
+    def behind(self, gate: Gate) -> ManagedModel:
+        return ManagedModel(self.backend, gate, self.timeout_s, self.outage_s, probe=self.probe)
 
 
 class Caller(ChannelServer):
@@ -57,10 +63,7 @@ class Caller(ChannelServer):
         allow_many_sockets()
         self._prompts = prompts
         self._models = {
-            name: ManagedModel(
-                one.backend, Gate(one.limits, num_callers), one.timeout_s, one.outage_s
-            )
-            for name, one in models.items()
+            name: one.behind(Gate(one.limits, num_callers)) for name, one in models.items()
         }
         self._cpu, self._sampled_at = CpuMeter(), time.monotonic()
         self._lease_interval_s = max(LEASE_INTERVAL_S, num_callers / MAX_REPORTS_PER_S)

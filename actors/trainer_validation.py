@@ -58,7 +58,7 @@ async def _within_limits(access: ModelAccess) -> AsyncIterator[ManagedModel]:
 
     leasing = asyncio.create_task(lease_forever())
     try:
-        yield ManagedModel(access.backend, gate, access.timeout_s, access.outage_s)
+        yield access.behind(gate)
     finally:
         leasing.cancel()
         await access.backend.close()

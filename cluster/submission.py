@@ -20,7 +20,7 @@ from ray.job_submission import JobDetails, JobSubmissionClient
 from cluster.connection import environment
 from duologue.errors import DuologueError, InputError, RunError
 from duologue.files import read_text
-from serving.http_client import MIN_KEY_CHARS
+from duologue.keys import masked_log
 
 # Between SIGTERM and SIGKILL. Ray's 3 s would end a job before it has stored its last replies.
 STOP_GRACE_S = 120
@@ -153,7 +153,7 @@ class Jobs:
                 "RAY_AUTH_TOKEN, or name its file in RAY_AUTH_TOKEN_PATH."
             ) from None
         except (OSError, RuntimeError, ValueError, KeyError) as error:
-            cause = masked(str(error), secrets).strip().rpartition("\n")[2][:MAX_CAUSE_CHARS]
+            cause = masked_log(str(error), secrets).strip().rpartition("\n")[2][:MAX_CAUSE_CHARS]
             raise RunError(
                 f"Ray's Jobs API at {self.address} did not answer as it should ({cause}). Check "
                 f"that the cluster is up, that any tunnel is open, and that this is {_EXAMPLE}."
@@ -166,13 +166,6 @@ def out_of(job: JobDetails) -> str | None:
 
 def secrets_of(job: JobDetails) -> list[str]:
     return list((job.runtime_env or {}).get("env_vars", {}).values())
-
-
-def masked(text: str, secrets: Sequence[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= MIN_KEY_CHARS:
-            text = text.replace(secret, "***")
-    return text
 
 
 def _chosen_address(given: str | None) -> str:

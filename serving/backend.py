@@ -9,7 +9,9 @@ from duologue.errors import ModelError
 class PassingFault(ModelError):
     """The same request may well succeed later."""
 
-    retry_after_s: float | None = None
+    def __init__(self, reason: str, detail: str, retry_after_s: float | None = None) -> None:
+        super().__init__(reason, detail)
+        self.retry_after_s = retry_after_s
 
 
 class Backend(Protocol):

@@ -2,24 +2,26 @@
 
 import asyncio
 import math
-import random
 import time
+from uuid import uuid4
 
-from duologue.engine.model import ChatReply, ChatRequest, Delivery
+from msgspec import structs
+
+from duologue.engine.model import REJECTED_BY_SERVER, ChatReply, ChatRequest, Delivery
 from duologue.engine.usage import FEWEST_CHARS_PER_TOKEN
 from duologue.errors import ModelError
 from serving.backend import Backend, PassingFault
+from serving.faults import THROTTLES, Health, Retries
 from serving.gate import Gate
 from serving.load import ModelLoad
-
-FIRST_BACKOFF_S = 0.25
-MAX_BACKOFF_S = 20.0
-# A request that fails this often while others succeed is itself the cause.
-MAX_OWN_FAULTS = 8
+from serving.openai_errors import BAD_JSON, RAN_OUT
 
 
 class ManagedModel:
-    """`patience_s` shortens `outage_s`, except under rate limits, which show a live server."""
+    """A back end behind its rate limits and retries.
+
+    `probe` is a request that the model has answered before. Without one, a refusal is final.
+    """
 
     def __init__(
         self,
@@ -28,74 +30,67 @@ class ManagedModel:
         timeout_s: float,
         outage_s: float,
         patience_s: float = math.inf,
+        probe: ChatRequest | None = None,
     ) -> None:
         self.backend = backend
         self.gate = gate
         self.load = ModelLoad()
         self._timeout_s = timeout_s
-        self._outage_s = outage_s
-        self._patience_s = min(patience_s, outage_s)
-        self._failing_since = 0.0
-        self._life_when_failing_began = -1
+        send_probe = (lambda: self._attempt(_uncached(probe))) if probe else None
+        self._health = Health(lambda: gate.signs_of_life, send_probe, outage_s, patience_s)
 
     async def deliver(self, request: ChatRequest) -> Delivery:
-        attempts = own_faults = 0
-        life_seen = self.gate.signs_of_life
         prompt_tokens = len(request.prompt) // FEWEST_CHARS_PER_TOKEN
         reserved = prompt_tokens + request.sampling.max_tokens * (request.sampling.n or 1)
+        attempts, retries = 0, None
         while True:
             attempts += 1
             await self.gate.enter(reserved)
-            used = prompt_tokens
+            used, began = prompt_tokens, time.monotonic()
+            retries = retries or Retries(self._health)
             try:
-                began = time.monotonic()
                 reply = await self._attempt(request)
+                self.gate.note_answer()
+                # The model is not shown what it wrote, so a first such reply costs it no try.
+                if reply.finish_reason == REJECTED_BY_SERVER and attempts == 1:
+                    continue
                 used = (reply.prompt_tokens or prompt_tokens) + (
                     reply.completion_tokens or len(reply.content or "") // FEWEST_CHARS_PER_TOKEN
                 )
                 self.load.add_reply(request, reply, latency_s := time.monotonic() - began)
                 return Delivery(reply, attempts, latency_s)
-            except PassingFault as fault:
-                is_throttled = fault.reason == "rate_limited"
-                self.load.throttled += is_throttled
-                self.load.faults += not is_throttled
-                own_faults += self.gate.signs_of_life > life_seen and not is_throttled
-                life_seen = self.gate.signs_of_life
-                if own_faults == MAX_OWN_FAULTS:
-                    return Delivery(None, attempts, reason=fault.reason, detail=fault.detail)
-                limit_s = self._outage_s if is_throttled else self._patience_s
-                time_left_s = limit_s - self._time_failing()
-                if time_left_s <= 0 or (fault.retry_after_s or 0) > limit_s:
-                    cause = "no reply" if time_left_s <= 0 else "told to wait"
-                    detail = f"{cause} for over {limit_s:g} s. The last fault: {fault}"
-                    return Delivery(None, attempts, reason="outage", detail=detail)
-                if is_throttled:
-                    self.gate.note_throttling()
-                if fault.retry_after_s:
-                    self.gate.pause(fault.retry_after_s)
-                # The permit is kept meanwhile, or every waiting call would meet the same fault.
-                await asyncio.sleep(min(backoff_s(attempts), time_left_s))
-            except ModelError as error:
-                return Delivery(None, attempts, reason=error.reason, detail=error.detail)
+            except ModelError as fault:
+                self._slow_down(fault)
+                try:
+                    # The permit is kept meanwhile, or every waiting call would meet the same fault.
+                    await retries.wait_after(fault)
+                except ModelError as error:
+                    return Delivery(None, attempts, reason=error.reason, detail=error.detail)
             finally:
                 self.gate.leave(reserved - used)
 
     async def _attempt(self, request: ChatRequest) -> ChatReply:
         try:
             async with asyncio.timeout(self._timeout_s):
-                reply = await self.backend.complete(request)
+                return await self.backend.complete(request)
         except TimeoutError:
             raise PassingFault("timeout", f"no reply within {self._timeout_s:g} s") from None
-        self.gate.note_answer()
-        return reply
+        except ModelError as error:
+            if error.reason not in (BAD_JSON, RAN_OUT):
+                raise
+            return ChatReply(None, "length" if error.reason == RAN_OUT else REJECTED_BY_SERVER)
 
-    def _time_failing(self) -> float:
-        now = time.monotonic()
-        if self._life_when_failing_began != self.gate.signs_of_life:
-            self._life_when_failing_began, self._failing_since = self.gate.signs_of_life, now
-        return now - self._failing_since
+    def _slow_down(self, fault: ModelError) -> None:
+        if fault.reason in THROTTLES:
+            self.load.throttled += 1
+            self.gate.note_throttling()
+        else:
+            self.load.faults += 1
+        wait_s = fault.retry_after_s if isinstance(fault, PassingFault) else None
+        if wait_s and wait_s <= self._health.limit_s(fault):
+            self.gate.pause(wait_s)
 
 
-def backoff_s(attempts: int) -> float:
-    """Doubling, with jitter so that calls which failed together do not return together."""
-    return min(MAX_BACKOFF_S, FIRST_BACKOFF_S * 2 ** min(attempts - 1, 16)) * random.uniform(0.5, 1)
+def _uncached(probe: ChatRequest) -> ChatRequest:
+    """A gateway that caches replies would answer the same request even with the model down."""
+    return structs.replace(probe, prompt=f"{probe.prompt} ({uuid4().hex[:8]})")

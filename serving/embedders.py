@@ -15,8 +15,8 @@ from duologue.engine.embedder import Embedder, Floats
 from duologue.engine.scope import together
 from duologue.errors import ModelError
 from serving.backend import PassingFault
-from serving.http_client import HttpClient
-from serving.openai_format import error_text
+from serving.http_client import MAX_REPLY_BYTES, HttpClient
+from serving.openai_errors import error_text
 
 # The arms and histories of 500 episodes in flight, at 4,096 dimensions.
 CACHE_BYTES = 400 * 2**20
@@ -24,6 +24,8 @@ CACHE_BYTES = 400 * 2**20
 ENTRY_BYTES = 500
 # A text that is too long even at this length is not the cause.
 MIN_CHARS = 200
+# Room in a reply for one vector of 8,192 numbers, written out in indented JSON.
+VECTOR_BYTES = 2**18
 
 
 class Encoder:
@@ -88,14 +90,16 @@ class EmbeddingEndpoint:
         config = self._config
         try:
             async with asyncio.timeout(config.timeout_s):
-                data = await self.http.post({"model": config.model, "input": texts})
+                body = {"model": config.model, "input": texts}
+                max_bytes = MAX_REPLY_BYTES + len(texts) * VECTOR_BYTES
+                data = await self.http.post(body, max_bytes=max_bytes)
         except TimeoutError:
             raise PassingFault("timeout", f"no reply within {config.timeout_s:g} s") from None
         try:
-            items = msgspec.json.decode(data, type=_Embeddings).data
+            items = msgspec.convert(data, _Embeddings).data
             by_index = {item.index: item.embedding for item in items}
             return np.array([by_index[index] for index in range(len(texts))], np.float32)
-        except (msgspec.DecodeError, KeyError, ValueError, RecursionError):
+        except (msgspec.ValidationError, KeyError, ValueError):
             detail = f"not one embedding for each text: {error_text(data)}"
             raise PassingFault("bad_response", detail) from None
 

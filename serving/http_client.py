@@ -1,5 +1,6 @@
 """Posts to a server with OpenAI's API, and keeps its key out of whatever comes back."""
 
+import asyncio
 import os
 import resource
 import time
@@ -15,16 +16,15 @@ import msgspec
 from yarl import URL
 
 from duologue.config.models import Reachable
-from duologue.errors import InputError
+from duologue.errors import InputError, ModelError
+from duologue.keys import is_ordinary_word, masked
 from serving.backend import PassingFault
-from serving.openai_format import classify, error_text
+from serving.openai_errors import classify, error_text, error_within
 
 OPENAI_URL = "https://api.openai.com/v1"
 CONNECT_TIMEOUT_S = 20
-# A placeholder such as "x" is not masked at all, and one such as "secret" only in errors: in a
-# reply it is an ordinary word.
-MIN_KEY_CHARS = 6
-MIN_REAL_KEY_CHARS = 20
+# Several times what a model can write in one reply. It also bounds the memory of a call.
+MAX_REPLY_BYTES = 4 * 2**20
 
 
 class HttpClient:
@@ -39,11 +39,10 @@ class HttpClient:
 
     async def listed_models(self) -> list[str]:
         """What the server says it has, to suggest a name from. Empty if it will not say."""
-        with suppress(aiohttp.ClientError, TimeoutError, ValueError, TypeError, KeyError):
-            timeout = aiohttp.ClientTimeout(total=CONNECT_TIMEOUT_S)
-            url = f"{self.base_url}/models"
-            async with self._http().get(url, timeout=timeout, allow_redirects=False) as response:
-                return [str(entry["id"]) for entry in (await response.json())["data"]]
+        with suppress(ModelError, TimeoutError, TypeError, KeyError):
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                listed = await self._request("GET", URL(f"{self.base_url}/models"))
+            return [str(entry["id"]) for entry in listed["data"]]
         return []
 
     async def close(self) -> None:
@@ -51,27 +50,45 @@ class HttpClient:
             await self._client.close()
             self._client = None
 
-    async def post(self, body: dict[str, Any], headers: Mapping[str, str] | None = None) -> bytes:
-        url = self._url
+    async def post(
+        self,
+        body: dict[str, Any],
+        headers: Mapping[str, str] | None = None,
+        max_bytes: int = MAX_REPLY_BYTES,
+    ) -> Any:
+        """The decoded reply. Raises `ModelError`, also for an error that came with status 200."""
         payload = msgspec.json.encode(body)
-        try:
-            async with self._http().post(
-                url, data=payload, headers=headers, allow_redirects=False
-            ) as response:
-                data = await response.read()
-        except (aiohttp.ClientError, OSError) as error:
-            cause = self._without_key(f"{error}".encode() or type(error).__name__.encode())
-            raise PassingFault("connection", f"{url}: {error_text(cause)}") from None
-        if response.status == 200:
-            return self._without_key(data) if len(self._key) >= MIN_REAL_KEY_CHARS else data
-        fault = classify(response.status, error_text(self._without_key(data)))
-        if isinstance(fault, PassingFault):
-            fault.retry_after_s = _retry_after_s(response.headers)
-        raise fault
+        return await self._request("POST", self._url, max_bytes, data=payload, headers=headers)
 
-    def _without_key(self, data: bytes) -> bytes:
-        """Servers quote a bad key in their errors, and errors are stored."""
-        return data.replace(self._key.encode(), b"***") if len(self._key) >= MIN_KEY_CHARS else data
+    async def _request(
+        self, method: str, url: URL, max_bytes: int = MAX_REPLY_BYTES, **options: Any
+    ) -> Any:
+        """All that the server sends enters here, so this is the one place that masks the key."""
+        data = bytearray()
+        try:
+            async with self._http().request(
+                method, url, allow_redirects=False, **options
+            ) as response:
+                while len(data) <= max_bytes and (chunk := await response.content.readany()):
+                    data += chunk
+        except (aiohttp.ClientError, OSError) as error:
+            cause = masked(str(error), self._key) or type(error).__name__
+            raise PassingFault("connection", f"{url}: {error_text(cause)}") from None
+        status = response.status
+        if status == 200 and len(data) > max_bytes:
+            limit = f"{max_bytes / 2**20:,.0f} MB"
+            raise ModelError("bad_response", f"the reply is larger than the limit of {limit}")
+        try:
+            body = msgspec.json.decode(data)
+            if status == 200 and not (within := error_within(body)):
+                return body if is_ordinary_word(self._key) else masked(body, self._key)
+            status, body = within if status == 200 and within else (status, body)
+            text = error_text(masked(body, self._key))
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            text = error_text(masked(data.decode(errors="replace"), self._key))
+        if status == 200:
+            raise PassingFault("bad_response", f"the reply is not JSON: {text}")
+        raise classify(status, text, _retry_after_s(response.headers))
 
     def _http(self) -> aiohttp.ClientSession:
         if self._client is None:

@@ -1,32 +1,20 @@
 """The chat-completions wire format, which endpoints and vLLM replicas share."""
 
-import re
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 from msgspec import Raw, Struct
 
-from duologue.engine.model import ChatReply, ChatRequest
+from duologue.engine.model import ChatReply, ChatRequest, token_count
 from duologue.errors import ModelError
 from serving.backend import PassingFault
+from serving.openai_errors import error_text
 
-MAX_ERROR_CHARS = 500
 # What a request says beyond OpenAI's fields. `duologue serve` reads them; others ignore them.
 AFFINITY_HEADER, MAX_CHARS_HEADER = "Duologue-Affinity", "Duologue-Max-Chars"
 _BROKEN_OFF = ("abort", "error")
-
-_OVERFLOW = re.compile(
-    r"context[ _](length|window|size)|maximum context|prompt is too long|max_model_len"
-    r"|maximum model length|too many (input )?tokens|input is too long",
-    re.I,
-)
-_FILTERED = re.compile(r"content[ _](filter|policy|management)|invalid_prompt", re.I)
-_NO_SUCH_MODEL = re.compile(
-    r"model_not_found|(invalid|unknown) model|not a valid model"
-    r"|model.{0,100}(does not exist|not exist|not found)",
-    re.I,
-)
+MAX_MODEL_NAME_CHARS = 500
 
 
 class Conversation(ChatRequest, frozen=True):
@@ -82,11 +70,15 @@ def unknown_adapter(model: str, adapter: str) -> ModelError:
 class _Part(Struct):
     type: str = "text"
     text: str | None = None
+    thought: bool | None = None
 
 
 class _Message(Struct):
     content: str | list[_Part] | None = None
     refusal: str | None = None
+    # Servers differ in the name, and some put a list or an object there.
+    reasoning_content: Any = None
+    reasoning: Any = None
 
 
 class _Choice(Struct):
@@ -94,83 +86,50 @@ class _Choice(Struct):
     finish_reason: str | None = None
 
 
-class _PromptDetails(Struct):
-    cached_tokens: int | None = None
-
-
-class _Usage(Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    prompt_tokens_details: _PromptDetails | None = None
-
-
 class _Completion(Struct):
     choices: list[_Choice]
     model: str | None = None
-    usage: _Usage | None = None
+    # Counts that make no sense must not cost the reply.
+    usage: Any = None
 
 
-_decode = msgspec.json.Decoder(_Completion, strict=False).decode
-
-
-def parse_completion(data: bytes, *, schema_in_prompt: bool = False) -> ChatReply:
+def parse_completion(body: Any, *, schema_in_prompt: bool = False) -> ChatReply:
+    """Takes the decoded JSON of a reply."""
     try:
-        completion = _decode(data)
-        choice = completion.choices[0]
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, IndexError):
-        raise PassingFault("bad_response", f"not a chat completion: {error_text(data)}") from None
+        completion = msgspec.convert(body, _Completion, strict=False)
+        choice, *others = completion.choices
+    except (msgspec.ValidationError, ValueError):
+        raise PassingFault("bad_response", f"not a chat completion: {error_text(body)}") from None
     if choice.finish_reason in _BROKEN_OFF:
         raise PassingFault("server_error", f"generation ended with '{choice.finish_reason}'")
-    usage = completion.usage or _Usage()
-    return ChatReply(
-        content=_content(choice),
-        finish_reason=choice.finish_reason,
-        refusal=choice.message.refusal,
-        served_model=completion.model,
-        prompt_tokens=usage.prompt_tokens,
-        cached_tokens=(usage.prompt_tokens_details or _PromptDetails()).cached_tokens,
-        completion_tokens=usage.completion_tokens,
+    usage = completion.usage
+    prompt_tokens = _count(usage, "prompt_tokens")
+    cached_tokens = _count(usage, "prompt_tokens_details", "cached_tokens")
+    return _reply_in(
+        choice,
+        served_model=completion.model and completion.model[:MAX_MODEL_NAME_CHARS],
+        prompt_tokens=prompt_tokens,
+        cached_tokens=None if (cached_tokens or 0) > (prompt_tokens or 0) else cached_tokens,
+        completion_tokens=_count(usage, "completion_tokens"),
         schema_in_prompt=schema_in_prompt,
-        others=tuple(
-            ChatReply(_content(other), other.finish_reason, other.message.refusal)
-            for other in completion.choices[1:]
-            if other.finish_reason not in _BROKEN_OFF
-        ),
+        others=tuple(_reply_in(one) for one in others if one.finish_reason not in _BROKEN_OFF),
     )
 
 
-def _content(choice: _Choice) -> str | None:
-    content = choice.message.content
+def _reply_in(choice: _Choice, **facts: Any) -> ChatReply:
+    message, content = choice.message, choice.message.content
     if isinstance(content, list):
-        return "".join(part.text or "" for part in content if part.type == "text")
-    return content
+        content = "".join(
+            one.text or "" for one in content if one.type == "text" and not one.thought
+        )
+    reasoning = message.reasoning_content or message.reasoning
+    if not isinstance(reasoning, str) or (content and content.strip()):
+        reasoning = None
+    refusal = message.refusal and error_text(message.refusal)
+    return ChatReply(content, choice.finish_reason, refusal, reasoning=reasoning, **facts)
 
 
-def error_text(data: bytes) -> str:
-    """A server's own words for an error, on one line."""
-    text = data.decode(errors="replace")
-    try:
-        error = msgspec.json.decode(data)["error"]
-        text = " ".join(str(error[key]) for key in ("message", "code") if error.get(key))
-    except (ValueError, msgspec.DecodeError, RecursionError, TypeError, KeyError, AttributeError):
-        pass
-    return " ".join(text.split())[:MAX_ERROR_CHARS]
-
-
-def classify(status: int, text: str) -> ModelError:
-    detail = f"HTTP {status}: {text}"
-    if status == 402 or "insufficient_quota" in text:
-        return ModelError("quota", detail)
-    if status == 429:
-        return PassingFault("rate_limited", detail)
-    if _OVERFLOW.search(text) or status == 413:
-        return ModelError("context_overflow", detail)
-    if status in (408, 409) or (status >= 500 and status != 501):
-        return PassingFault("server_error", detail)
-    if _FILTERED.search(text):
-        return ModelError("refusal", detail)
-    if status == 404 or _NO_SUCH_MODEL.search(text):
-        return ModelError("unknown_model", detail)
-    if status in (401, 403):
-        return ModelError("bad_key", detail)
-    return ModelError("bad_request", detail)
+def _count(usage: Any, *path: str) -> int | None:
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return None if usage is None else token_count(usage)

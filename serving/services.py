@@ -1,25 +1,25 @@
 """The embedder and the reward surrogate as Serve deployments, and the clients that call them."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import chain
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from ray import serve
 
 from duologue.config.services import EndpointEmbedder, LocalEmbedder, SurrogateDeployment
 from duologue.engine.embedder import Floats
-from duologue.engine.model import FATAL_REASONS
 from duologue.errors import Failure, ModelError
 from duologue.methods.also.surrogate.requests import Fitted, Refit, UcbFitted, UcbRefit, Weights
 from serving.backend import PassingFault
 from serving.batching import Batcher
-from serving.delivery import backoff_s
 from serving.embedders import Cached, EmbeddingEndpoint, Encoder
+from serving.faults import THROTTLES, Health, Retries
 from serving.replicas import (
     Device,
     ServeBackend,
@@ -62,7 +62,11 @@ class EmbedderReplica:
         try:
             vectors = await self._embedder.embed(list(chain.from_iterable(requests)))
         except ModelError as error:
-            return [error] * len(requests)
+            if len(requests) == 1 or error.reason in (*THROTTLES, "timeout", "connection"):
+                return [error] * len(requests)
+            # One text may be the cause, and it must not cost the other requests their vectors.
+            alone = await asyncio.gather(*(self._embed_batch([one]) for one in requests))
+            return list(chain.from_iterable(alone))
         return np.split(vectors, np.cumsum([len(texts) for texts in requests[:-1]], dtype=int))
 
 
@@ -119,7 +123,7 @@ def surrogate_application(
 
 
 class _Client:
-    """Sends a call again after a passing fault. One that lasts for `outage_s` stops the job."""
+    """Sends a call again after a fault, as `serving.faults` decides."""
 
     def __init__(
         self,
@@ -130,29 +134,41 @@ class _Client:
         self._name = name
         self._backend = backend
         self._config = config
+        self._num_answers = 0
+
+    @cached_property
+    def _health(self) -> Health:
+        probe = self._probe if isinstance(self._config, EndpointEmbedder) else None
+        return Health(lambda: self._num_answers, probe, self._config.outage_s)
+
+    async def _probe(self) -> None:
+        """With a new text each time, which no cache can answer."""
+        await self._attempt("embed", [f"This is a connection check ({uuid4().hex[:8]})."], "any")
 
     async def _call(self, method: str, request: object, affinity: str) -> Any:
-        config, give_up_at, attempts = self._config, None, 0
-        # An endpoint's own limit is kept in the replica, where a call may also wait behind another.
-        limit_s = config.timeout_s * (3 if isinstance(config, EndpointEmbedder) else 1)
+        retries = Retries(self._health)
         while True:
-            attempts += 1
             try:
-                async with asyncio.timeout(limit_s):
-                    return await self._backend.call(method, request, affinity)
-            except TimeoutError:
-                fault = PassingFault("timeout", f"no reply within {limit_s:g} s")
-            except PassingFault as passing:
-                fault = passing
-            except ModelError as error:
-                # A batch shares its error, so no one unit is the cause.
-                reason = error.reason if error.reason in FATAL_REASONS else "outage"
-                raise Failure(reason, f"the {self._name}: {error}") from None
-            give_up_at = give_up_at or time.monotonic() + config.outage_s
-            wait_s = max(backoff_s(attempts), fault.retry_after_s or 0)
-            if time.monotonic() + wait_s > give_up_at:
-                raise Failure("outage", f"the {self._name} keeps failing. The last fault: {fault}")
-            await asyncio.sleep(wait_s)
+                result = await self._attempt(method, request, affinity)
+            except ModelError as fault:
+                try:
+                    await retries.wait_after(fault)
+                except ModelError as error:
+                    raise Failure(error.reason, f"the {self._name}: {error.detail}") from None
+                wait_s = getattr(fault, "retry_after_s", None) or 0
+                await asyncio.sleep(min(wait_s, self._config.outage_s))
+            else:
+                self._num_answers += 1
+                return result
+
+    async def _attempt(self, method: str, request: object, affinity: str) -> Any:
+        # An endpoint's own limit is kept in the replica, where a call may also wait behind another.
+        limit_s = self._config.timeout_s * (3 if isinstance(self._config, EndpointEmbedder) else 1)
+        try:
+            async with asyncio.timeout(limit_s):
+                return await self._backend.call(method, request, affinity)
+        except TimeoutError:
+            raise PassingFault("timeout", f"no reply within {limit_s:g} s") from None
 
 
 class EmbedderClient(_Client):

@@ -22,8 +22,8 @@ from duologue.errors import InputError, ModelError, suggest
 from duologue.methods.adapter import Adapter
 from serving.engine_stats import EngineStats, gpu_readings
 from serving.grammars import prose_grammar, prose_pattern, with_json_layout
+from serving.openai_errors import classify
 from serving.openai_format import (
-    classify,
     parse_completion,
     request_body,
     served_name,
@@ -205,6 +205,6 @@ class VllmReplica(LLMServer):
         if error := getattr(response, "error", None):
             return classify(error.code, error.message)
         try:
-            return parse_completion(response.model_dump_json().encode())
+            return parse_completion(response.model_dump(mode="json"))
         except ModelError as fault:
             return fault

@@ -88,6 +88,12 @@ async def check_embedding_endpoint(config: EndpointEmbedder) -> None:
         await endpoint.http.close()
 
 
+def opening_request(question: Question[Any], prompts: Prompts) -> ChatRequest:
+    """A short prompt with the question's schema and sampling."""
+    note = prompts.schema_note(question.schema.text)
+    return ChatRequest(CHECK_PROMPT, question.schema, note, question.sampling, 0, "check")
+
+
 async def check_models(
     backends: Mapping[str, Backend],
     configs: Mapping[str, ModelConfig],
@@ -111,9 +117,8 @@ async def check_models(
                 sorts[question.schema, question.sampling].append(question)
         found: dict[Verdict, list[Question[Any]]] = defaultdict(list)
         try:
-            for (schema, sampling), questions in sorts.items():
-                note = prompts.schema_note(schema.text)
-                request = ChatRequest(CHECK_PROMPT, schema, note, sampling, 0, "check")
+            for (_, sampling), questions in sorts.items():
+                request = opening_request(questions[0], prompts)
                 verdict, reply = await check_request(model.deliver, backend, request)
                 found[verdict] += questions
                 if sampling.adapter:

@@ -11,7 +11,7 @@ from cluster.waves import Placement
 from duologue.config.models import EndpointModel, HostedModel, ModelConfig, VllmModel
 from duologue.config.schema import Config
 from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder
-from duologue.engine.model import ChatReply
+from duologue.engine.model import ChatReply, ChatRequest
 from duologue.engine.questions import Question
 from duologue.engine.usage import CHARS_PER_TOKEN
 from duologue.errors import InputError
@@ -19,7 +19,13 @@ from duologue.methods.adapter import Adapter
 from duologue.methods.also.surrogate.requests import Weights
 from duologue.methods.services import Services
 from duologue.prompts import Prompts
-from jobs.running.checks import Say, check_embedding_endpoint, check_models, check_weights
+from jobs.running.checks import (
+    Say,
+    check_embedding_endpoint,
+    check_models,
+    check_weights,
+    opening_request,
+)
 from jobs.running.threads import run_async
 from serving.backend import Backend
 from serving.endpoint import Endpoint
@@ -41,6 +47,8 @@ class ReadyModel(NamedTuple):
     backend: Backend
     served_name: str
     max_seats: int
+    # A request that it answered in its opening check.
+    probe: ChatRequest
 
 
 class Ready(NamedTuple):
@@ -165,9 +173,11 @@ class Fleet:
         for name, backend in backends.items():
             model = self._config.models[name]
             seats = _max_seats(name, model, backend, seat_tokens, self._say)
-            self._ready[name] = ReadyModel(
-                backend, replies[name].served_model or model.model, seats
-            )
+            # The shortest schema has the cheapest reply.
+            own = (one for one in self._demand.samples if one.model == name)
+            probe = opening_request(min(own, key=lambda one: len(one.schema.text)), self._prompts)
+            served_name = replies[name].served_model or model.model
+            self._ready[name] = ReadyModel(backend, served_name, seats, probe)
 
     def _unload(self, sections: Collection[str]) -> None:
         if sections:

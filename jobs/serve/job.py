@@ -19,9 +19,10 @@ from jobs.serve.advice import Advice, for_a_shell
 from jobs.serve.offer import Offer, offer_of, read_jobs, read_jobs_leniently
 from jobs.terminal import escape_controls, speaker
 from serving.api import Api, Line, ServedEmbedder, ServedModel, is_loopback
-from serving.http_client import MIN_REAL_KEY_CHARS, allow_many_sockets
+from serving.http_client import allow_many_sockets
 
 KEY_VARIABLE = "DUOLOGUE_SERVE_KEY"
+MIN_KEY_CHARS = 20
 # A batch at work and another waiting, as for a local model.
 EMBEDDER_BATCHES = 2
 
@@ -117,9 +118,9 @@ def _announce(advice: Advice, source: str, given: Sequence[str], say: Say) -> No
 
 def _read_key() -> str:
     key = os.environ.get(KEY_VARIABLE, "").strip()
-    if key and not (len(key) >= MIN_REAL_KEY_CHARS and key.isascii() and key.isprintable()):
+    if key and not (len(key) >= MIN_KEY_CHARS and key.isascii() and key.isprintable()):
         raise InputError(
-            f"{KEY_VARIABLE} should hold at least {MIN_REAL_KEY_CHARS} printable ASCII characters. "
+            f"{KEY_VARIABLE} should hold at least {MIN_KEY_CHARS} printable ASCII characters. "
             "Make a key with openssl rand -hex 32."
         )
     return key

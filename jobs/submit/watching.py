@@ -8,8 +8,9 @@ from datetime import datetime
 from ray.job_submission import JobDetails, JobStatus
 from rich.console import Console
 
-from cluster.submission import STOP_GRACE_S, Jobs, masked, out_of, secrets_of
+from cluster.submission import STOP_GRACE_S, Jobs, out_of, secrets_of
 from duologue.errors import RunError
+from duologue.keys import masked_log
 from jobs.running.checks import Say
 from jobs.tables import make_table, print_table
 from jobs.terminal import escape_controls
@@ -22,7 +23,7 @@ def follow(jobs: Jobs, id: str, say: Say) -> int:
     """Gives the job's exit status."""
 
     def show(text: str) -> None:
-        sys.stdout.write(escape_controls(masked(text, secrets)))
+        sys.stdout.write(escape_controls(masked_log(text, secrets)))
         sys.stdout.flush()
 
     try:
@@ -88,5 +89,5 @@ def _ending(job: JobDetails) -> str:
         )
     if job.driver_exit_code is not None:
         return f"Job {id} ended with exit status {job.driver_exit_code}."
-    lines = masked(job.message or "", secrets_of(job)).strip().splitlines()
+    lines = masked_log(job.message or "", secrets_of(job)).strip().splitlines()
     return "\n".join([f"Job {id} failed. Ray says:", *lines[-MAX_CAUSE_LINES:]])

@@ -90,9 +90,8 @@ class TrialDriver:
             max(1, model.concurrency_limit // parts),
             {unit: max(1, limit // parts) for unit, limit in model.per_minute.items()},
         )
-        return setup, ModelAccess(
-            ready.models[name].backend, limits, model.timeout_s, model.outage_s
-        )
+        one = ready.models[name]
+        return setup, ModelAccess(one.backend, limits, model.timeout_s, model.outage_s, one.probe)
 
     @contextmanager
     def actors(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ from msgspec import structs
 from duologue.config.models import EndpointModel
 from duologue.engine.model import ChatRequest, Sampling, Schema, strict_object
 from duologue.errors import InputError
-from serving import delivery
+from serving import faults
 from serving.delivery import ManagedModel
 from serving.endpoint import Endpoint
 from serving.gate import Gate
@@ -24,7 +24,7 @@ REQUEST = ChatRequest("Hi", SCHEMA, " NOTE", Sampling(0.5, None, 99), 42, "unit"
 
 @pytest.fixture
 async def connect(server, monkeypatch):
-    monkeypatch.setattr(delivery, "FIRST_BACKOFF_S", 0.001)
+    monkeypatch.setattr(faults, "FIRST_BACKOFF_S", 0.001)
     opened = []
 
     def connect(timeout_s=5, outage_s=5, **keys):
@@ -98,10 +98,9 @@ async def test_max_tokens_is_renamed_and_a_seed_dropped_but_never_a_temperature(
         (error(404, "The model `m` does not exist"), "unknown_model"),
         (error(400, "This model's maximum context length is 8192 tokens"), "context_overflow"),
         (error(400, "blocked by the content management policy"), "refusal"),
-        ((429, {"error": {"message": "Pay up", "code": "insufficient_quota"}}), "quota"),
     ],
 )
-async def test_what_a_second_attempt_cannot_fix_is_sent_once(server, connect, response, reason):
+async def test_in_an_opening_check_a_refusal_is_final(server, connect, response, reason):
     server.script = lambda _: response
     result = await connect().deliver(REQUEST)
     assert (result.reply, result.reason, len(server.bodies)) == (None, reason, 1)

@@ -1,7 +1,6 @@
 """The vLLM back end as far as it goes without vLLM. `make test-vllm` runs the rest."""
 
 import asyncio
-from importlib.util import find_spec
 
 import pytest
 from ray import serve

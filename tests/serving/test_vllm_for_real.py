@@ -108,7 +108,7 @@ def test_what_cannot_work_is_refused_rather_than_awaited(config, override, messa
 
 
 def unpacked_adapters():
-    return set(Path(tempfile.gettempdir()).glob("duologue-adapters-*"))
+    return set(Path(tempfile.gettempdir()).glob("duologue-ray-*/duologue-adapters-*"))
 
 
 async def check_adapters(backend, a, b):
