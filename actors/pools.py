@@ -1,8 +1,9 @@
 """Starts a job's actors, and ends them."""
 
+import itertools
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -49,6 +50,8 @@ class Pools(NamedTuple):
     runners: list[Any]
     callers: list[Any]
     writer: Any
+    # Starts one more runner, which is not restarted. Only a job with plug-ins can.
+    start_spare: Callable[[], Any] | None = None
 
 
 class ObjectStoreWriter(Writer):
@@ -71,7 +74,12 @@ def _object_store_variables() -> dict[str, str]:
 
 
 def pool_sizes(
-    given: ClusterConfig, num_in_flight: int, num_cores: float, *, uses_serve: bool
+    given: ClusterConfig,
+    num_in_flight: int,
+    num_cores: float,
+    *,
+    uses_serve: bool,
+    has_plugins: bool = False,
 ) -> PoolSizes:
     needed = math.ceil(num_in_flight / UNITS_PER_RUNNER)
     size = max(1, min(needed, int(num_cores // CORES_PER_RUNNER), MAX_DEFAULT_RUNNERS))
@@ -80,7 +88,8 @@ def pool_sizes(
     agents = serve_callers if uses_serve else size
     judges = math.ceil(agents / AGENTS_PER_JUDGE)
     is_given = given.runners or given.agents or given.judges
-    if num_in_flight <= MAX_UNITS_FOR_A_LONE_RUNNER and not is_given:
+    # A plug-in can block or end its process, which must then hold no model's connections.
+    if num_in_flight <= MAX_UNITS_FOR_A_LONE_RUNNER and not (is_given or has_plugins):
         agents = judges = 0
     return PoolSizes(
         given.runners or size,
@@ -100,7 +109,9 @@ def actor_pools(
     max_tries: int,
     *,
     uses_serve: bool,
+    plugin_timeout_s: float | None = None,
 ) -> Iterator[Pools]:
+    """`plugin_timeout_s` is given if, and only if, the job has plug-ins."""
     job = uuid4().hex[:8]
     started: dict[str, Any] = {}
 
@@ -139,6 +150,7 @@ def actor_pools(
             for index in range(sizes.controllers if services else 0)
         ]
         environment = SERVE_CALLER_ENVIRONMENT if uses_serve else None
+        start_spare = None
         if not sizes.agents:
             alone = (prompts, models, controllers, writer, max_tries)
             runners = callers = [start(LoneRunner, "runner-0", *alone, runtime_env=environment)]
@@ -156,23 +168,26 @@ def actor_pools(
                 for index, gate in enumerate(range(sizes.agents, num_callers))
             ]
             callers = agents + judges
-            runners = [
-                start(
-                    Runner,
-                    f"runner-{index}",
-                    _share(agents, index, sizes.runners),
-                    _share(judges, index, sizes.runners),
-                    _share(controllers, index, sizes.runners),
-                    writer,
-                    max_tries,
-                )
-                for index in range(sizes.runners)
-            ]
+            numbers = itertools.count()
+
+            def start_runner(**options: Any) -> str:
+                index = next(numbers)
+                pools = (agents, judges, controllers)
+                shares = (_share(pool, index % sizes.runners, sizes.runners) for pool in pools)
+                arguments = (*shares, writer, max_tries, plugin_timeout_s)
+                return start(Runner, f"runner-{index}", *arguments, **options)
+
+            def spare() -> Any:
+                return started[start_runner(max_restarts=0)]
+
+            runners = [start_runner() for _ in range(sizes.runners)]
+            start_spare = spare if plugin_timeout_s else None
         ray.get([actor.__ray_ready__.remote() for actor in started.values()])
         yield Pools(
             [started[name] for name in runners],
             [started[name] for name in callers],
             started[writer],
+            start_spare,
         )
     finally:
         for actor in reversed(started.values()):

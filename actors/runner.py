@@ -1,6 +1,7 @@
 """The runner actor, which runs hundreds of units at once and owns their state."""
 
 import asyncio
+import faulthandler
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from duologue.engine.questions import Answer, Ask, Call
 from duologue.engine.scope import Entry, History, Ledger
 from duologue.engine.units import Result, Unit, run_unit
 from duologue.errors import RunError
+from duologue.plugin import TIMEOUT_S
 from duologue.prompts import Prompts
 from duologue.store.journal import Batch
 
@@ -26,6 +28,8 @@ JUDGE_ROLES = ("judge", "evaluator", "rater")
 JUDGE_LINGER_S = 0.02
 # A call that outlives this many of its actors is probably what kills them.
 MAX_ACTOR_LOSSES = 20
+# Beyond plugin_timeout_s, so that a busy machine is not taken for a plug-in that blocks.
+BLOCKED_GRACE_S = 3.0
 
 
 class Runner(ChannelServer):
@@ -38,6 +42,7 @@ class Runner(ChannelServer):
         controllers: Sequence[str],
         writer: str,
         max_tries: int,
+        plugin_timeout_s: float | None = None,
     ) -> None:
         super().__init__(self._run)
         me = str(ray.get_runtime_context().get_actor_id())
@@ -51,6 +56,9 @@ class Runner(ChannelServer):
         self._cpu = CpuMeter()
         self._flush_lock = asyncio.Lock()
         self._journalling = asyncio.ensure_future(self._journal_forever())
+        self._plugin_timeout_s = plugin_timeout_s
+        if plugin_timeout_s:
+            self._watchdog = asyncio.ensure_future(_exit_if_blocked(plugin_timeout_s))
 
     async def take_usage(self) -> Tallies:
         """The calls and tokens since this was last asked. Raises if journalling has failed."""
@@ -71,6 +79,8 @@ class Runner(ChannelServer):
     async def _run(self, work: tuple[int, Unit, History | None]) -> tuple[Result, Tallies]:
         """Usage travels with the result, so no place is given away before its cost is known."""
         cell, unit, history = work
+        if self._plugin_timeout_s:
+            TIMEOUT_S.set(self._plugin_timeout_s)
         ledger = Ledger(
             unit.id,
             unit.seed,
@@ -132,6 +142,13 @@ class LoneRunner(Runner):
 
     async def _respond(self, ask: Ask) -> Answer:
         return await self._caller.answer(ask)
+
+
+async def _exit_if_blocked(limit_s: float) -> None:
+    """Code that blocks the loop cannot be interrupted. This timer needs neither it nor the GIL."""
+    while True:
+        faulthandler.dump_traceback_later(limit_s + BLOCKED_GRACE_S, exit=True, file=2)
+        await asyncio.sleep(BLOCKED_GRACE_S / 3)
 
 
 async def _call(pool: Sequence[Channel], payload: object, role: str) -> Any:

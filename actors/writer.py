@@ -25,7 +25,7 @@ class Writer:
     """
 
     def __init__(self, addresses: Sequence[str]) -> None:
-        self._cells = [_FolderWriter(Folder(address)) for address in addresses]
+        self._cells = [_FolderWriter(Folder(address, must_exist=True)) for address in addresses]
 
     async def journal(self, batches: Mapping[int, Batch]) -> None:
         await asyncio.gather(*(self._cells[cell].journal(one) for cell, one in batches.items()))

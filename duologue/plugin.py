@@ -5,20 +5,34 @@ import inspect
 import json
 import sys
 import traceback
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
+from threading import current_thread, main_thread
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from duologue.errors import Failure, InputError
 from duologue.files import read_text
 from duologue.hashing import digest
+from duologue.keys import masked_log
+
+T = TypeVar("T")
+
+DEFAULT_TIMEOUT_S = 120.0
+TICK_S = 0.25
+MAX_ERROR_CHARS = 2000
+# The limit on one call of a class's method. A runner sets it from the job's config.
+TIMEOUT_S = ContextVar("plugin_timeout_s", default=DEFAULT_TIMEOUT_S)
+# An entry for each model call that the current method is waiting for.
+_WAITS: ContextVar[list[None]] = ContextVar("plugin_waits")
+_REFUSAL: ContextVar[Failure | None] = ContextVar("plugin_refusal", default=None)
 
 
 class Plugin(Struct, frozen=True):
@@ -38,6 +52,36 @@ class Plugin(Struct, frozen=True):
     def create(self) -> Any:
         raise Failure("not_recorded", f"a run folder holds only the hash of {self.path}")
 
+    async def call(self, method: Callable[[], Awaitable[T]]) -> T:
+        """Runs the class's own code, for at most `TIMEOUT_S` apart from its waits for a model.
+
+        It runs as a task of its own, so that it cannot cancel its unit or ignore the limit.
+        """
+        waits: list[None] = []
+
+        async def run() -> T | Failure:
+            _WAITS.set(waits)
+            try:
+                with self.blamed():
+                    return await method()
+            except Failure as failure:
+                return failure
+
+        task, left_s = asyncio.create_task(run()), TIMEOUT_S.get()
+        try:
+            # Counted in ticks, so that a call is not charged for another's blocking the process.
+            while not (await asyncio.wait([task], timeout=TICK_S))[0]:
+                if (left_s := left_s - TICK_S * (not waits)) <= 0:
+                    limit = f"plugin_timeout_s ({TIMEOUT_S.get():g} s)"
+                    raise Failure("plugin_timeout", f"{self.path} did not return within {limit}.")
+        finally:
+            task.cancel()
+        if task.cancelled():
+            raise self.failure("cancelled its own task.")
+        if isinstance(result := task.result(), Failure):
+            raise result
+        return result
+
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Around the class's own code. The failure of a model that it asked keeps its reason."""
@@ -45,12 +89,15 @@ class Plugin(Struct, frozen=True):
             yield
         except Failure:
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and current_thread() is main_thread():
+                raise
             module = self.path.partition(":")[0]
             frames = traceback.extract_tb(error.__traceback__)
             lines = [f", line {frame.lineno}" for frame in frames if frame.filename == module]
-            where = self.path + "".join(lines[-1:])
-            raise Failure("plugin_error", f"{where}: {type(error).__name__}: {error}") from None
+            message = f"{self.path}{''.join(lines[-1:])}: {type(error).__name__}: {error}"
+            detail = masked_log(message, ())[:MAX_ERROR_CHARS].encode(errors="replace").decode()
+            raise Failure("plugin_error", detail) from None
 
     def failure(self, mistake: str) -> Failure:
         return Failure("plugin_error", f"{self.path} {mistake}")
@@ -66,9 +113,31 @@ class _WithCode(Plugin, frozen=True):
         return True
 
     def create(self) -> Any:
+        if refusal := _REFUSAL.get():
+            raise refusal
         module, _, name = self.path.partition(":")
         with self.blamed():
             return getattr(_load(module, self.text), name)(**json.loads(self.options))
+
+
+@contextmanager
+def waiting_for_model() -> Iterator[None]:
+    """Stops the clock of the method that asked, since a model has its own time limits."""
+    (waits := _WAITS.get([])).append(None)
+    try:
+        yield
+    finally:
+        waits.pop()
+
+
+@contextmanager
+def refusing_plugins(failure: Failure) -> Iterator[None]:
+    """Within it, no class is loaded or run, and a unit that needs one ends with `failure`."""
+    token = _REFUSAL.set(failure)
+    try:
+        yield
+    finally:
+        _REFUSAL.reset(token)
 
 
 def _module_file(path: str, key: str) -> Path:

@@ -27,6 +27,7 @@ from duologue.config.training import TrainConfig
 from duologue.errors import suggest
 from duologue.judging.judging import Scorer
 from duologue.methods.policy import Policy
+from duologue.plugin import DEFAULT_TIMEOUT_S
 from duologue.store.manifest import for_record
 from duologue.validation import Checked, Count, Integer, Positive, Text
 from duologue.world.episode import ACTION_TYPES, ActionType, Rules, TurnOrder
@@ -96,13 +97,14 @@ class Config(Checked):
     pairings: Pairings = "self"
     judge: Annotated[tuple[JudgeConfig, ...], BeforeValidator(_one_or_several)] = ()
     metrics: MetricsConfig = MetricsConfig()
-    repeats: Count = 1
+    repeats: Annotated[Count, Field(le=1_000_000)] = 1
     order: TurnOrder = "round-robin"
     max_turns: Count = 20
     max_passes: Count | None = 3
     end_on_leave: bool = True
     action_types: Annotated[tuple[ActionType, ...], Field(min_length=1)] = ACTION_TYPES
     max_tries: Count = 3
+    plugin_timeout_s: Annotated[Positive, Field(le=10**6)] = DEFAULT_TIMEOUT_S
     prompts: Text | None = None
     lookahead: LookaheadConfig | None = None
     corpus: CorpusConfig | None = None
@@ -122,6 +124,14 @@ class Config(Checked):
     def rules(self) -> Rules:
         types = tuple(name for name in ACTION_TYPES if name in self.action_types)
         return Rules(self.order, self.max_turns, self.max_passes, self.end_on_leave, types)
+
+    @property
+    def has_plugins(self) -> bool:
+        """Whether it names a class of the user's, as an agent, a controller or a judge."""
+        controllers = (one.controller for one in self.policies.values() if one.controller)
+        paths = [one.agent for one in self.policies.values()]
+        paths += [one.kind for one in (*controllers, *self.judge)]
+        return any(":" in (path or "") for path in paths)
 
     def judges(self) -> tuple[Scorer, ...]:
         """The judges, and then the metrics."""

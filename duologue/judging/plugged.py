@@ -17,7 +17,7 @@ from duologue.errors import BadReply
 from duologue.hashing import digest
 from duologue.judging.dimensions import Dimension
 from duologue.judging.judge import NOTE, Judge, Score
-from duologue.plugin import plain, try_out
+from duologue.plugin import plain, try_out, waiting_for_model
 from duologue.world.episode import Episode, Move, sample_episode
 from duologue.world.tasks import NUM_SEATS
 from duologue.world.transcript import one_line
@@ -100,13 +100,15 @@ class PluggedJudge(Judge, frozen=True):
                     f"called ask_model {num_asks} times for one episode. "
                     f"Raise its judge's max_asks, which is {self.max_asks}."
                 )
-            return await ask(note)
+            with waiting_for_model():
+                return await ask(note)
 
         view, moves = self.view(episode, range(NUM_SEATS)), self.read(episode).moves
         finished = Finished(view, moves, self.dimensions, seed, ask_within_limit)
         try:
+            verdict = await plugin.call(lambda: plugin.create().score(finished))
             with plugin.blamed():
-                return _scores(await plugin.create().score(finished), self.dimensions)
+                return _scores(verdict, self.dimensions)
         except BadReply as bad:
             raise plugin.failure(f"returned no valid scores. {bad.detail}") from None
 

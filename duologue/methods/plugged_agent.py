@@ -7,7 +7,7 @@ from duologue.engine.scope import Scope
 from duologue.errors import BadReply
 from duologue.methods.guidance import Guidance
 from duologue.methods.policy import Agent, Policy, PromptedAgent
-from duologue.plugin import Plugin
+from duologue.plugin import Plugin, waiting_for_model
 from duologue.world.episode import Action, Episode, Move, Rules
 from duologue.world.tasks import Task
 from duologue.world.views import View
@@ -30,9 +30,9 @@ class Turn:
 
     async def ask_model(self) -> dict[str, str]:
         """The action that the policy's model chooses. Asking twice in a turn gives the same one."""
-        self._answer = self._answer or await self._agent.act(
-            self._episode, self._scope, self._guidance
-        )
+        if not self._answer:
+            with waiting_for_model():
+                self._answer = await self._agent.act(self._episode, self._scope, self._guidance)
         return {"action_type": self._answer.action_type, "argument": self._answer.argument}
 
 
@@ -56,8 +56,8 @@ class PluggedAgent:
             guidance,
         )
         try:
+            chosen = await self._plugin.call(lambda: self._instance.act(turn))
             with self._plugin.blamed():
-                chosen = await self._instance.act(turn)
                 thought = turn._answer.thought if turn._answer else None
                 return agent.question(episode, thought=thought).parse(chosen)
         except BadReply as bad:

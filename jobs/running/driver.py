@@ -13,7 +13,7 @@ from actors.channel import ActorLost, Channel
 from actors.pools import Pools
 from actors.runner import MAX_ACTOR_LOSSES
 from actors.tally import Tallies
-from duologue.engine.model import FATAL_REASONS
+from duologue.engine.model import MODEL_DOWN_REASONS, USER_CODE_REASONS
 from duologue.engine.scope import Entry, History
 from duologue.engine.units import Result
 from duologue.errors import DuologueError, RunError
@@ -21,6 +21,8 @@ from duologue.store.journal import read_journal
 from jobs.running.admission import Admission
 from jobs.running.budget import Budget
 from jobs.running.cell import Cell, Placed
+from jobs.running.code_failures import CodeFailures
+from jobs.running.isolation import Isolation, crashed_result, has_crashed
 from jobs.running.metrics import Metrics
 from jobs.running.monitor import Monitor
 from jobs.running.progress import Progress
@@ -66,6 +68,8 @@ class Driver:
         self._changed = asyncio.Event()
         self._error: BaseException | None = None
         self._is_over = False
+        self._code_failures = CodeFailures()
+        self._isolation = Isolation(pools.start_spare) if pools.start_spare else None
         self._lost: dict[int, set[str]] = {}
         self._recovery: asyncio.Task[dict[int, dict[str, list[Entry]]]] | None = None
 
@@ -107,7 +111,10 @@ class Driver:
             unit = admission.start_next(sparingly=not is_covered)
             if unit is None:
                 return
-            self._running.add(self._spawn(self._see_through(unit)))
+            history = self._cells[unit.cell].histories.pop(unit.unit.id, None)
+            if not (history and history.errors):
+                self._code_failures.note_start(unit)
+            self._running.add(self._spawn(self._see_through(unit, history)))
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -126,30 +133,40 @@ class Driver:
         self._error = self._error or error
         self.stop.set()
 
-    async def _see_through(self, placed: Placed) -> None:
+    async def _see_through(self, placed: Placed, history: History | None) -> None:
         run = self._cells[placed.cell].folder.label
         with self._metrics.in_flight(run, placed.unit.kind):
-            result = await self._run_on_a_runner(placed)
+            result = await self._run_on_a_runner(placed, history)
+        if result.reason in MODEL_DOWN_REASONS and self._error:
+            return  # It stays pending, since the fault was not its own.
         # Results are committed in order, so a follow-up is never stored without its parent.
         self._uncommitted.append((placed.cell, structs.replace(result, follow_ups=())))
         self._admission.finish(placed, (Placed(placed.cell, one) for one in result.follow_ups))
         self._progress.finish(result)
         self._budget.finish(result)
         self._metrics.finish(run, result)
-        if result.reason in FATAL_REASONS:
+        is_new_code_failure = result.reason in USER_CODE_REASONS and not result.earlier_errors
+        if result.reason in MODEL_DOWN_REASONS or (
+            is_new_code_failure
+            and self._code_failures.is_broken_after(placed, is_last=not self._has_work)
+        ):
             self._fail(RunError(f"The job stopped ({result.reason}): {result.error}"))
 
-    async def _run_on_a_runner(self, placed: Placed) -> Result:
-        cell, unit_id = placed.cell, placed.unit.id
-        history = self._cells[cell].histories.pop(unit_id, None)
+    async def _run_on_a_runner(self, placed: Placed, history: History | None) -> Result:
+        cell, unit, isolation = placed.cell, placed.unit, self._isolation
+        group = isolation.alone() if isolation and has_crashed(history) else None
         for _ in range(MAX_ACTOR_LOSSES):
             try:
-                channel = min(self._channels, key=lambda channel: channel.num_open)
-                result, usage = await channel.call((cell, placed.unit, history))
+                channel = group or min(self._channels, key=lambda channel: channel.num_open)
+                result, usage = await channel.call((cell, unit, history))
             except ActorLost as error:
-                lost = error
+                lost, was_alone = error, bool(group and group.num_members == 1)
+                group = isolation.group_after(error) if isolation and not was_alone else None
                 history = history or History()
-                history.journalled += await self._journalled(cell, unit_id)
+                history.journalled += await self._journalled(cell, unit.id)
+                if was_alone:
+                    timeout_s = self._cells[cell].config.plugin_timeout_s
+                    return await crashed_result(unit, history, timeout_s)
             else:
                 self._count(usage)
                 return result
@@ -230,6 +247,7 @@ class Driver:
             task.cancel()
         with suppress(TimeoutError, RayTaskError):
             async with asyncio.timeout(FLUSH_TIMEOUT_S):
-                halts = [runner.halt.remote() for runner in self._pools.runners]
+                spares = self._isolation.runners if self._isolation else ()
+                halts = [runner.halt.remote() for runner in (*self._pools.runners, *spares)]
                 await asyncio.gather(*halts, return_exceptions=True)
                 await self._collect_usage()

@@ -155,16 +155,27 @@ def _run_wave(
     for name, one in ready.models.items():
         model = config.models[name]
         limits = Limits(model.concurrency_limit, model.per_minute)
-        access[name] = ModelAccess(one.backend, limits, model.timeout_s, model.outage_s)
+        access[name] = ModelAccess(one.backend, limits, model.timeout_s, model.outage_s, one.probe)
     num_seats = sum(ready.max_seats.values()) or config.concurrency
     num_in_flight = min(config.concurrency, progress.total, num_seats)
     uses_serve = any(config.models[name].backend != "openai" for name in access)
     num_cores = ray.cluster_resources().get("CPU", 1)
-    sizes = pool_sizes(config.cluster, num_in_flight, num_cores, uses_serve=uses_serve)
+    has_plugins = any(cell.config.has_plugins for cell in cells)
+    timeout_s = max(cell.config.plugin_timeout_s for cell in cells) if has_plugins else None
+    sizes = pool_sizes(
+        config.cluster, num_in_flight, num_cores, uses_serve=uses_serve, has_plugins=has_plugins
+    )
     folders, prompts = [cell.folder for cell in cells], cells[0].prompts
     with (
         actor_pools(
-            sizes, prompts, access, ready.services, folders, config.max_tries, uses_serve=uses_serve
+            sizes,
+            prompts,
+            access,
+            ready.services,
+            folders,
+            config.max_tries,
+            uses_serve=uses_serve,
+            plugin_timeout_s=timeout_s,
         ) as pools,
         display(progress, console) as redraw,
     ):

@@ -101,9 +101,9 @@ class _Plugged(Learner):
         turn = Turn(
             episode.num_turns, seat.number, seat.view, episode.moves, seed, seat.arms, steps
         )
+        chosen = await self._plugin.call(lambda: self._instance.choose(turn))
         with self._plugin.blamed():
-            chosen = plain(await self._instance.choose(turn))
-            probabilities = _as_probabilities(chosen, len(seat.arms))
+            probabilities = _as_probabilities(chosen := plain(chosen), len(seat.arms))
         if probabilities is None:
             raise self._plugin.failure(
                 f"returned {reprlib.repr(chosen)}. It must return an arm's number, from 0 to "

@@ -1,6 +1,9 @@
+import asyncio
+
 import pytest
 
 from duologue.errors import InputError
+from duologue.plugin import TIMEOUT_S
 from tests.support import ScriptedModel, make_play, make_policy, run_here
 
 
@@ -60,3 +63,24 @@ async def test_a_models_failure_keeps_its_own_reason(plugged):
 def test_a_class_that_cannot_work_is_refused_at_once(plugged, body, keys, message):
     with pytest.raises(InputError, match=f"policies.plain.agent: .*{message}"):
         plugged(body, **keys)
+
+
+@pytest.mark.parametrize(
+    ("statement", "reason"),
+    [
+        ("raise asyncio.CancelledError", "plugin_error"),
+        ("asyncio.current_task().cancel(); await asyncio.sleep(9)", "plugin_error"),
+        ("await asyncio.sleep(9)", "plugin_timeout"),
+        ("return await turn.ask_model()", None),
+    ],
+)
+async def test_a_method_has_a_time_limit_that_leaves_out_its_model(plugged, statement, reason):
+    class SlowModel(ScriptedModel):
+        async def deliver(self, request):
+            await asyncio.sleep(0.6)
+            return await super().deliver(request)
+
+    TIMEOUT_S.set(0.25)
+    policy = plugged(f"async def act(self, turn): import asyncio; {statement}")
+    ran = await run_here(make_play(policies=(policy, policy), max_turns=1), SlowModel())
+    assert ran.result.reason == reason
