@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from cluster.reaper import reaping
+from cluster.reaper import KEEP, reaping
 from cluster.submission_code import PACKAGES, is_ours, is_submitted
 from duologue.errors import InputError, RunError
 from duologue.packages import ROOT
@@ -142,27 +142,31 @@ def _private_cluster(init_options: Mapping[str, Any]) -> Iterator[None]:
         "object_store_memory": min(OBJECT_STORE_BYTES, psutil.virtual_memory().available // 4),
         **init_options,
     }
-    start_raylet, real_home = services.start_raylet, {"HOME": str(Path.home())}
-    # Workers need the real HOME. Given through a runtime_env, it would double their start-up.
-    services.start_raylet = environment(real_home)(start_raylet)
+    start_raylet = services.start_raylet
     try:
-        with head_home() as home, lean_nodes(), _ray(start_environment={"HOME": home}, **options):
-            yield
+        with head_home() as home, lean_nodes():
+            # Workers need the real HOME. Given through a runtime_env, it would double their
+            # start-up. Their temporary files go where they are deleted even after a kill.
+            for_workers = {"HOME": str(Path.home()), "TMPDIR": home}
+            services.start_raylet = environment(for_workers)(start_raylet)
+            with _ray(home, **options):
+                yield
     finally:
         services.start_raylet = start_raylet
         ray_constants.ENABLE_RAY_CLUSTER = was_enabled
 
 
 @contextmanager
-def _ray(start_environment: Mapping[str, str] | None = None, **options: Any) -> Iterator[None]:
+def _ray(home: str | None = None, **options: Any) -> Iterator[None]:
+    """`home` is that of a private cluster's head."""
     import ray
 
     me = psutil.Process()
     before = set(me.children())
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        with environment(start_environment or {}):
-            ray.init(
+        with environment({"HOME": home} if home else {}):
+            context: Any = ray.init(
                 job_config=_job_config(),
                 log_to_driver=False,
                 logging_level=logging.ERROR,
@@ -176,9 +180,16 @@ def _ray(start_environment: Mapping[str, str] | None = None, **options: Any) -> 
         raise RunError(f"Could not {failure}: {error}") from None
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits without flushing.
-    with reaping(set(me.children()) - before):
+    # Whoever chooses the place for Ray's logs wants them kept.
+    logs = [context["session_dir"]] if home and "RAY_TMPDIR" not in os.environ else []
+    with reaping(set(me.children()) - before, [home, *logs] if home else []):
         try:
             yield
+        except Exception:
+            for folder in logs:
+                with suppress(OSError):
+                    Path(folder, KEEP).touch()
+            raise
         finally:
             ray.shutdown()
 

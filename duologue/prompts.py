@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2 import nodes
 from jinja2.meta import find_referenced_templates
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from msgspec import Struct
@@ -33,6 +34,16 @@ def read_templates(folder: Path, built_in: Collection[str] = ()) -> dict[str, st
         if paths.setdefault(name, path) != path:
             raise InputError(f"prompts: {paths[name]} and {path} are both {name}. Keep one.")
     return {name: _SPACES_AFTER_A_LONE_TAG.sub(r"\1", read_text(paths[name])) for name in paths}
+
+
+def _with_texts_joined(parts: Iterable[Any]) -> list[Any]:
+    joined: list[Any] = []
+    for part in parts:
+        if isinstance(part, nodes.TemplateData) and joined and type(joined[-1]) is type(part):
+            joined[-1].data += part.data
+        else:
+            joined.append(part)
+    return joined
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -105,6 +116,26 @@ class Prompts:
                 used[name] = self.sources[name]
                 pending += [(other, self.origins.get(name, name)) for other in self._includes(name)]
         return dict(sorted(used.items()))
+
+    def renders_like(self, name: str, source: str, beside: Iterable[str]) -> bool:
+        """Whether the template gives the same prompts as `source` would, for any variables.
+
+        Comments and the layout inside tags are not in the parsed form that is compared.
+        `beside` names the templates that may include it.
+        """
+        is_included = any(name in self._includes(other) for other in beside)
+        forms = []
+        for text in (self.sources[name], source):
+            tree = self._jinja.parse(text)
+            for output in tree.find_all(nodes.Output):
+                output.nodes = _with_texts_joined(output.nodes)
+            if not is_included and tree.body and isinstance(last := tree.body[-1], nodes.Output):
+                # A comment on the last line leaves a line end, which `render` strips.
+                ending = _with_texts_joined([*last.nodes, nodes.TemplateData("")])
+                ending[-1].data = ending[-1].data.rstrip()
+                last.nodes = ending
+            forms.append(tree)
+        return forms[0] == forms[1]
 
     def _includes(self, name: str) -> list[str]:
         origin = self.origins.get(name, name)

@@ -1,8 +1,6 @@
 """Writes training examples in the shapes that TRL and LLaMA-Factory load, with their manifest."""
 
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from hashlib import file_digest
 from itertools import islice
 from typing import Any
@@ -12,7 +10,7 @@ import pyarrow as pa
 
 from duologue.data.dataset import SUFFIX, DatasetManifest
 from duologue.errors import InputError
-from duologue.store.folder import STAGING, Folder
+from duologue.store.folder import Folder
 from duologue.store.manifest import FILE
 from duologue.store.parts import write_part
 
@@ -85,8 +83,6 @@ def write_rows(folder: Folder, name: str, format: str, rows: Iterable[dict[str, 
 
 def write_manifest(folder: Folder, name: str, manifest: DatasetManifest) -> None:
     folder.write(name + SUFFIX, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    with suppress(OSError):
-        os.rmdir(folder.path(STAGING))
 
 
 def _pieces(rows: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:

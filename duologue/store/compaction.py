@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from duologue.store.folder import STAGING, Folder
+from duologue.store.folder import Folder
 from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot
 from duologue.store.tables import UNIT_TABLES
@@ -20,7 +20,6 @@ def compact(folder: Folder) -> None:
         writer.commit({table: snapshot.pieces(table, numbers) for table in tables})
         for number in numbers:
             writer.delete(number)
-    folder.delete_directory(STAGING)
 
 
 def _groups(snapshot: Snapshot) -> Iterator[list[int]]:

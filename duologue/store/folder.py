@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from uuid import uuid4
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from pyarrow import fs
 
 from duologue.errors import InputError, RunError
 
+# How the name of a file begins until it is whole. The first release had a folder of this name.
 STAGING = ".staging"
 MAX_READS = 4
 
@@ -33,7 +35,9 @@ def join_path(folder: str, name: str) -> str:
 
 
 class Folder:
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], *, must_exist: bool = False) -> None:
+        """With `must_exist`, a write fails if the folder has been moved, and does not remake it."""
+        self._must_exist = must_exist
         self.label = os.fspath(location)
         self.is_local = "://" not in self.label or self.label.startswith("file://")
         if self.is_local:
@@ -97,7 +101,7 @@ class Folder:
     @contextmanager
     def create(self, name: str, staged: str | None = None) -> Iterator[pa.NativeFile]:
         """A file that is written elsewhere, and takes its name once it is whole."""
-        staged = staged or f"{STAGING}/{uuid4().hex}"
+        staged = staged or f"{STAGING}-{uuid4().hex}"
         try:
             with self._staged(name, staged) if self.is_local else self._buffered(name) as file:
                 yield file
@@ -108,8 +112,7 @@ class Folder:
     @contextmanager
     def _staged(self, name: str, staged: str) -> Iterator[pa.NativeFile]:
         try:
-            for path in (staged, name):
-                os.makedirs(os.path.dirname(self.path(path)), exist_ok=True)
+            Path(self.path(name)).parent.mkdir(parents=not self._must_exist, exist_ok=True)
             with self._fs.open_output_stream(self.path(staged), compression=None) as file:
                 yield file
             with open(self.path(staged), "rb") as written:
@@ -130,6 +133,13 @@ class Folder:
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
             self._fs.delete_file(self.path(name))
+
+    def delete_staged(self) -> None:
+        """Deletes the files that a killed process had not finished writing."""
+        if self.is_local:
+            self.delete_directory(STAGING)
+            for path in Path(self.root).glob(f"{STAGING}-*"):
+                path.unlink(missing_ok=True)
 
     def delete_directory(self, name: str) -> None:
         if self.exists(name):

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from duologue.engine.model import TOKEN_COLUMNS, token_count
+from duologue.engine.questions import Call
 from duologue.engine.scope import Entry
 
 if TYPE_CHECKING:  # Runners only pack batches, and so need not load pyarrow.
@@ -44,8 +46,16 @@ def read_journal(folder: Folder, wanted: Callable[[str], bool]) -> dict[str, lis
             if unit_ids := set(filter(wanted, batch.unit_ids)):
                 for entry in msgspec.msgpack.decode(batch.packed_entries, type=list[Entry]):
                     if entry.unit_id in unit_ids:
-                        entries[entry.unit_id].append(entry)
+                        entries[entry.unit_id].append(with_possible_counts(entry))
     return dict(entries)
+
+
+def with_possible_counts(entry: Entry) -> Entry:
+    """The first release journalled any count that a server gave, even one that no table holds."""
+    if not isinstance(entry, Call):
+        return entry
+    counts = {name: token_count(getattr(entry, name)) for name in TOKEN_COLUMNS}
+    return msgspec.structs.replace(entry, **counts)
 
 
 class JournalWriter:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from duologue.store.folder import STAGING, Folder
+from duologue.store.folder import Folder
 from duologue.store.tables import UNIT_TABLES
 
 # Bounds the memory that writing a part needs, however large the part.
@@ -55,7 +55,7 @@ class PartWriter:
         for table in UNIT_TABLES:
             for number in set(part_numbers(folder, table)) - committed:
                 folder.delete(part_name(table, number))
-        folder.delete_directory(STAGING)
+        folder.delete_staged()
         self._next_number = max(committed, default=-1) + 1
 
     def commit(self, tables: Mapping[str, Iterable[pa.Table]]) -> None:

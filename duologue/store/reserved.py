@@ -2,10 +2,10 @@
 
 from duologue.errors import InputError
 from duologue.store import journal, manifest, pipeline
-from duologue.store.folder import STAGING, Folder, parent_of
+from duologue.store.folder import Folder, parent_of
 from duologue.store.run import TABLES
 
-_OF_A_RUN = (*TABLES, journal.DIRECTORY, STAGING)
+_OF_A_RUN = (*TABLES, journal.DIRECTORY)
 
 
 def refuse_reserved(folder: Folder, option: str) -> None:

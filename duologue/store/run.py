@@ -105,7 +105,9 @@ def read_consistently(folder: Folder, read: Callable[[Snapshot], T]) -> T:
         try:
             snapshot = Snapshot(folder)
             value = read(snapshot)
-            if snapshot.is_whole():
+            # Parts also seem incomplete if they were compacted away while they were listed.
+            is_settled = not snapshot.incomplete or before == set(part_numbers(folder, "units"))
+            if snapshot.is_whole() and is_settled:
                 return value
         except UNREADABLE as error:
             if before != set(part_numbers(folder, "units")):

@@ -1,7 +1,8 @@
 """The committed rows of a run folder at one moment, without superseded ones."""
 
+import math
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
 
@@ -10,11 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from duologue.engine.model import MAX_TOKEN_COUNT, TOKEN_COLUMNS
 from duologue.errors import InputError
 from duologue.store.folder import Folder
-from duologue.store.manifest import FILE, read_manifest
+from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.parts import SIBLINGS, part_name, part_numbers
-from duologue.store.tables import UNIT_TABLES
+from duologue.store.tables import TABLES_OF_JOB, UNIT_TABLES
 
 READ_BATCH_ROWS = 1024
 # What reading a part raises if it is damaged, or has been compacted away.
@@ -24,20 +26,27 @@ UNREADABLE = (InputError, OSError, pl.exceptions.ComputeError)
 class Snapshot:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        recorded = read_manifest(folder).counts if folder.exists(FILE) else {}
-        self.numbers = part_numbers(folder, "units")
-        present = {table: set(part_numbers(folder, table)) for table in UNIT_TABLES}
-        frames = []
-        for number in self.numbers:
+        manifest = read_manifest(folder) if folder.exists(FILE) else None
+        recorded = manifest.counts if manifest else {}
+        present = {"units": set(listed := part_numbers(folder, "units"))}
+        present |= {name: set(part_numbers(folder, name)) for name in UNIT_TABLES.keys() - present}
+        frames, missing = [], {}
+        for number in listed:
             with _opened(folder, part_name("units", number)) as part:
                 units = part.read(use_threads=False)
             frames.append(pl.DataFrame(units).with_columns(part=pl.lit(number, pl.Int64)))
             siblings = (units.schema.metadata or {}).get(SIBLINGS, b"units").decode().split(",")
             for table in siblings if units.num_rows else ():
                 if number not in present[table]:
-                    raise damaged(folder, part_name(table, number), "it is missing")
+                    missing[number] = table
         nothing = _empty("units").with_columns(part=pl.lit(0, pl.Int64))
         commits = pl.concat([nothing, *frames])
+        # The commits that do not count. A job deletes their parts before it writes.
+        self.incomplete = (
+            _incomplete(folder, manifest, commits, missing, present) if missing else []
+        )
+        self.numbers = sorted(set(listed).difference(self.incomplete))
+        commits = commits.filter(~pl.col("part").is_in(self.incomplete))
         is_latest = commits["unit_id"].is_last_distinct()
         self.units = commits.filter(is_latest)
         self.superseded: dict[int, list[str]] = dict(
@@ -45,6 +54,8 @@ class Snapshot:
         )
         for kind, counts in recorded.items():
             if len(self.ids("ok", kind)) < counts.ok:
+                for number, table in missing.items():
+                    raise damaged(folder, part_name(table, number), "it is missing")
                 raise damaged(folder, "units", f"{FILE} counts more finished units than it holds")
         has_tasks = any(present[table] for table in ("episodes", "contexts"))
         if recorded and has_tasks and self.units.height and not part_numbers(folder, "tasks"):
@@ -69,6 +80,14 @@ class Snapshot:
             deque(self.pieces(table), maxlen=0)
 
     def scan(self, table: str) -> pl.LazyFrame:
+        if table != "calls":
+            return self._scan(table)
+        # The first release stored any count that a server reported.
+        counts = pl.col(TOKEN_COLUMNS)
+        possible = pl.when(counts.is_between(0, MAX_TOKEN_COUNT)).then(counts)
+        return self._scan(table).with_columns(possible)
+
+    def _scan(self, table: str) -> pl.LazyFrame:
         frames = [_empty(table).lazy()]
         if not self.folder.is_local:
             return pl.concat(frames + [pl.DataFrame(piece).lazy() for piece in self.pieces(table)])
@@ -100,6 +119,30 @@ class Snapshot:
 
     def _numbers(self, table: str) -> list[int]:
         return sorted(set(part_numbers(self.folder, table)) & set(self.numbers))
+
+
+def _incomplete(
+    folder: Folder,
+    manifest: Manifest | None,
+    commits: pl.DataFrame,
+    missing: Mapping[int, str],
+    present: Mapping[str, set[int]],
+) -> list[int]:
+    """The commits to leave out of a copy that was made while a job was writing. Else it is damaged.
+
+    Such a copy takes its tables at different moments, so a table can lack its latest parts. All
+    later commits go too, since one may hold the judging of an episode that will be played again.
+    """
+    needed = missing.keys() & set(commits.filter(pl.col("unit_id").is_last_distinct())["part"])
+    was_running = manifest and manifest.jobs and manifest.jobs[-1].ended is None
+    # These get an empty part when a job begins.
+    never_empty = ("calls", *TABLES_OF_JOB.get(manifest.meaning.job, ())) if manifest else ()
+    for number, table in missing.items():
+        last = max(present[table], default=math.inf if table in never_empty else -1)
+        if not was_running or (number in needed and number < last):
+            raise damaged(folder, part_name(table, number), "it is missing")
+    # If no commit is needed, they were compacted while the copy was made.
+    return sorted(one for one in present["units"] if one >= min(missing)) if needed else [*missing]
 
 
 def read_part(folder: Folder, name: str) -> Iterator[pa.Table]:

@@ -5,7 +5,7 @@ import os
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -20,7 +20,7 @@ from duologue.data.imported.episodes import UNKNOWN_MODEL
 from duologue.data.sotopia_shape import Exported, sotopia_row
 from duologue.errors import InputError, RunError, suggest
 from duologue.judging.judge import Score
-from duologue.store.folder import STAGING, Folder, join_path
+from duologue.store.folder import Folder, join_path
 from duologue.store.manifest import FILE, Manifest, Player, read_manifest
 from duologue.store.reserved import refuse_reserved
 from duologue.store.run import read_consistently
@@ -80,9 +80,6 @@ def export_episodes(
                 raise InputError(f"{', '.join(paths)}: no episode is finished. Play some first.")
     except sqlite3.Error as error:
         raise RunError(f"Could not use the temporary folder: {error}. Set TMPDIR.") from None
-    finally:
-        with suppress(OSError):
-            os.rmdir(folder.path(STAGING))
     for note in dict.fromkeys(note for source in sources for note in _notes(source.manifest)):
         say(note)
     say(

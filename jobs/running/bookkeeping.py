@@ -16,6 +16,7 @@ from duologue.engine.usage import Usage, add_call
 from duologue.errors import InputError
 from duologue.judging.judging import judging_kind
 from duologue.methods.play import Play
+from duologue.prompts import Prompts
 from duologue.store import manifest as run_json
 from duologue.store.compaction import compact
 from duologue.store.episodes import finished_episodes, stored_entries
@@ -68,7 +69,7 @@ def open_books(
     origins = [read_manifest(Folder(config.source))] if config.source else []
     if folder.exists(run_json.FILE):
         origins.append(earlier := read_manifest(folder))
-        meaning = extend(earlier.meaning, meaning, tasks, stored)
+        meaning = extend(earlier.meaning, meaning, tasks, stored, Prompts.load(config.prompts))
         for kind, counts in earlier.counts.items():
             # A smaller job does not make an unfinished run complete.
             planned[kind] = max(planned.get(kind, 0), counts.planned)
@@ -100,11 +101,24 @@ def begin_job(folder: Folder, manifest: Manifest, served: dict[str, str], say: S
     for name, model in served.items():
         if earlier.get(name, model) != model:
             say(f"Warning: model {name} is now served as '{model}', and was '{earlier[name]}'.")
+    if manifest.jobs and manifest.jobs[-1].ended is None and folder.exists(run_json.FILE):
+        _delete_incomplete_commits(folder, say)
     manifest.jobs.append(Job(_now(), manifest.config, served, _versions()))
     write_manifest(folder, manifest)
     if not folder.names("units"):
         tables = (*TABLES_OF_JOB.get(manifest.meaning.job, ()), "calls", "units")
         PartWriter(folder).commit(dict.fromkeys(tables, ()))
+
+
+def _delete_incomplete_commits(folder: Folder, say: Say) -> None:
+    if incomplete := Snapshot(folder).incomplete:
+        say(
+            f"{folder.label} was copied while a job was writing to it. The units of its "
+            f"{len(incomplete):,} last commit(s) did not arrive whole, and will be run again."
+        )
+        writer = PartWriter(folder)
+        for number in reversed(incomplete):
+            writer.delete(number)
 
 
 def begin(folder: Folder, manifest: Manifest, plan: Plan, served: dict[str, str], say: Say) -> None:

@@ -1,5 +1,6 @@
 """Describes what a job means, and refuses to mix two meanings in one run folder."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -18,6 +19,7 @@ from duologue.store.manifest import Meaning, Player, differences, for_record
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks, task_row
 from duologue.world.tasks import Task
+from jobs.running.template_edits import TemplateEdits
 
 MAX_DIFFERENCES_SHOWN = 12
 Described = Policy | Scorer | Role
@@ -66,7 +68,9 @@ def templates_of(players: Iterable[Described], prompts: Prompts) -> dict[str, st
     return prompts.used_by(template for player in players for template in player.templates)
 
 
-def extend(stored: Meaning, current: Meaning, tasks: Sequence[Task], snapshot: Snapshot) -> Meaning:
+def extend(
+    stored: Meaning, current: Meaning, tasks: Sequence[Task], snapshot: Snapshot, prompts: Prompts
+) -> Meaning:
     """The meaning of the folder with this job added, if the job changes nothing that is in it."""
     folder = snapshot.folder
     played = snapshot.scan("episodes").filter(status="ok").select("^policy_.*$").unique().collect()
@@ -79,6 +83,12 @@ def extend(stored: Meaning, current: Meaning, tasks: Sequence[Task], snapshot: S
     if stored.job != "episodes" and snapshot.done:
         has_played = set(stored.policies)
         judged = set(stored.judges) if stored.job == "lookahead" else judged
+    edits = TemplateEdits(folder, prompts)
+    current = replace(
+        current,
+        policies=edits.with_stored_hashes(stored.policies, current.policies, has_played),
+        judges=edits.with_stored_hashes(stored.judges, current.judges, judged),
+    )
     merged = replace(
         current, policies=stored.policies | current.policies, judges=stored.judges | current.judges
     )
@@ -88,8 +98,11 @@ def extend(stored: Meaning, current: Meaning, tasks: Sequence[Task], snapshot: S
         judges=_comparable(stored.judges, merged.judges, judged),
     )
     was, now = for_record(stored), for_record(comparable)
-    changes = [
-        line.replace(".settings.", ".", 1).replace(".sampling.", ".", 1)
+    changes = list(edits.differences.values())
+    changes += [
+        re.sub(r"^method\.keep\.", "lookahead.", line)
+        .replace(".settings.", ".", 1)
+        .replace(".sampling.", ".", 1)
         for line in differences(was, now, "")
         if not line.partition(": ")[0].endswith((".sampling.max_tokens", ".thought.max_tokens"))
     ]
@@ -105,9 +118,21 @@ def extend(stored: Meaning, current: Meaning, tasks: Sequence[Task], snapshot: S
         raise InputError(
             f"out: {folder.label} holds results that this config would not have given:{listing}"
             + (f"\n  and {more} more" if more > 0 else "")
-            + "\nChoose another out, undo the change, or rename the changed policy or judge."
+            + f"\n{_advice(changes, folder.label)}"
         )
     return merged
+
+
+def _advice(changes: Sequence[str], out: str) -> str:
+    if not all(line.startswith("lookahead.") for line in changes):
+        return "Choose another out, undo the change, or rename the changed policy or judge."
+    options = (line.partition(":")[0].removeprefix("lookahead.") for line in changes)
+    flags = " ".join(f"--{option.replace('_', '-')} VALUE" for option in options)
+    return (
+        "This needs no new run, since every candidate is stored with its scores. Undo the change, "
+        f"and choose when you export: duologue export {out} {flags} --out FILE. In a pipeline, "
+        "set the same key under export."
+    )
 
 
 def _comparable(

@@ -2,12 +2,16 @@ import pytest
 import yaml
 
 import duologue
+from duologue.config.loading import load_config
 from duologue.data.selection import BUNDLED
 from duologue.errors import InputError, RunError
 from duologue.files import read_document
+from duologue.prompts import Prompts
 from duologue.store.manifest import Counts
+from jobs.launch import PLANNERS
+from jobs.running.cell import Cell
 from tests.servers import completion, valid_reply
-from tests.support import command, endpoint_config
+from tests.support import built_in_prompts, command, endpoint_config
 
 
 def test_more_tasks_repeats_and_policies_play_only_what_is_new(played, server, capsys):
@@ -34,7 +38,7 @@ def test_more_tasks_repeats_and_policies_play_only_what_is_new(played, server, c
         ("judge.dimensions=[goal]", "judges.judge.dimensions: was"),
         ("max_turns=6", "rules.max_turns: was 4, is now 6"),
         ("seed=1", "seed: was 0, is now 1"),
-        ("prompts=mine", "judges.judge.prompts.dimensions/goal.j2: was"),
+        ("prompts=mine", r"(?s)mine/dimensions/goal.j2 gives other prompts:.*\+Did they win"),
         ("tasks.source=edited.yaml", "scenario: was .*picnic.*, is now .*Edited"),
     ],
 )
@@ -98,3 +102,37 @@ def test_a_plug_in_can_be_mended_until_it_has_results_and_then_not_edited(
     (tmp_path / "mine.py").unlink()
     shown = command("show", "run", run.episodes["episode_id"][0], "--prompts").stdout
     assert shown.count("You are playing one character") == 2
+
+
+def test_a_comment_in_a_template_changes_nothing(played, server, tmp_path):
+    (tmp_path / "mine/agents").mkdir(parents=True)
+    for name, source in built_in_prompts().sources.items():
+        if name in ("scene.j2", "agents/sotopia.j2"):
+            (tmp_path / "mine" / name).write_text(
+                "{# Checked. #}\n" + source.replace("{{ ", "{{  ")
+            )
+    before = duologue.open_run(played.out).info["meaning"]
+    run = duologue.run(endpoint_config(server.url, played.out, prompts=str(tmp_path / "mine")))
+    assert (server.bodies, run.info["meaning"]) == ([], before)
+
+
+@pytest.mark.parametrize(
+    ("edited", "is_alike"),
+    [
+        ("A{# why #} {{x}}\n{% if y %}\nB\n{% endif %}\nC\n{# end #}\n", True),
+        ("A {{ x }}\n{% if y %}\nb\n{% endif %}\nC", False),
+        ("A {{ x }}\n\n{% if y %}\nB\n{% endif %}\nC", False),
+    ],
+)
+def test_templates_are_compared_on_every_branch(edited, is_alike):
+    source = "A {{ x }}\n{% if y %}\nB\n{% endif %}\nC"
+    assert Prompts({"t": edited}).renders_like("t", source, ["t"]) == is_alike
+
+
+def test_another_threshold_needs_only_an_export(tmp_path):
+    model = {"backend": "openai", "model": "m", "base_url": "http://127.0.0.1:1/v1"}
+    keys = {"job": "lookahead", "out": tmp_path, "models": {"m": model}}
+    config = load_config(keys | {"lookahead": {"target": "m", "contexts": 1}})
+    Cell(config, PLANNERS["lookahead"], print, print).begin({})
+    with pytest.raises(InputError, match=r"(?s)lookahead.threshold: was.*export .* --threshold"):
+        duologue.run(keys | {"lookahead": {"target": "m", "contexts": 1, "threshold": 3}})

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -112,7 +114,7 @@ def test_a_failed_write_leaves_no_part_and_names_the_cause(folder):
 
     with pytest.raises(RunError, match="No space left on device"):
         fill_the_disk()
-    assert folder.names("scores") == folder.names(".staging") == []
+    assert folder.names("scores") == list(Path(folder.root).glob(".staging*")) == []
 
 
 def call(unit_id, place):
@@ -148,3 +150,9 @@ def test_one_job_at_a_time(folder):
 def test_whatever_is_named_like_a_key_is_masked():
     given = {"hf_token": "x", "extra": [{"X-Api-Key": "x"}], "api_key_env": "NAME", "max_tokens": 5}
     assert for_record(given) == given | {"hf_token": "***", "extra": [{"X-Api-Key": "***"}]}
+
+
+def test_a_writer_that_outlives_its_job_does_not_make_a_moved_folder_again(tmp_path):
+    with pytest.raises(RunError):
+        Folder(tmp_path / "moved", must_exist=True).write("units/part", b"")
+    assert list(tmp_path.iterdir()) == []
