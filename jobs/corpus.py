@@ -23,7 +23,7 @@ def plan_corpus(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:
     settings = config.corpus
     assert settings
     cast, recipe, rules = settings.cast(), settings.recipe, _rules(config)
-    selection = select_tasks(config.tasks, config.seed)
+    selection = select_tasks(config.tasks, config.seed, config.out)
     tasks = list({task.id: task for task, _ in selection.assignments}.values())
     warnings, notes = [], list(selection.notes)
     if held_out := [
@@ -61,9 +61,11 @@ def plan_corpus(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:
 
     first, known = next(units()), set(stored.ids(kind=CorpusTask.kind))
     num_own = num_new = num_todo = len(tasks) * config.repeats
-    if known:
-        num_new = sum(unit.id not in known for unit in units())
-        num_todo = sum(unit.id not in stored.done for unit in units())
+    for unit in units():
+        if num_own - num_new == len(known):
+            break  # All the others are new, and listing millions of them takes minutes.
+        num_new -= unit.id in known
+        num_todo -= unit.id in stored.done
     adapters = check_adapters(
         config, {"corpus.expert": (settings.expert, cast.expert)}, prompts, ()
     )

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+import polars as pl
+
 from duologue.config.pairings import Against
 from duologue.config.schema import Config
 from duologue.data.selection import Assignment, select_tasks
@@ -33,7 +35,7 @@ from jobs.running.transfer import check_transfers
 
 
 def plan_episodes(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:
-    selection = select_tasks(config.tasks, config.seed)
+    selection = select_tasks(config.tasks, config.seed, config.out)
     assignments = in_playing_order(selection.assignments, config)
     pairings, judges, rules = config.paired_policies(), config.judges(), config.rules
     policies = list(dict.fromkeys(chain.from_iterable(pairings)))
@@ -42,8 +44,8 @@ def plan_episodes(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:
         seated = pairing[::-1] if tested_seat == 1 else pairing
         return Play(task, seated, tested_seat, repeat, config.seed, rules, judges)
 
-    def unplayed(pairing: tuple[Policy, ...]) -> Iterator[Play]:
-        for repeat in range(config.repeats):
+    def unplayed(pairing: tuple[Policy, ...], repeats: int = config.repeats) -> Iterator[Play]:
+        for repeat in range(repeats):
             for task, tested_seat in assignments:
                 if (one := play(pairing, task, tested_seat, repeat)).id not in stored.done:
                     yield one
@@ -54,15 +56,17 @@ def plan_episodes(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:
     failed, played = set(stored.ids("failed", "play")), stored.ids("ok", "play")
     per_seat = Counter(seat for _, seat in assignments)
     cohorts, num_retried = [], 0
+    # Hashing ids takes seconds a million, and the folder has none of the later repeats.
+    begun = stored.scan("episodes").select(pl.col("repeat").max() + 1).collect().item() or 0
+    begun = min(begun, config.repeats)
     for pairing in pairings:
-        totals = left = {seat: count * config.repeats for seat, count in per_seat.items()}
-        if failed or len(played):  # Otherwise no id need be hashed, which takes seconds a million.
-            left = dict.fromkeys(per_seat, 0)
-            for one in unplayed(pairing):
-                left[one.tested_seat] += 1
-                num_retried += bool(failed) and one.id in failed
-        for seat, total in totals.items():
-            cohorts.append(Cohort([play(pairing, assignments[0].task, seat, 0)], total, left[seat]))
+        left = {seat: count * (config.repeats - begun) for seat, count in per_seat.items()}
+        for one in unplayed(pairing, begun):
+            left[one.tested_seat] += 1
+            num_retried += bool(failed) and one.id in failed
+        for seat, count in per_seat.items():
+            example_play = play(pairing, assignments[0].task, seat, 0)
+            cohorts.append(Cohort([example_play], count * config.repeats, left[seat]))
     num_todo = sum(cohort.left for cohort in cohorts)
     example = sample_episode(assignments[0].task)
     samples: list[Question[Any]] = [one for judge in judges for one in judge.rehearsals(example)]

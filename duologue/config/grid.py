@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any
 
 from duologue.config.axes import Axis, cells_of, flat_grid, read_axes, refuse_overrides, set_value
-from duologue.config.overrides import plain, resolved
+from duologue.config.overrides import plain
 from duologue.config.pipeline import (
     SHARED_KEYS,
     Pipeline,
@@ -22,6 +22,7 @@ from duologue.config.pipeline import (
     stage_of,
     stages_by_name,
 )
+from duologue.config.references import resolved
 from duologue.config.schema import WORKING_ON_A_RUN, Config
 from duologue.config.variants import path_in, with_variants
 from duologue.errors import InputError, suggest

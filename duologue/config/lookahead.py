@@ -61,7 +61,7 @@ class LookaheadConfig(_Keeping):
     partner: Annotated[RolloutPlayerConfig, shorthand("model")] | None = None
     judge: Annotated[RolloutJudgeConfig, shorthand("model")] | None = None
     thought: Annotated[StateConfig, shorthand("kind")] | None = StateConfig()
-    contexts: Count | None = None
+    contexts: Annotated[Count, Field(le=100_000_000)] | None = None
     per_scenario: Cap | None = None
     context_turns: Annotated[Count, Field(le=100)] = 4
     exclude: tuple[Annotated[TasksConfig, shorthand("source")], ...] = ()

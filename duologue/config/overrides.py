@@ -1,12 +1,9 @@
-"""Changes to a config's plain data: `key=value` overrides, and `${...}` references."""
+"""Changes to a config's plain data: `key=value` overrides."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
 from os import PathLike, fspath
 from typing import Any
-
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from duologue.config.ambiguities import doubt_about
 from duologue.errors import InputError
@@ -60,16 +57,3 @@ def overridden(data: dict[str, Any], overrides: Sequence[str], origin: str) -> d
 
 def _doubt_under(key: str, inner_key: str, unquoted: str) -> str | None:
     return doubt_about(f"{key}.{inner_key}", unquoted)
-
-
-def resolved(data: dict[Any, Any], origin: str, only: str | None = None) -> dict[Any, Any]:
-    try:
-        tree = OmegaConf.create(data)
-        merged = {only: tree[only]} if only else OmegaConf.to_container(tree, resolve=True)
-    except OmegaConfBaseException as error:
-        raise InputError(
-            f"{origin}: {error.full_key or 'a key'}: {str(error).splitlines()[0]}. "
-            "${...} refers to another key; to keep it as text, write \\${...}."
-        ) from None
-    assert isinstance(merged, dict)
-    return merged

@@ -9,7 +9,13 @@ from duologue.config.schema import Config
 from duologue.data.held_out import ScenarioSet, evaluation_scenarios, key_of, name_some
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
-from duologue.methods.toma.contexts import Context, fresh_contexts, prefixes, stored_contexts
+from duologue.methods.toma.contexts import (
+    Context,
+    fresh_contexts,
+    prefixes,
+    scenario_key,
+    stored_contexts,
+)
 from duologue.store.episodes import episode_rows, finished_episodes, stored_episode
 from duologue.store.folder import Folder
 from duologue.store.manifest import read_manifest
@@ -31,10 +37,19 @@ class Source(NamedTuple):
     contexts: Callable[[list[Task], int | None], Iterator[Context]]
 
 
+class Chosen(NamedTuple):
+    """A way to list a job's contexts, their number, and the most tasks that they can be from."""
+
+    contexts: Callable[[], Iterator[Context]]
+    total: int
+    max_tasks: int
+    notes: list[str]
+
+
 def fresh_source(config: Config, settings: LookaheadConfig) -> Source:
     if set(config.action_types) <= set(WORDLESS_TYPES):
         raise InputError("action_types: an opening needs one that has words. Add speak.")
-    selection = select_tasks(config.tasks, config.seed)
+    selection = select_tasks(config.tasks, config.seed, config.out)
     return Source(
         list({task.id: task for task, _ in selection.assignments}.values()),
         selection.credit,
@@ -85,8 +100,8 @@ def scenario_cap(settings: LookaheadConfig) -> int | None:
 
 def choose_contexts(
     source: Source, settings: LookaheadConfig, seed: int, stored: Snapshot
-) -> tuple[Callable[[], Iterator[Context]], list[str]]:
-    """Gives a way to list the job's contexts, and what was left out. Refuses to fall short."""
+) -> Chosen:
+    """Refuses to fall short of `lookahead.contexts`."""
     scenarios = {task.scenario for task in source.tasks}
     evaluation = {one for one in scenarios if one in evaluation_scenarios()}
     try:
@@ -112,8 +127,11 @@ def choose_contexts(
             source.contexts([t for t in source.tasks if t.scenario not in without], cap), wanted
         )
 
-    def count(*arguments: Any) -> int:
-        return sum(1 for _ in contexts(*arguments))
+    def count(without: set[Any] = barred | excluded, cap: int | None = cap) -> int:
+        if settings.source:
+            return sum(1 for _ in contexts(without, cap))
+        keys = {scenario_key(task) for task in source.tasks if task.scenario not in without}
+        return min(wanted, len(keys) * (cap or wanted))
 
     found = count()
     if found < (settings.contexts or 1):
@@ -141,4 +159,7 @@ def choose_contexts(
         notes.append(
             f"Leaving out {left_out:,} of {len(scenarios):,} scenarios, as held out for evaluation."
         )
-    return contexts, notes
+    num_tasks = sum(
+        task.scenario not in barred and task.scenario not in excluded for task in source.tasks
+    )
+    return Chosen(contexts, found, num_tasks, notes)

@@ -33,19 +33,20 @@ def plan_lookahead(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:
     source = (
         stored_source(settings, config.seed) if settings.source else fresh_source(config, settings)
     )
-    contexts, notes = choose_contexts(source, settings, config.seed, stored)
+    contexts, num_own, max_tasks, notes = choose_contexts(source, settings, config.seed, stored)
 
     def unit(context: Context) -> Lookahead:
         return Lookahead(context, target, partner, judge, search, action_types, config.seed)
 
     tasks: dict[str, Task] = {}
     known = set(stored.ids(kind=Lookahead.kind))
-    num_own = num_new = num_todo = 0
+    num_new = num_todo = num_own
     for context in contexts():
         tasks[context.task.id] = context.task
-        num_own += 1
-        num_new += context.id not in known
-        num_todo += context.id not in stored.done
+        num_new -= context.id in known
+        num_todo -= context.id in stored.done
+        if len(tasks) == max_tasks and num_own - num_new == len(known):
+            break  # All the others are new, and listing millions of them takes minutes.
 
     if others := len(known) + num_new - num_own:
         notes.append(

@@ -53,7 +53,7 @@ def plan_play(
     asked: Invitation, line: Line, config: Config, prompts: Prompts, stored: Snapshot
 ) -> Planned:
     selection, judges, rules = (
-        select_tasks(config.tasks, config.seed),
+        select_tasks(config.tasks, config.seed, config.out),
         config.judges(),
         config.rules,
     )

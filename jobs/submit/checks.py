@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from duologue.config.loading import read_extended
-from duologue.config.overrides import overridden, resolved
+from duologue.config.overrides import overridden
 from duologue.config.pipeline import Pipeline, stages_by_name
+from duologue.config.references import resolved
 from duologue.config.schema import Config
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
