@@ -1,6 +1,7 @@
 """Turns users' mappings into typed records, with errors that name the field and the fix."""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -16,6 +17,7 @@ from pydantic_core import ErrorDetails
 from duologue.errors import InputError, suggest
 
 MAX_PROBLEMS_SHOWN = 5
+_NOT_YAML = re.compile(r"\.(jsonl?|ndjson|[ct]sv|rdb|txt)\b", re.I)
 
 
 def _refuse_bool(value: Any) -> Any:
@@ -70,7 +72,9 @@ def validate(kind: type[CheckedT], data: Any, origin: str) -> CheckedT:
         problems = error.errors()
     causes = [p for p in problems if not _only_follows_from(p, problems)]
     lines = [
-        ": ".join(filter(None, [origin, _field_path(problem, data), _explain(problem)]))
+        ": ".join(
+            filter(None, [origin, _field_path(problem, data, kind), _explain(problem, origin)])
+        )
         for problem in causes[:MAX_PROBLEMS_SHOWN]
     ]
     raise InputError("\n".join(map(_visible, lines)))
@@ -89,10 +93,19 @@ def _only_follows_from(problem: ErrorDetails, problems: list[ErrorDetails]) -> b
     )
 
 
-def _field_path(problem: ErrorDetails, data: Any) -> str:
+def _as_written(field: int | str, data: Any, kind: type[Checked]) -> int | str:
+    """The user's own key for a field, if `kind` takes it in another spelling."""
+    for key in data if isinstance(data, dict) and field not in data else ():
+        with suppress(ValueError):
+            if field in kind.respell({key: data[key]}):
+                return key
+    return field
+
+
+def _field_path(problem: ErrorDetails, data: Any, kind: type[Checked]) -> str:
     """The path as the user wrote it, without the steps that pydantic adds for unions."""
-    steps = []
-    for step in problem["loc"]:
+    steps, place = [], problem["loc"]
+    for step in (*(_as_written(first, data, kind) for first in place[:1]), *place[1:]):
         in_mapping = isinstance(data, dict) and step in data
         if in_mapping or (isinstance(data, list) and isinstance(step, int) and step < len(data)):
             data = data[step]
@@ -101,10 +114,16 @@ def _field_path(problem: ErrorDetails, data: Any) -> str:
     is_a_field = problem["type"] == "missing" or not isinstance(problem["input"], dict)
     if is_a_field and isinstance(data, dict):
         steps += [step for step in problem["loc"] if isinstance(step, str)][-1:]
+    if not steps:
+        steps = list(place[:1])
     return ".".join(str(step) for step in steps if step != "[key]")
 
 
-def _explain(problem: ErrorDetails) -> str:
+def _explain(problem: ErrorDetails, origin: str) -> str:
+    if problem["type"] == "string_type" and isinstance(problem["input"], dict | list):
+        found = "a mapping" if isinstance(problem["input"], dict) else "a list"
+        if _NOT_YAML.search(origin):
+            return f"Should be text, and is {found}. Give only the text."
     written = problem["input"].strip().lower() if isinstance(problem["input"], str) else None
     if problem["type"] == "literal_error" and f"'{written}'" in problem["msg"]:
         return f"Did you mean '{written}'? Write it in lower case, with no spaces round it."

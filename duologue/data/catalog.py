@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from duologue.data.containers.json_file import is_keyed_dump
-from duologue.data.containers.kinds import CLASS_KINDS
+from duologue.data.containers.kinds import CLASS_KINDS, is_metadata
 from duologue.data.containers.reading import is_local_store, is_redis_dump, list_folder
 from duologue.data.dumps import dump_sections
 from duologue.data.omissions import Omissions
@@ -61,7 +61,7 @@ def read_catalog(path: Path) -> Catalog:
         _require_profiles(catalog, path)
     else:
         catalog = Catalog(str(path))
-        sections = _folder_sections(path) if path.is_dir() else _file_sections(path)
+        sections = _folder_sections(path, catalog.notes) if path.is_dir() else _file_sections(path)
         _add_profiles(catalog, sections, Omissions(is_strict=True))
         _require_profiles(catalog, path)
         _add_casts(catalog, sections, Omissions(is_strict=True))
@@ -78,7 +78,7 @@ def read_dump(path: Path) -> Catalog:
     sections = dump_sections(path, omissions)
     _add_profiles(catalog, sections, omissions)
     _add_casts(catalog, sections, omissions)
-    catalog.notes = omissions.notes()
+    catalog.notes += omissions.notes()
     return catalog
 
 
@@ -95,6 +95,7 @@ def _add_profiles(catalog: Catalog, sections: Mapping[str, Entries], omissions: 
         with omissions.catching("characters that cannot be read"):
             character = validate(CharacterRecord, data, where).build()
             _add(catalog.characters, character.id, character, where)
+    unrelated = []
     for where, data in sections.get("scenarios", ()):
         with omissions.catching("scenarios that cannot be read"):
             record = validate(ScenarioRecord, data, where)
@@ -102,6 +103,13 @@ def _add_profiles(catalog: Catalog, sections: Mapping[str, Entries], omissions: 
             _add(catalog.scenarios, scenario.id, scenario, where)
             if record.age_constraint:
                 catalog.age_ranges[scenario.id] = record.age_constraint
+            if "relationship" not in record.model_fields_set:
+                unrelated.append(where)
+    if unrelated:
+        catalog.notes.append(
+            f"Scenarios that give no relationship: {len(unrelated):,}. Their characters meet as "
+            f"strangers, which is SOTOPIA's default. The first is {unrelated[0]}"
+        )
 
 
 def _require_profiles(catalog: Catalog, path: Path) -> None:
@@ -150,7 +158,12 @@ def _look_up(catalog: Catalog, records: Mapping[str, T], id: str, noun: str, whe
 
 
 def _cast(catalog: Catalog, ids: Sequence[str], where: str) -> tuple[Character, ...]:
-    cast = tuple(_look_up(catalog, catalog.characters, id, "character", where) for id in ids)
+    characters = catalog.characters
+    if not characters.keys() >= set(ids):
+        # A name with the family name first differs from the id that is made from its fields.
+        names = {"".join(id.split()[::-1]): one for id, one in characters.items()}
+        characters = {name: one for name, one in names.items() if name == one.name} | characters
+    cast = tuple(_look_up(catalog, characters, id, "character", where) for id in ids)
     if len({character.name for character in cast}) < len(cast):
         raise InputError(
             f"{where}: both characters are called {cast[0].name}, so a transcript could not "
@@ -159,7 +172,7 @@ def _cast(catalog: Catalog, ids: Sequence[str], where: str) -> tuple[Character, 
     return cast
 
 
-def _folder_sections(folder: Path) -> dict[str, Entries]:
+def _folder_sections(folder: Path, notes: list[str]) -> dict[str, Entries]:
     files = list_folder(folder)
     sections: dict[str, Entries] = {}
     for name, stems in FILE_STEMS.items():
@@ -171,13 +184,17 @@ def _folder_sections(folder: Path) -> dict[str, Entries]:
             names = " and ".join(path.name for path in found)
             raise InputError(f"{folder}: {names} both hold {name}. Keep one.")
         for path in found:
-            sections[name] = _file_entries(path)
+            sections[name] = _file_entries(path, notes)
     return sections
 
 
-def _file_entries(path: Path) -> Iterator[tuple[str, Any]]:
+def _file_entries(path: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
     if suffix_of(path) == ".jsonl":
-        yield from ((f"{path}, line {line}", data) for line, data in read_json_lines(path))
+        for line, data in read_json_lines(path):
+            if is_metadata(data):
+                notes.append(f"Skipped {path}, line {line}, which holds metadata and no record.")
+            else:
+                yield f"{path}, line {line}", data
     else:
         yield from _entries(read_document(path), f"{path}, record ")
 

@@ -13,6 +13,12 @@ from duologue.world.markup import check_markup, viewers_in, visible_text
 from duologue.world.tasks import NUM_SEATS, Character, Relationship, Scenario
 
 MAX_FIELD_CHARS = 100_000
+# Chinese, Japanese and Korean names put the family name first, with no space after it. A family
+# name in katakana is a foreign one, which keeps its order.
+_HAN_OR_HANGUL = r"\u3005\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af\uac00-\ud7a3"
+_KANA = r"\u3041-\u30ff"
+_FAMILY_NAME = re.compile(f"[{_HAN_OR_HANGUL}][{_HAN_OR_HANGUL}{_KANA}]*")
+_GIVEN_NAME = re.compile(f"[{_HAN_OR_HANGUL}{_KANA}]+")
 AgeRanges = tuple[tuple[Integer, Integer], ...]
 
 
@@ -105,10 +111,13 @@ class CharacterRecord(Record):
     secret: Prose = ""
 
     def build(self) -> Character:
-        name = " ".join(f"{self.first_name} {self.last_name}".split())
+        in_order = " ".join(f"{self.first_name} {self.last_name}".split())
+        is_family_first = _FAMILY_NAME.fullmatch(self.last_name) and _GIVEN_NAME.fullmatch(
+            self.first_name
+        )
         return Character(
-            id=self.id or name,
-            name=name,
+            id=self.id or in_order,
+            name=self.last_name + self.first_name if is_family_first else in_order,
             age=self.age,
             gender=self.gender,
             occupation=self.occupation,
@@ -140,7 +149,7 @@ class ScenarioRecord(AgeLimits):
         BeforeValidator(decode_literal),
         AfterValidator(_one_for_each_seat),
     ]
-    relationship: RelationshipField
+    relationship: RelationshipField = Relationship.STRANGER
     codename: str = ""
     source: str = ""
     category: str = ""

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from duologue.advice import same_name
 from duologue.config.tasks import TasksConfig
 from duologue.data.catalog import Catalog, read_catalog
@@ -20,6 +22,7 @@ from duologue.data.split_file import read_split
 from duologue.errors import InputError, suggest
 from duologue.files import user_path
 from duologue.store.folder import Folder
+from duologue.store.task_table import read_tasks
 from duologue.world.tasks import NUM_SEATS, Task
 
 BUNDLED = Path(__file__).parent / "bundled.yaml"
@@ -40,7 +43,8 @@ class Selection(NamedTuple):
     notes: list[str]
 
 
-def select_tasks(config: TasksConfig, seed: int) -> Selection:
+def select_tasks(config: TasksConfig, seed: int, out: str | None = None) -> Selection:
+    """`out` is the run folder that they will be played into."""
     catalog = read_catalog(locate_source(config.source))
     seats = _tested_seats(catalog, config)
     scenario_ids = _named_scenarios(catalog, set(seats), config)
@@ -69,12 +73,27 @@ def select_tasks(config: TasksConfig, seed: int) -> Selection:
             "or set tasks.sample to draw that many pairs of characters for each scenario."
             + "".join(f"\n{note}" for note in catalog.notes)
         )
+    if out and not all(name.isascii() for task in tasks for name in task.names):
+        tasks = _with_stored_names(tasks, read_tasks(Folder(out)))
     assignments = [
         Assignment(task, seat) for task in tasks[: config.limit] for seat in seats[task.scenario.id]
     ]
     return Selection(
         assignments, credit_of(catalog), catalog.notes + _unused_scenarios(catalog, config)
     )
+
+
+def _with_stored_names(tasks: Iterable[Task], stored: Mapping[str, Task]) -> list[Task]:
+    """The first release put a family name last, and a run that it began keeps to those names."""
+
+    def as_stored(task: Task) -> Task:
+        characters = tuple(
+            replace(now, name=was.name) if "".join(was.name.split()[::-1]) == now.name else now
+            for was, now in zip(stored[task.id].characters, task.characters, strict=True)
+        )
+        return replace(task, characters=characters)
+
+    return [as_stored(task) if task.id in stored else task for task in tasks]
 
 
 def credit_of(catalog: Catalog) -> str | None:

@@ -24,7 +24,10 @@ _LOOKS_RESTRICTED = re.compile(
     re.I,
 )
 _BARE_TAG = re.compile(r"<(?P<closing>/?)(?P<name>[\w -]{8,24})>")
-_PLACEHOLDER = re.compile(r"\b(?:[Aa]gent|AGENT|Agent )(?P<number>[12])\b(?![.,]\d)")
+# With ASCII's word boundaries, since Chinese, Japanese and Korean put no space after a name.
+_PLACEHOLDER = re.compile(
+    r"\b(?:[Aa]gent|AGENT|Agent )(?P<number>[12\uff11\uff12])(?!\w|[.,]\d|[\uff10-\uff19])", re.A
+)
 
 
 class _Open(NamedTuple):

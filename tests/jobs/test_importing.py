@@ -1,5 +1,6 @@
 import io
 import json
+import re
 
 import polars as pl
 import pytest
@@ -184,3 +185,24 @@ def test_tasks_rebuilt_from_episodes_show_what_the_official_ones_do(sotopia_data
                 assert seat_view(rebuilt.episode.task, seat) == seat_view(task, seat)
     by_text = EpisodeSource(sotopia_data / "episodes/v1_short.jsonl", official)
     assert all(task.id in official.tasks for task in real + [one.episode.task for one in by_text])
+
+
+def test_a_log_of_strangers_has_no_background_lines(bring, out):
+    record = log()
+    for told in record["messages"][0][:2]:
+        told[2] = re.sub(r".*'s background: .*\n", "", told[2])
+    bring(record)
+    (task,) = read_tasks(Folder(out)).values()
+    assert (task.names, task.scenario.relationship) == (NAMES, 0)
+    assert task.scenario.goals[0] == "Sit down. Your feet hurt."
+
+
+@pytest.mark.parametrize("line", [{"_meta": {"rows": 1}}, {"exported_at": "May", "count": 1}])
+def test_a_line_of_metadata_is_skipped_with_a_notice(bring, out, line):
+    assert re.search(r"metadata.*line 1", bring(line, log()))
+    assert open_run(out).episodes.height == 1
+
+
+def test_an_error_names_the_field_as_the_file_spells_it(bring):
+    with pytest.raises(InputError, match=r"line 1: agents\.1: Should be text, and is a mapping"):
+        bring(log() | {"agents": ["a", {"pk": "b"}]})

@@ -22,6 +22,8 @@ _TELLING_FIELDS: dict[Kind, set[str]] = {
     "relationships": {"agent_1_id", "agent1_id"},
     "tasks": {"agent_ids"},
 }
+_RECORD_FIELDS = {"pk", "id", "episode_id", "scenario", "characters", "goals", "agents"}
+_ABOUT_A_FILE = re.compile(r"meta|header|comment|schema|version|export|count|total|created|dataset")
 _REDIS_KEY = re.compile(r"[^:]*:?[\w.]*\.(?P<class_name>\w+):(?P<id>.+)")
 _MAX_KEY_CHARS = 300
 
@@ -56,6 +58,14 @@ def field_name(written: object) -> str:
 def kind_by_fields(data: Any) -> Kind | None:
     fields = set(map(field_name, data)) if isinstance(data, dict) else set()
     return next((kind for kind, telling in _TELLING_FIELDS.items() if fields & telling), None)
+
+
+def is_metadata(data: Any) -> bool:
+    """Whether it is a line that an exporter wrote about the file, such as {"_meta": {...}}."""
+    if not isinstance(data, dict) or kind_by_fields(data):
+        return False
+    fields = {field_name(name).strip("_$@#") for name in data}
+    return fields.isdisjoint(_RECORD_FIELDS) and any(map(_ABOUT_A_FILE.search, fields))
 
 
 def with_id(data: Any, id: str) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from duologue.data.catalog import Catalog, read_dump
-from duologue.data.containers.kinds import Found
+from duologue.data.containers.kinds import Found, is_metadata
 from duologue.data.containers.reading import is_redis_dump, read_records
 from duologue.data.imported.moves import read_episode, stop_reason
 from duologue.data.imported.profiles import Profiles
@@ -76,6 +76,9 @@ class EpisodeSource:
 
     def _convert(self, found: Found) -> ImportedEpisode | None:
         where = found.where
+        if is_metadata(found.data):
+            self._omissions.add("lines that hold metadata and no episode", where)
+            return None
         record = validate(EpisodeRecord, found.data, where)
         if record.num_players > NUM_SEATS:
             self._omissions.add(f"episodes {FOR_GROUPS}", where)

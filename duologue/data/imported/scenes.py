@@ -99,31 +99,36 @@ def build_task(scene: Scene, record: EpisodeRecord, where: str) -> Task:
 
 
 def read_opening(text: str, names: Sequence[str]) -> Opening | None:
+    """Logs of strangers may have no line for a background, which then reads as empty."""
     labels = [
-        r"^Scenario:",
-        r"^Participants:.*",
+        ("scenario", r"^Scenario:"),
+        ("participants", r"^Participants:.*"),
         *(
-            rf"^{as_typed(name)} ?['\u2019]s {part}:"
+            (f"{part} {seat}", rf"^{as_typed(name)} ?['\u2019]s {part}:")
             for part in ("background", "goal")
-            for name in names
+            for seat, name in enumerate(names)
         ),
     ]
     rest = text.replace("\r\n", "\n").removesuffix("Conversation Starts:")
-    parts = []
-    for label in labels:
+    parts, current = {}, ""
+    for key, label in labels:
         before, *after = re.split(label, rest, maxsplit=1, flags=re.M)
-        if not after:
+        if after:
+            parts[current], current, rest = before.strip(), key, after[0]
+        elif not key.startswith("background"):
             return None
-        parts.append(before.strip())
-        rest = after[0]
-    _, scenario, _, *of_seats = [*parts, rest.strip()]
-    return Opening(scenario, of_seats[:NUM_SEATS], of_seats[NUM_SEATS:])
+    parts[current] = rest.strip()
+    backgrounds, goals = (
+        [parts.get(f"{part} {seat}", "") for seat in range(NUM_SEATS)]
+        for part in ("background", "goal")
+    )
+    return Opening(parts["scenario"], backgrounds, goals)
 
 
 def _what_is_missing(record: EpisodeRecord, names: Sequence[str]) -> str:
     if record.messages and not record.scenario:
         return (
-            "messages.0: does not give each player's scenario, background and goal. "
+            "messages.0: does not give each player's scenario and goal. "
             "Name the profiles that these ids belong to with --tasks."
         )
     if not record.scenario:

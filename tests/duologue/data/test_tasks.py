@@ -3,6 +3,7 @@ import re
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from duologue.config.loading import load_config
 from duologue.config.schema import TasksConfig
@@ -10,7 +11,10 @@ from duologue.data.catalog import read_catalog
 from duologue.data.official import HARD_SEATS
 from duologue.data.selection import BUNDLED, select_tasks
 from duologue.errors import InputError
+from duologue.store.folder import Folder
+from duologue.store.task_table import append_tasks
 from duologue.world.tasks import Relationship
+from duologue.world.views import seat_view
 
 OWN = """\
 scenario:
@@ -57,7 +61,6 @@ def test_one_file_with_a_scenario_and_two_characters_is_a_task(tmp_path):
         ("secret:", "secrets:", "characters.0: Unknown key 'secrets'. Did you mean 'secret'?"),
         ("age: 41", "age: old", "characters.0: age: Should be a valid integer"),
         ("know by name", "freind", "relationship: Unknown relationship 'freind'. Did you mean"),
-        ("  relationship: know by name\n", "", "scenario: relationship: Missing"),
         (", no]", "]", "agent_goals: Has 1 entries"),
         (", no]", ", no, more]", "agent_goals: Has 3 entries"),
         (", no]", ", {Win: now}]", "agent_goals.1: Should be text"),
@@ -190,3 +193,39 @@ def test_the_train_split_is_all_but_the_evaluation_scenarios(sotopia_data):
     assert select_tasks(TasksConfig(split="train"), 0) == select_tasks(TasksConfig(), 0)
     with pytest.raises(InputError, match="no tasks for split 'train'"):
         select_tasks(TasksConfig(source=str(sotopia_data / "keyed"), split="train"), 0)
+
+
+def test_a_missing_relationship_is_that_of_strangers_with_one_notice(tmp_path):
+    path = written(tmp_path, OWN.replace("  relationship: know by name\n", ""))
+    (assignment,), _, (note,) = select_tasks(TasksConfig(source=str(path)), 0)
+    assert assignment.task.scenario.relationship == Relationship.STRANGER
+    assert "strangers" in note
+
+
+def with_name(tmp_path, first, last):
+    text = OWN.replace("Ada, last_name: Reyes", f"{first}, last_name: {last}")
+    return written(tmp_path, text.replace("Two people want", "请Agent1和Agent\uff12さん分"))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "name"),
+    [
+        ("明", "陈", "陈明"),
+        ("さくら", "佐々木", "佐々木さくら"),
+        ("민준", "김", "김민준"),
+        ("アン", "リー", "アン リー"),
+    ],
+)
+def test_names_and_placeholders_in_scripts_without_spaces(tmp_path, first, last, name):
+    ((task, _),) = select(with_name(tmp_path, first, last))
+    assert seat_view(task, 0).scenario == f"请{name}和Boさん分 one bench."
+    assert task.id == f"bench:{first} {last}:Bo"
+
+
+def test_a_run_that_began_with_the_family_name_last_keeps_its_names(tmp_path):
+    config = TasksConfig(source=str(with_name(tmp_path, "明", "陈")))
+    ((task, _),) = select_tasks(config, 0).assignments
+    ming, bo = task.characters
+    stored = replace(task, characters=(replace(ming, name="明 陈"), bo))
+    append_tasks(Folder(tmp_path / "run"), [stored])
+    assert select_tasks(config, 0, str(tmp_path / "run")).assignments[0].task == stored
