@@ -169,6 +169,8 @@ def _ray(home: str | None = None, **options: Any) -> Iterator[None]:
             context: Any = ray.init(
                 job_config=_job_config(),
                 log_to_driver=False,
+                # Ray warns of a detached actor in a namespace that has no name.
+                namespace=f"duologue-{secrets.token_hex(8)}",
                 logging_level=logging.ERROR,
                 **options,
             )

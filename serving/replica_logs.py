@@ -30,7 +30,9 @@ _EXCEPTION = re.compile(r"[\w.]*(Error|Exception|Timeout)\b")
 _POINTS_ELSEWHERE = re.compile(
     r"See root cause above|See stack trace|failed to be inspected|EngineDeadError|RayTaskError"
 )
-_END_OF_MESSAGE = re.compile(r"$|Traceback|\[rank|(\d{4}-[\d-]+ \S+\s+)?(INFO|WARNING|ERROR|DEBUG)\b")
+_END_OF_MESSAGE = re.compile(
+    r"$|Traceback|\[rank|(\d{4}-[\d-]+ \S+\s+)?(INFO|WARNING|ERROR|DEBUG)\b"
+)
 # Ray Serve LLM reads a model's config in this task, and a model's code is first imported there.
 _CONFIG_TASK = ":task_name:_get_vllm_engine_config"
 

@@ -187,7 +187,7 @@ def _in_server(one: Reading) -> Iterator[tuple[str, str]]:
     name, section = one.model, f"models.{one.model}"
     running, waiting = one.requests_running or 0, one.requests_waiting or 0
     if one.backend == "vllm":
-        is_queued = waiting > QUEUED_SHARE * running and waiting >= 1
+        is_queued = waiting > QUEUED_SHARE * running and min(running, waiting) >= 1
         if (one.kv_cache_usage or 0) >= FULL_KV_CACHE and (is_queued or one.preemptions_per_s):
             yield (
                 "KV cache",

@@ -48,8 +48,6 @@ def pilot_units(
     overhead_s = time.monotonic() - began - timings.warm_up.seconds - timings.loaded.seconds
     result = Projection(stage.name, stage.config, [Run(one.out) for one in configs], gpus=gpus)
     project_units(result, stage.whole.units, timings, overhead_s)
-    if sentence := run_bottleneck(configs[0].out, with_tail=False):
-        result.notes.append(f"Bottleneck of the pilot: {sentence}")
     return result
 
 
@@ -90,6 +88,11 @@ def project_units(
     running = project_seconds(phase.seconds_at, slowdown, timings.warm_up.peak, load, scale)
     result.wall = result.wall.plus(running.at_least(_rate_limited_s(result.config, result.usage)))
     result.notes.append(_describe_load(phase.peak, load, overhead_s))
+    # What limits a smaller load says nothing about the job.
+    if _is_like(phase.peak, load) and (
+        cause := run_bottleneck(result.runs[0].path, with_tail=False)
+    ):
+        result.notes.append(f"Bottleneck: {cause}")
 
 
 def _timed(phase: Phase, calls: pl.DataFrame) -> pl.DataFrame:
@@ -130,9 +133,13 @@ def _rate_limited_s(config: Config, usage: Mapping[str, Usage]) -> float:
     return PACED_MINUTE_S * max(minutes, default=0)
 
 
+def _is_like(peak: int, job_load: float) -> bool:
+    return math.floor(job_load) <= 1.25 * peak
+
+
 def _describe_load(peak: int, job_load: float, overhead_s: float) -> str:
     start = f"Starting and stopping took {overhead_s:,.0f} s."
-    if math.floor(job_load) <= 1.25 * peak:
+    if _is_like(peak, job_load):
         return (
             f"{start} With {peak:,} units in flight, the pilot loaded its models as the job will."
         )
