@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from benchmarks.cpu_vllm import measure_vllm
 from benchmarks.endpoint_jobs import Measured, run_duologue, run_peer, run_sweep
+from benchmarks.harness import first_release
 from benchmarks.lookahead_jobs import LATENCY_S, play_source, run_lookahead, run_serially
 from benchmarks.pilot import measure_check
 from benchmarks.serve_path import measure_serve_path
@@ -44,6 +45,25 @@ def speed() -> Iterator[Row]:
         f"{ours:.1f}, or {ours / peer[best]:.1f}x",
         "5x",
         ours >= 5 * peer[best],
+    )
+    limits = {"concurrency": CONCURRENCY, "max_concurrency": CONCURRENCY}
+    yield _beside_first_release(
+        "episodes", lambda: run_duologue(450, repeats=8, **limits).episodes_per_s
+    )
+
+
+def _beside_first_release(units: str, rate: Callable[[], float]) -> Row:
+    """In the order now, then, then, now, so that a drift in the machine's speed cancels out."""
+    now = rate()
+    with first_release():
+        then = (rate() + rate()) / 2
+    now = (now + rate()) / 2
+    return Row(
+        f"The same {units} a second, beside the first release",
+        f"{then:.1f} for the first release",
+        f"{now:.1f}, or {now / then:.1%}",
+        "95%",
+        now >= 0.95 * then,
     )
 
 

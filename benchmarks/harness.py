@@ -1,19 +1,23 @@
 """Starts the mock endpoint and whole jobs as processes, and measures them from outside."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 from urllib.request import urlopen
 
 import psutil
 
 ROOT = Path(__file__).parents[1]
 SAMPLE_S = 0.5
+FIRST_RELEASE = "bfcb364"
 
 
 @contextmanager
@@ -52,11 +56,21 @@ def footprint(root: psutil.Process) -> Footprint:
     return Footprint(rss, cpu_s, names)
 
 
+@contextmanager
+def first_release() -> Iterator[None]:
+    """Within it, the jobs that are measured run the code of the first release."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
+        subprocess.run(["tar", "--extract"], input=archive, cwd=folder, check=True)
+        with patch.dict(os.environ, PYTHONPATH=folder):
+            yield
+
+
 def peak_memory_of_job(config: dict[str, Any], scratch: Path) -> int:
     """Run `duologue run` to its end. Gives the peak of all its processes' memory, Ray's too."""
     path, log = scratch / "job.json", scratch / "job.log"
     path.write_text(json.dumps(config))
-    command = [sys.executable, "-m", "jobs", "run", str(path)]
+    command = [sys.executable, "-P", "-m", "jobs", "run", str(path)]
     peak = 0
     with log.open("w") as output, psutil.Popen(command, stdout=output, stderr=output) as job:
         while job.poll() is None:
