@@ -88,7 +88,8 @@ def _causes(readings: Sequence[Reading]) -> Iterator[Bottleneck]:
         for cause, sentence in _in_model(one):
             yield Bottleneck(cause, sentence, one.model)
     # Calls can wait below every limit while the limiter hands out its first permits.
-    if not any(map(_is_queued, busy)):
+    # A model that answers nothing has no room either, as while its calls wait out an outage.
+    if not any(_is_queued(one) or one.calls_per_s == 0 for one in busy):
         yield from _in_admission(job, max(readings, key=lambda one: one.held_by_seats))
 
 

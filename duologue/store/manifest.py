@@ -104,9 +104,10 @@ def read_manifest(folder: Folder) -> Manifest:
             raise InputError(
                 f"{folder.label}: holds a pipeline. Name a stage's folder: {stages}."
             ) from None
+        has_job = folder.exists(".status.json")
+        hint = " `duologue status` says if a job is starting there, or did not start." * has_job
         raise InputError(
-            f"{folder.label}: not a run folder, since it has no {FILE}. A job that is still "
-            "starting has not written it yet, and shows in `duologue status`."
+            f"{folder.label}: not a run folder, since it has no {FILE}.{hint}"
         ) from None
     except OSError as error:
         raise InputError(f"{folder.label}/{FILE}: cannot be read: {error}") from None

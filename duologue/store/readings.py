@@ -135,6 +135,10 @@ def merged(frame: pl.DataFrame, *keys: pl.Expr) -> pl.DataFrame:
             return seconds.sum()
         if name == "seconds_left" or SCHEMA[name] != pl.Float64:
             return column.last()
+        if name.endswith("tokens_per_s"):
+            # Until a model's first reply, it is not known whether its server counts tokens.
+            is_idle = (pl.col("calls_per_s") == 0) & column.is_not_null().any()
+            column = pl.when(is_idle).then(column.fill_null(0)).otherwise(column)
         weight = seconds.filter(column.is_not_null()).sum()
         return pl.when(weight > 0).then((column * seconds).sum() / weight).alias(name)
 

@@ -16,6 +16,7 @@ from duologue.errors import InputError
 from duologue.paths import is_within
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
+from duologue.store.pipeline import write_stages
 from duologue.store.snapshot import Snapshot
 from jobs.check.projection import Projection
 from jobs.check.throughput import Span
@@ -56,6 +57,7 @@ def check_job(
             with naming_stage(name):
                 check_stage(config, real)
         check_endpoints(real, cache(say))
+        write_stages(Folder(scratch), list(pilot.stages))
         done: dict[str, Projection] = {}
         results = []
         for number, (stage, batch) in enumerate(zip(stages, pilot.batches(), strict=True), start=1):
@@ -118,11 +120,11 @@ def _pilot(
             first.add(other)
         return first
     if job == "export":
-        began = time.monotonic()
+        began, said = time.monotonic(), list[str]()
         for config in configs:
-            run_export(config, Snapshot(Folder(config.out)), say, is_in_use=False)
+            run_export(config, Snapshot(Folder(config.out)), said.append, is_in_use=False)
         wall = Span.exactly(time.monotonic() - began)
-        return Projection(stage.name, stage.config, wall=wall, growth=growth)
+        return Projection(stage.name, stage.config, wall=wall, growth=growth, notes=said[-1:])
     return _start_models(stage, say)
 
 

@@ -31,6 +31,8 @@ class Projection:
     # How many times as much output the whole stage leaves as its pilot did.
     growth: float = 1
     is_whole: bool = True
+    # Whether the pilot had about as many units in flight as the job will.
+    is_at_load: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property

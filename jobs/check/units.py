@@ -48,6 +48,9 @@ def pilot_units(
     overhead_s = time.monotonic() - began - timings.warm_up.seconds - timings.loaded.seconds
     result = Projection(stage.name, stage.config, [Run(one.out) for one in configs], gpus=gpus)
     project_units(result, stage.whole.units, timings, overhead_s)
+    # What limits a smaller load says nothing about the job.
+    if result.is_at_load and (cause := run_bottleneck(configs[0].out, with_tail=False)):
+        result.notes.append(f"Bottleneck: {cause}")
     return result
 
 
@@ -87,12 +90,8 @@ def project_units(
     slowdown = _slowdown(warm_up, loaded)
     running = project_seconds(phase.seconds_at, slowdown, timings.warm_up.peak, load, scale)
     result.wall = result.wall.plus(running.at_least(_rate_limited_s(result.config, result.usage)))
-    result.notes.append(_describe_load(phase.peak, load, overhead_s))
-    # What limits a smaller load says nothing about the job.
-    if _is_like(phase.peak, load) and (
-        cause := run_bottleneck(result.runs[0].path, with_tail=False)
-    ):
-        result.notes.append(f"Bottleneck: {cause}")
+    result.notes.append(_describe_load(phase.peak, load, overhead_s, max(planned.values())))
+    result.is_at_load = _is_like(phase.peak, load)
 
 
 def _timed(phase: Phase, calls: pl.DataFrame) -> pl.DataFrame:
@@ -137,14 +136,19 @@ def _is_like(peak: int, job_load: float) -> bool:
     return math.floor(job_load) <= 1.25 * peak
 
 
-def _describe_load(peak: int, job_load: float, overhead_s: float) -> str:
+def _describe_load(peak: int, job_load: float, overhead_s: float, num_units: int) -> str:
     start = f"Starting and stopping took {overhead_s:,.0f} s."
     if _is_like(peak, job_load):
         return (
             f"{start} With {peak:,} units in flight, the pilot loaded its models as the job will."
         )
+    size = math.ceil(job_load) + 1
+    advice = (
+        f"To measure it, use --pilot {size}."
+        if size < num_units
+        else "Only the job can measure it."
+    )
     return (
         f"{start} The pilot had {peak:,} units in flight and the job will have about "
-        f"{job_load:,.0f}, so the time is extrapolated. To measure it, use --pilot "
-        f"{math.ceil(job_load) + 1}."
+        f"{job_load:,.0f}, so the time is extrapolated. {advice}"
     )

@@ -1,6 +1,7 @@
 """`duologue check`."""
 
 import json
+import os
 import signal
 import tempfile
 from contextlib import ExitStack
@@ -34,8 +35,8 @@ def check(
     from jobs.check.printing import print_check, print_transcript, summarise
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if keep and Folder(keep).names():
-        raise InputError(f"--keep: {keep} holds other files. Name a new folder.")
+    if keep and (os.path.isfile(keep) or Folder(keep).names()):
+        raise InputError(f"--keep: {keep} is a file, or holds other files. Name a new folder.")
     log, results = Console(stderr=True), Console(stderr=as_json)
     with ExitStack() as stack:
         scratch = keep or stack.enter_context(tempfile.TemporaryDirectory(prefix="duologue-pilot-"))

@@ -72,7 +72,9 @@ def _finding(key: str, config: VllmModel, gpu_memory_gb: float | None, seat_toke
         f"({replica.max_model_len:,})."
     )
     if gpu_memory_gb is None:
-        return Finding(key, None, needs, "" if replica.divides_heads else _of_heads(replica))
+        if replica.divides_heads:
+            return Finding(key, None, needs)
+        return Finding(key, Fit.NO, "", f"{_of_heads(replica)} Choose a size that divides both.")
     fit = replica.fit(gpu_memory_gb)
     gpus = f"{replica.num_gpus * replica.gpu_fraction:g} x {gpu_memory_gb:g} GB"
     if fit is Fit.NO:
