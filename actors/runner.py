@@ -3,6 +3,7 @@
 import asyncio
 import faulthandler
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,7 @@ JUDGE_LINGER_S = 0.02
 MAX_ACTOR_LOSSES = 20
 # Beyond plugin_timeout_s, so that a busy machine is not taken for a plug-in that blocks.
 BLOCKED_GRACE_S = 3.0
+MAX_PLUGIN_THREADS = 10_000
 
 
 class Runner(ChannelServer):
@@ -58,6 +60,9 @@ class Runner(ChannelServer):
         self._journalling = asyncio.ensure_future(self._journal_forever())
         self._plugin_timeout_s = plugin_timeout_s
         if plugin_timeout_s:
+            # In the default pool, a few threads that hang would hold up every other unit's.
+            threads = ThreadPoolExecutor(MAX_PLUGIN_THREADS)
+            asyncio.get_event_loop().set_default_executor(threads)
             self._watchdog = asyncio.ensure_future(_exit_if_blocked(plugin_timeout_s))
 
     async def take_usage(self) -> Tallies:

@@ -29,7 +29,7 @@ def masked(value: Any, key: str) -> Any:
     if isinstance(value, str):
         return _spellings(key).sub(MASK, value)
     if isinstance(value, dict):
-        return {name: masked(one, key) for name, one in value.items()}
+        return {masked(name, key): masked(one, key) for name, one in value.items()}
     return [masked(one, key) for one in value] if isinstance(value, list) else value
 
 
@@ -44,7 +44,7 @@ def _spellings(key: str) -> re.Pattern[str]:
 
     def spellings_of(char: str) -> str:
         code, backslashes = ord(char), "" if char.isalnum() else r"\\{,8}"
-        escapes = rf"\\{{1,8}}u{code:04x}|%{code:02x}|&#x{code:x};|&#{code};"
+        escapes = rf"\\{{1,8}}u{code:04x}|%(?:25)?{code:02x}|&#x0*{code:x};|&#0*{code};"
         return f"(?:{backslashes}{re.escape(char)}|(?i:{escapes}))"
 
     return re.compile("".join(map(spellings_of, key)))

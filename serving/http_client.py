@@ -1,6 +1,7 @@
 """Posts to a server with OpenAI's API, and keeps its key out of whatever comes back."""
 
 import asyncio
+import json
 import os
 import resource
 import time
@@ -79,7 +80,7 @@ class HttpClient:
             limit = f"{max_bytes / 2**20:,.0f} MB"
             raise ModelError("bad_response", f"the reply is larger than the limit of {limit}")
         try:
-            body = msgspec.json.decode(data)
+            body = _decoded(data)
             if status == 200 and not (within := error_within(body)):
                 return body if is_ordinary_word(self._key) else masked(body, self._key)
             status, body = within if status == 200 and within else (status, body)
@@ -103,6 +104,14 @@ class HttpClient:
                 proxy=self._proxy,
             )
         return self._client
+
+
+def _decoded(data: bytearray) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        # Servers in Python may write NaN, which is not JSON. This makes it null.
+        return msgspec.json.decode(msgspec.json.encode(json.loads(data)))
 
 
 def allow_many_sockets() -> None:

@@ -74,7 +74,7 @@ def error_within(body: Any) -> tuple[int, Any] | None:
             return error_within(first)
         case {"choices": [{"error": error}, *_]} | {"error": error} if error:
             pass
-        case {"object": "error"}:
+        case dict() if not (body.get("choices") or body.get("data")):
             error = body
         case _:
             return None

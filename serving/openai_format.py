@@ -14,6 +14,7 @@ from serving.openai_errors import error_text
 # What a request says beyond OpenAI's fields. `duologue serve` reads them; others ignore them.
 AFFINITY_HEADER, MAX_CHARS_HEADER = "Duologue-Affinity", "Duologue-Max-Chars"
 _BROKEN_OFF = ("abort", "error")
+_CUT_OFF = ("length", "max_tokens", "model_length", "max_output_tokens")
 MAX_MODEL_NAME_CHARS = 500
 
 
@@ -126,7 +127,9 @@ def _reply_in(choice: _Choice, **facts: Any) -> ChatReply:
     if not isinstance(reasoning, str) or (content and content.strip()):
         reasoning = None
     refusal = message.refusal and error_text(message.refusal)
-    return ChatReply(content, choice.finish_reason, refusal, reasoning=reasoning, **facts)
+    is_cut_off = (choice.finish_reason or "").lower() in _CUT_OFF
+    finish_reason = "length" if is_cut_off else choice.finish_reason
+    return ChatReply(content, finish_reason, refusal, reasoning=reasoning, **facts)
 
 
 def _count(usage: Any, *path: str) -> int | None:

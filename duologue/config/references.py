@@ -9,8 +9,10 @@ from omegaconf import Container, DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
 from duologue.errors import InputError
-from duologue.files import MAX_DEPTH, too_deep
+from duologue.files import MAX_DEPTH, check_values, too_deep
 
+# OmegaConf takes seconds for this many.
+MAX_VALUES = 100_000
 # Ten keys that each refer ten times to the one before would expand to ten billion values.
 MAX_REFERENCES = 20_000
 MAX_REFERRED_CHARS = 1_000_000
@@ -19,6 +21,9 @@ _FOLLOWING = ("_resolve_node_interpolation", "_evaluate_custom_resolver")
 
 
 def resolved(data: dict[Any, Any], origin: str, only: str | None = None) -> dict[Any, Any]:
+    check_values(data, origin, MAX_VALUES)
+    if str(data).count("${") > MAX_REFERENCES:
+        raise InputError(f"{origin}: holds over {MAX_REFERENCES:,} references. Use fewer.")
     try:
         tree = OmegaConf.create(data)
         with _limited():

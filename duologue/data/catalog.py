@@ -22,7 +22,7 @@ from duologue.errors import InputError, suggest
 from duologue.files import read_document, read_json_lines, suffix_of
 from duologue.hashing import digest
 from duologue.validation import validate
-from duologue.world.tasks import NUM_SEATS, Character, Relationship, Scenario, Task
+from duologue.world.tasks import NUM_SEATS, Character, Relationship, Scenario, Task, in_family_order
 
 T = TypeVar("T")
 # Where a record was written, for messages, and its fields.
@@ -45,6 +45,8 @@ class Catalog:
     notes: list[str] = field(default_factory=list)
     scenarios: dict[str, Scenario] = field(default_factory=dict)
     characters: dict[str, Character] = field(default_factory=dict)
+    # By name, for characters whose id is made of their names in the other order.
+    ids: dict[str, str] = field(default_factory=dict)
     age_ranges: dict[str, AgeRanges] = field(default_factory=dict)
     pairs: dict[Relationship, list[tuple[Character, ...]]] = field(default_factory=dict)
     tasks: dict[str, Task] = field(default_factory=dict)
@@ -95,6 +97,8 @@ def _add_profiles(catalog: Catalog, sections: Mapping[str, Entries], omissions: 
         with omissions.catching("characters that cannot be read"):
             character = validate(CharacterRecord, data, where).build()
             _add(catalog.characters, character.id, character, where)
+            if in_family_order(character.id) == character.name != character.id:
+                catalog.ids[character.name] = character.id
     unrelated = []
     for where, data in sections.get("scenarios", ()):
         with omissions.catching("scenarios that cannot be read"):
@@ -158,12 +162,10 @@ def _look_up(catalog: Catalog, records: Mapping[str, T], id: str, noun: str, whe
 
 
 def _cast(catalog: Catalog, ids: Sequence[str], where: str) -> tuple[Character, ...]:
-    characters = catalog.characters
-    if not characters.keys() >= set(ids):
-        # A name with the family name first differs from the id that is made from its fields.
-        names = {"".join(id.split()[::-1]): one for id, one in characters.items()}
-        characters = {name: one for name, one in names.items() if name == one.name} | characters
-    cast = tuple(_look_up(catalog, characters, id, "character", where) for id in ids)
+    cast = tuple(
+        _look_up(catalog, catalog.characters, catalog.ids.get(id, id), "character", where)
+        for id in ids
+    )
     if len({character.name for character in cast}) < len(cast):
         raise InputError(
             f"{where}: both characters are called {cast[0].name}, so a transcript could not "

@@ -23,7 +23,7 @@ from duologue.errors import InputError, suggest
 from duologue.files import user_path
 from duologue.store.folder import Folder
 from duologue.store.task_table import read_tasks
-from duologue.world.tasks import NUM_SEATS, Task
+from duologue.world.tasks import NUM_SEATS, Task, in_family_order
 
 BUNDLED = Path(__file__).parent / "bundled.yaml"
 
@@ -88,7 +88,7 @@ def _with_stored_names(tasks: Iterable[Task], stored: Mapping[str, Task]) -> lis
 
     def as_stored(task: Task) -> Task:
         characters = tuple(
-            replace(now, name=was.name) if "".join(was.name.split()[::-1]) == now.name else now
+            replace(now, name=was.name) if in_family_order(was.name) == now.name else now
             for was, now in zip(stored[task.id].characters, task.characters, strict=True)
         )
         return replace(task, characters=characters)

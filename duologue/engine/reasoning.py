@@ -4,10 +4,16 @@ import re
 
 from duologue.errors import BadReply
 
-_TAG = r"(?:\w{1,16}:)?(?:think(?:ing)?|thoughts?|reasoning|reflection|analysis|scratchpad)"
+_WORD = r"(?:think(?:ing)?|thoughts?|reason(?:ing)?|reflection|analysis|scratchpad|monologue)"
+_TAG = rf"(?:[a-z]{{1,16}}[:_-])?{_WORD}(?:[_-][a-z]{{1,16}})?"
 # Each pair is what opens reasoning, and what closes it.
 _MARKS = (
     (rf"(?i:<\s?{_TAG}(?:\s[^<>]{{0,100}})?>)", rf"(?i:<\s?/\s?{_TAG}\s?>)"),
+    (rf"<\|{_WORD}\|>", rf"<\|/{_WORD}\|>"),
+    (r'<details type="reasoning"', r"</details>"),
+    # Granite and Apriel.
+    (r"\AHere is my thought process:", r"(?<=\n)Here is my response:"),
+    (r"\AHere are my reasoning steps:", r"\[BEGIN FINAL RESPONSE\]"),
     # Harmony (gpt-oss), and the same from a server that leaves out special tokens.
     (
         r"(?:<\|start\|>assistant)?<\|channel\|>(?!final)",
@@ -17,17 +23,19 @@ _MARKS = (
     # Gemma 4, the same without special tokens, and MedGemma.
     (r"<\|channel>|\Athought\n|<unused94>", r"<channel\|>|<unused95>"),
     # Mistral, Kimi, Cohere, OpenThinker and Apertus.
-    (r"\[THINK\]|◁think▷", r"\[/THINK\]|◁/think▷"),
+    (r"(?i:\[think\])|◁think▷", r"(?i:\[/think\])|◁/think▷"),
     (r"<\|START_THINKING\|>", r"<\|END_THINKING\|>"),
     (r"<\|begin_of_thought\|>|<\|inner_prefix\|>", r"<\|end_of_thought\|>|<\|inner_suffix\|>"),
 )
 _OPENING, _CLOSING = ("|".join(marks) for marks in zip(*_MARKS, strict=True))
-_MARK = re.compile(rf"(?P<closing>{_CLOSING})|{_OPENING}")
+_MARK = re.compile(rf"(?P<closing>{_CLOSING})|{_OPENING}|(?i:```{_WORD}\n)")
 # Every mark holds one of these. Looking for them is far quicker than the search above.
-_HINTS = ("<", "[", "◁", "assistantfinal")
+_HINTS = ("<", "[", "◁", "assistantfinal", "Here is my ", "Here are my ", "```")
+_FENCED = re.compile(rf"```{_WORD}\n", re.I)
 # What some of the same models put around the answer.
 _ANSWER_TAGS = re.compile(
     r"</?(?:answer|response)>|<\|(?:return|end|(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>"
+    r"|\[END FINAL RESPONSE\]"
 )
 
 
@@ -46,6 +54,8 @@ def without_reasoning(text: str) -> str:
 
     Some chat templates open the reasoning themselves, so that only its end is in the reply.
     """
+    if fence := _FENCED.match(text):
+        text = "<think>" + text[fence.end() :].replace("```", "</think>", 1)
     if not (marks := _marks(text)):
         return text
     before = "" if marks[0]["closing"] else text[: marks[0].start()]

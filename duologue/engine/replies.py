@@ -25,7 +25,8 @@ REJECTIONS = frozenset(
     }
 )
 _FENCE = re.compile(r"[^{`]*```(?:json)?(?P<body>.*)```[^{`]*", re.S | re.I)
-_OBJECT_START = re.compile(r"""\{\s*["'\u201c]""")
+_FENCED_PROSE = re.compile(r"```(?:\w*\n)?(?P<body>[^`]*)```")
+_OBJECT_START = re.compile(r"""\{\s*+(["'\u201c]|\w++\s*+:)""")
 _DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
 
 # What was taken out of a reply, or changed in it, as `calls.removed` names it.
@@ -61,7 +62,7 @@ def read_reply(text: str, *, is_json: bool) -> tuple[Any, Removed]:
     text = text.strip()
     body = without_reasoning(text)
     removed = ("think",) * (body != text)
-    if fenced := _FENCE.fullmatch(body):
+    if fenced := (_FENCE if is_json else _FENCED_PROSE).fullmatch(body):
         body, removed = fenced["body"].strip(), (*removed, "fence")
     if not is_json:
         return body, removed

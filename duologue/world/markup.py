@@ -26,7 +26,9 @@ _LOOKS_RESTRICTED = re.compile(
 _BARE_TAG = re.compile(r"<(?P<closing>/?)(?P<name>[\w -]{8,24})>")
 # With ASCII's word boundaries, since Chinese, Japanese and Korean put no space after a name.
 _PLACEHOLDER = re.compile(
-    r"\b(?:[Aa]gent|AGENT|Agent )(?P<number>[12\uff11\uff12])(?!\w|[.,]\d|[\uff10-\uff19])", re.A
+    r"(?<![\xc0-\u024f])\b(?:[Aa]gent|AGENT|Agent )(?P<number>[12\uff11\uff12])"
+    r"(?!\w|[.,]\d|[\uff10-\uff19])",
+    re.A,
 )
 
 

@@ -52,3 +52,8 @@ class Task(Struct, frozen=True):
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(character.name for character in self.characters)
+
+
+def in_family_order(name: str) -> str:
+    """A name such as "明 陈", as it is written in Chinese, Japanese and Korean: "陈明"."""
+    return "".join(name.split()[::-1])

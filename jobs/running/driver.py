@@ -13,7 +13,7 @@ from actors.channel import ActorLost, Channel
 from actors.pools import Pools
 from actors.runner import MAX_ACTOR_LOSSES
 from actors.tally import Tallies
-from duologue.engine.model import MODEL_DOWN_REASONS, USER_CODE_REASONS
+from duologue.engine.model import MODEL_DOWN_REASONS
 from duologue.engine.scope import Entry, History
 from duologue.engine.units import Result
 from duologue.errors import DuologueError, RunError
@@ -21,11 +21,11 @@ from duologue.store.journal import read_journal
 from jobs.running.admission import Admission
 from jobs.running.budget import Budget
 from jobs.running.cell import Cell, Placed
-from jobs.running.code_failures import CodeFailures
 from jobs.running.isolation import Isolation, crashed_result, has_crashed
 from jobs.running.metrics import Metrics
 from jobs.running.monitor import Monitor
 from jobs.running.progress import Progress
+from jobs.running.stopping import StopRule
 
 TICK_S = 0.25
 # Units are few beside calls, so they can wait longer for others to travel with.
@@ -68,7 +68,7 @@ class Driver:
         self._changed = asyncio.Event()
         self._error: BaseException | None = None
         self._is_over = False
-        self._code_failures = CodeFailures()
+        self._stop_rule = StopRule()
         self._isolation = Isolation(pools.start_spare) if pools.start_spare else None
         self._lost: dict[int, set[str]] = {}
         self._recovery: asyncio.Task[dict[int, dict[str, list[Entry]]]] | None = None
@@ -113,7 +113,7 @@ class Driver:
                 return
             history = self._cells[unit.cell].histories.pop(unit.unit.id, None)
             if not (history and history.errors):
-                self._code_failures.note_start(unit)
+                self._stop_rule.note_start(unit)
             self._running.add(self._spawn(self._see_through(unit, history)))
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
@@ -145,12 +145,10 @@ class Driver:
         self._progress.finish(result)
         self._budget.finish(result)
         self._metrics.finish(run, result)
-        is_new_code_failure = result.reason in USER_CODE_REASONS and not result.earlier_errors
-        if result.reason in MODEL_DOWN_REASONS or (
-            is_new_code_failure
-            and self._code_failures.is_broken_after(placed, is_last=not self._has_work)
-        ):
-            self._fail(RunError(f"The job stopped ({result.reason}): {result.error}"))
+        # It is zero only after the job's last unit.
+        num_running = self._admission.num_running or int(self._has_work)
+        if why := self._stop_rule.why_to_stop(placed, result, num_running):
+            self._fail(RunError(why))
 
     async def _run_on_a_runner(self, placed: Placed, history: History | None) -> Result:
         cell, unit, isolation = placed.cell, placed.unit, self._isolation

@@ -255,7 +255,7 @@ EDITS = [
     ("task-yaml", "age: 41", "age: '41'", SAME),
     ("export-jsonl", "41", "41.0", SAME),
     ("export-jsonl", '"pk": "1"', '"pk": 1', SAME),
-    ("export-jsonl", '"pk": "1"', '"pk": 1.0', "id: Should be text"),
+    ("export-jsonl", '"pk": "1"', '"pk": 1.0', "pk: Should be text"),
     *(("export-jsonl", "null", word, SAME) for word in ("NaN", '"NULL"', '"#N/A"', '" "')),
     ("export-jsonl", "}\n", "}\n\ufeff", SAME),
     ("split-yaml", "seat: 1", "seat: 1.0", SAME),

@@ -97,6 +97,7 @@ async def test_if_the_probe_fails_too_no_request_is_blamed(server, model, respon
         ((200, {"error": {"code": 429, "message": "Busy"}}), True),
         ((200, {"choices": [{"error": {"message": "Rate limit upstream"}}]}), True),
         (error(403, "Later", Retry_After="0"), True),
+        ((200, {"base_resp": {"status_code": 1002, "status_msg": "rate limit"}}), True),
         (error(401, "The key service is restarting"), False),
         ((200, {"error": "Overloaded"}), False),
     ],
@@ -126,6 +127,7 @@ async def test_a_key_is_masked_however_it_comes_back(server, model, key):
         (400, f'{{"error": {{"message": "{escaped}"}}}}'.encode()),
         (400, {"error": {"metadata": {"raw": f'{{"key": "{escaped}"}}'}}}),
         (200, {"error": {"code": 400, "message": echoes}}),
+        (400, {"error": {"message": "Bad", "keys": {key: "revoked"}}}),
         (400, ("x" * 995 + echoes).encode()),
     ):
         server.script = only_real(response)
@@ -145,7 +147,9 @@ async def test_a_reply_over_the_limit_is_not_read(server, model, is_compressed):
     assert "larger than the limit of 4 MB" in delivery.detail
 
 
-@pytest.mark.parametrize(("count", "read"), [(-1, None), (2**64 - 1, None), ([], None), ("9", 9)])
+@pytest.mark.parametrize(
+    ("count", "read"), [(-1, None), (2**64 - 1, None), ([], None), (float("nan"), None), ("9", 9)]
+)
 async def test_a_count_that_cannot_be_one_is_unknown(server, model, count, read):
     _, body = completion("Hi")
     body["usage"] |= {"completion_tokens": count, "prompt_tokens_details": {"cached_tokens": count}}

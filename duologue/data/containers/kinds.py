@@ -23,7 +23,9 @@ _TELLING_FIELDS: dict[Kind, set[str]] = {
     "tasks": {"agent_ids"},
 }
 _RECORD_FIELDS = {"pk", "id", "episode_id", "scenario", "characters", "goals", "agents"}
-_ABOUT_A_FILE = re.compile(r"meta|header|comment|schema|version|export|count|total|created|dataset")
+_ABOUT_A_FILE = re.compile(
+    r"(\w+_)?(comment|schema|version|export(ed)?|count|total|created|dataset|source)(_\w+)?"
+)
 _REDIS_KEY = re.compile(r"[^:]*:?[\w.]*\.(?P<class_name>\w+):(?P<id>.+)")
 _MAX_KEY_CHARS = 300
 
@@ -64,8 +66,15 @@ def is_metadata(data: Any) -> bool:
     """Whether it is a line that an exporter wrote about the file, such as {"_meta": {...}}."""
     if not isinstance(data, dict) or kind_by_fields(data):
         return False
-    fields = {field_name(name).strip("_$@#") for name in data}
-    return fields.isdisjoint(_RECORD_FIELDS) and any(map(_ABOUT_A_FILE.search, fields))
+    if all(str(name).startswith(("_", "$", "#")) for name in data) and data:
+        return True
+    fields = {field_name(name).strip("_") for name in data}
+    if not fields.isdisjoint(_RECORD_FIELDS):
+        return False
+    is_named = not {*fields, field_name(data.get("type"))}.isdisjoint(
+        ("meta", "metadata", "header")
+    )
+    return is_named or 2 * sum(map(bool, map(_ABOUT_A_FILE.fullmatch, fields))) > len(fields)
 
 
 def with_id(data: Any, id: str) -> Any:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from duologue.data.catalog import Catalog, make_task
 from duologue.data.imported.record import EpisodeRecord
 from duologue.world.markup import mend_goal_tags
-from duologue.world.tasks import Character, Scenario, Task
+from duologue.world.tasks import Character, Scenario, Task, in_family_order
 
 
 class Profiles:
@@ -23,7 +25,12 @@ class Profiles:
         cast = tuple(filter(None, (self._character(record, name) for name in names)))
         if scenario is None or len(cast) < len(names):
             return None
-        return self._listed.get((scenario, cast)) or make_task(scenario, cast)
+        task = self._listed.get((scenario, cast)) or make_task(scenario, cast)
+        # The episode was played under the log's names, which may put the family name last.
+        played = (
+            replace(one, name=" ".join(n.split())) for one, n in zip(cast, names, strict=True)
+        )
+        return replace(task, characters=tuple(played))
 
     def _scenario(self, record: EpisodeRecord, names: Sequence[str]) -> Scenario | None:
         by_id = self._catalog.scenarios.get(record.environment_id or "")
@@ -36,7 +43,9 @@ class Profiles:
 
     def _character(self, record: EpisodeRecord, name: str) -> Character | None:
         background = _words([record.agents_background.get(name, "")])[0]
-        for character in self._by_name.get(" ".join(name.split()), ()):
+        for character in self._by_name.get(" ".join(name.split())) or self._by_name.get(
+            in_family_order(name), ()
+        ):
             told = _words([character.public_info, character.personality, character.secret])
             fits = any(told) and all(text in background for text in told)
             if fits or character.id in record.agent_ids:

@@ -30,6 +30,9 @@ MARKS = [
     ("<seed:think>", "</seed:think>"),
     ("", "</reasoning>"),
     ("[THINK]", "[/THINK]"),
+    ("<thinking_process>", "</thinking_process>"),
+    ("```thinking\n", "\n```"),
+    ("Here is my thought process: ", "\nHere is my response: "),
     ("◁think▷", "◁/think▷"),
     ("<|channel>thought\n", "<channel|>"),
     ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
@@ -100,6 +103,7 @@ async def test_a_reply_with_one_reading_is_used_and_replays(reply, removed):
         (ChatReply(None, reasoning=f"{REASONING} But wait."), "only_thinking"),
         (ChatReply(None, "length", reasoning=act()), "truncated"),
         (act("speak or leave"), "invalid_reply"),
+        (act() + ' or {action_type: "leave"}', "malformed_json"),
     ],
 )
 async def test_a_reply_with_two_readings_is_asked_for_again(reply, status):

@@ -57,7 +57,7 @@ async def test_the_schema_has_sotopias_ranges_and_reasoning_first():
         ({"reasoning": "r", "score": -11}, "out_of_range"),
         ({"reasoning": "r", "score": -0.5}, "invalid_reply"),
         ({"reasoning": "r", "score": float("nan")}, "invalid_reply"),
-        ({"reasoning": "r", "score": "0"}, "invalid_reply"),
+        ({"reasoning": "r", "score": "0 of 10"}, "invalid_reply"),
         ({"reasoning": "r", "score": False}, "invalid_reply"),
         ({"reasoning": "r", "score": None}, "invalid_reply"),
         ({"reasoning": "", "score": 0}, "invalid_reply"),

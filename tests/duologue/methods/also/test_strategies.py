@@ -128,7 +128,7 @@ BAD_FILES = [
     ("- {name: a}", ", entry 1: text: Missing. Add it."),
     ("- {text: a}", ", entry 1: name: Missing. Add it."),
     ("- {name: a, text: ' '}", ", entry 1: text: Should not be empty."),
-    ("- name: a\n  Text:", ", entry 1: text: Should not be empty."),
+    ("- name: a\n  Text:", ", entry 1: Text: Should not be empty."),
     ("- {name: ' ', text: a}", ", entry 1: name: Should not be empty."),
     ("- {name: a, text: [b]}", ", entry 1: text: Should be text."),
     ("- {name: 1.10, text: b}", ", entry 1: name: Should be text. Put it in quotes"),

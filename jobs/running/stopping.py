@@ -1,0 +1,58 @@
+"""Decides when so many units have failed that the job should stop."""
+
+from collections import Counter
+
+from duologue.engine.model import MODEL_DOWN_REASONS, PASSING_REASONS, USER_CODE_REASONS
+from duologue.engine.units import Result
+from jobs.running.cell import Placed
+
+# Fewer could be the first few units' own fault.
+MIN_CODE_FAILURES = 3
+# A short probe can still succeed where no real request does, as when little of a quota is left.
+MAX_THROTTLED_IN_A_ROW = 10
+# Other errors may come from a run of bad tasks, and those end sooner than the units in flight.
+MIN_REFUSED_IN_A_ROW, REFUSED_PER_RUNNING = 200, 3
+
+
+class StopRule:
+    """Counts units that share their policies or judge, and only those that had not failed before.
+
+    So a resume is never stopped by the units that are already known to fail.
+    """
+
+    def __init__(self) -> None:
+        self._num_started: Counter[object] = Counter()
+        self._num_code_failures: Counter[object] = Counter()
+        self._failed_in_a_row: Counter[object] = Counter()
+
+    def note_start(self, placed: Placed) -> None:
+        self._num_started[_group_of(placed)] += 1
+
+    def why_to_stop(self, placed: Placed, result: Result, num_running: int) -> str | None:
+        """Call it for every result."""
+        group, reason = _group_of(placed), result.reason
+        if reason is None:
+            self._failed_in_a_row[group] = 0
+        if reason in MODEL_DOWN_REASONS:
+            return f"The job stopped ({reason}): {result.error}"
+        if result.earlier_errors:
+            return None
+        if reason in USER_CODE_REASONS:
+            self._num_code_failures[group] += 1
+            count = self._num_code_failures[group]
+            is_enough = count >= MIN_CODE_FAILURES or not num_running
+            if is_enough and 2 * count > self._num_started[group]:
+                return f"The job stopped ({reason}): {result.error}"
+        elif reason in PASSING_REASONS or reason == "bad_request":
+            self._failed_in_a_row[group] += 1
+            most = max(MIN_REFUSED_IN_A_ROW, REFUSED_PER_RUNNING * num_running)
+            count = self._failed_in_a_row[group]
+            if count >= (MAX_THROTTLED_IN_A_ROW if reason == "rate_limited" else most):
+                cause = f"{count:,} units in a row failed ({reason})"
+                return f"The job stopped, as {cause}: {result.error}"
+        return None
+
+
+def _group_of(placed: Placed) -> tuple[object, ...]:
+    policies = getattr(placed.unit, "policies", ())
+    return placed.cell, placed.unit.kind, *(policy.name for policy in policies)
