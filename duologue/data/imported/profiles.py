@@ -43,9 +43,8 @@ class Profiles:
 
     def _character(self, record: EpisodeRecord, name: str) -> Character | None:
         background = _words([record.agents_background.get(name, "")])[0]
-        for character in self._by_name.get(" ".join(name.split())) or self._by_name.get(
-            in_family_order(name), ()
-        ):
+        spellings = dict.fromkeys([" ".join(name.split()), in_family_order(name)])
+        for character in (one for key in spellings for one in self._by_name.get(key, ())):
             told = _words([character.public_info, character.personality, character.secret])
             fits = any(told) and all(text in background for text in told)
             if fits or character.id in record.agent_ids:
