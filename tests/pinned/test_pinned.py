@@ -1,0 +1,87 @@
+"""Each kind of job still does what the first release recorded: its plan, requests and rows."""
+
+import json
+import shutil
+from collections import Counter
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from safetensors.numpy import load_file
+
+import duologue
+from tests.pinned.recording import JOBS, PINNED, answer, figures, hashes, write_job
+from tests.support import invoke
+
+RECORDED = json.loads((PINNED / "recorded.json").read_text())
+
+
+@pytest.fixture
+def job(server, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    server.script = answer
+    return write_job(request.getfixturevalue("name"), server.url, tmp_path)
+
+
+def rows(table):
+    """As a plain reader gets them, without what depends on timing or on the release."""
+    frame = pl.read_parquet(table).drop("latency_s", "attempts", "value", strict=False)
+    return frame.sort(pl.selectors.string() | pl.selectors.integer())
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_the_plan_has_the_same_figures(name, job):
+    assert figures(invoke("plan", job).stdout) == RECORDED[name]["plan"] != {}
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in JOBS if "half" in JOBS[name] and name != "train"]
+)
+def test_half_a_job_resumes_to_the_same_rows_and_repeats_no_call(
+    name, job, server, tmp_path, ray_cluster
+):
+    """Replies are replayed only for the same request, so this covers the first half's too."""
+    out, finished = tmp_path / name, PINNED / "finished" / name
+    shutil.copytree(PINNED / "half-finished" / name, out)
+    duologue.run(job)
+    left = Counter(RECORDED[name]["requests"]) - Counter(RECORDED[name]["answered_in_half"])
+    assert hashes(server.bodies) == sorted(left.elements()) != []
+    for table in {part.parent for part in finished.glob("*/part-*.parquet")}:
+        expected = rows(table)
+        assert_frame_equal(rows(out / table.name).select(expected.columns), expected, abs_tol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["export"])
+def test_an_export_has_the_same_bytes(name, job, tmp_path):
+    duologue.run(job)
+    pinned = PINNED / "finished/export/data.jsonl"
+    assert (tmp_path / "export/data.jsonl").read_bytes() == pinned.read_bytes()
+
+
+def assert_same_weights(file, pinned):
+    weights, expected = load_file(file), load_file(pinned)
+    assert weights.keys() == expected.keys() != set()
+    for key in expected:
+        np.testing.assert_allclose(weights[key], expected[key], atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["surrogate"])
+def test_a_surrogate_has_the_same_weights(name, job, tmp_path, ray_cluster):
+    duologue.run(job)
+    file = "surrogate.safetensors"
+    assert_same_weights(tmp_path / "episodes/surrogates" / file, PINNED / "finished" / name / file)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["train"])
+def test_half_a_training_resumes_from_its_checkpoint(name, job, server, tmp_path, ray_cluster):
+    """What a model of random weights says depends on the CPU, so its requests are only counted."""
+    out, finished = tmp_path / name, PINNED / "finished" / name
+    shutil.copytree(PINNED / "half-finished" / name, out)
+    run = duologue.run(job)
+    pinned = RECORDED[name]
+    assert len(hashes(server.bodies)) == len(pinned["requests"]) - len(pinned["answered_in_half"])
+    losses = (frame.select("step", "loss") for frame in (run["losses"], rows(finished / "losses")))
+    assert_frame_equal(*losses, check_row_order=False, abs_tol=1e-3)
