@@ -52,7 +52,8 @@ def plan_judging(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:
         )
         if not ids.is_empty():
             tables = [table for table in _COPIED if origin.names(table)]
-            PartWriter(out).commit({table: source.pieces_of(table, ids) for table in tables})
+            pieces = {table: source.pieces_of(table, ids) for table in tables}
+            PartWriter(out).commit(pieces, source.schema)
 
     meaning = msgspec.structs.replace(manifest.meaning, judges=describe(judges, config, prompts))
     kinds = {judging_kind(judge.name): judge for judge in judges}

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 import polars as pl
+import pyarrow as pa
 
 from duologue.engine.decisions import Decision
 from duologue.engine.questions import Call
@@ -29,9 +30,14 @@ def stored_judging(judge: Scorer, row: Mapping[str, Any], task: Task, run_seed: 
 def stored_entries(snapshot: Snapshot, unit_ids: pl.Series) -> Iterator[Entry]:
     """These units' calls and decisions, as the journal held them."""
     for piece in snapshot.pieces_of("calls", unit_ids):
-        yield from msgspec.convert(piece.to_pylist(), list[Call])
+        yield from msgspec.convert(_without_nulls(piece), list[Call])
     for piece in snapshot.pieces_of("decisions", unit_ids):
-        yield from msgspec.convert(piece.to_pylist(), list[Decision])
+        yield from msgspec.convert(_without_nulls(piece), list[Decision])
+
+
+def _without_nulls(piece: pa.Table) -> list[dict[str, Any]]:
+    """So a field that is newer than the part gets its default."""
+    return [{k: v for k, v in row.items() if v is not None} for row in piece.to_pylist()]
 
 
 def finished_episodes(snapshot: Snapshot) -> pl.DataFrame:

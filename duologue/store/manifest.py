@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from duologue.errors import InputError
 from duologue.hashing import digest
@@ -151,24 +151,49 @@ def _template_file(source_hash: str) -> str:
     return f"prompts/{source_hash}.j2"
 
 
+class _Settings(dict[str, Any]):
+    """A record's keys and values. `at_default` names those that have their default value."""
+
+    at_default: frozenset[str] = frozenset()
+
+    def __or__(self, other: Any) -> "_Settings":  # type: ignore[override]
+        return _settings({**self, **other}, self.at_default)
+
+
+def _settings(values: Mapping[str, Any], at_default: Iterable[str]) -> _Settings:
+    settings = _Settings(values)
+    settings.at_default = frozenset(at_default)
+    return settings
+
+
 def for_record(value: Any) -> Any:
     """`value` as run.json will hold it: plain JSON, with whatever is named like a key masked."""
     if isinstance(value, Struct):
-        value = msgspec.to_builtins(value)
+        config, fields = value.__struct_config__, structs.asdict(value)
+        tag = {config.tag_field: config.tag} if config.tag_field else {}
+        defaults = zip(reversed(fields), reversed(value.__struct_defaults__), strict=False)
+        value = _settings(tag | fields, (name for name, one in defaults if fields[name] == one))
     if isinstance(value, dict):
-        return {
+        masked = {
             str(key): "***"
             if isinstance(item, str) and SECRET_KEY.search(str(key))
             else for_record(item)
             for key, item in value.items()
         }
-    return [for_record(item) for item in value] if isinstance(value, list | tuple) else value
+        return _settings(masked, value.at_default) if isinstance(value, _Settings) else masked
+    if isinstance(value, list | tuple):
+        return [for_record(item) for item in value]
+    return msgspec.to_builtins(value)
 
 
 def differences(stored: Any, current: Any, path: str) -> Iterator[str]:
-    """A line for each value that differs between two plain JSON values."""
+    """A line for each value that differs between two plain JSON values.
+
+    A setting that is newer than `stored` makes no difference while it has its default value.
+    """
     if isinstance(stored, dict) and isinstance(current, dict):
-        for key in dict.fromkeys([*stored, *current]):
+        at_default = current.at_default if isinstance(current, _Settings) else ()
+        for key in dict.fromkeys([*stored, *(one for one in current if one not in at_default)]):
             yield from differences(stored.get(key), current.get(key), f"{path}.{key}".lstrip("."))
     elif isinstance(stored, list) and isinstance(current, list) and len(stored) == len(current):
         for index, pair in enumerate(zip(stored, current, strict=True)):

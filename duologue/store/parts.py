@@ -5,7 +5,8 @@ one of its number. When a unit is committed again, the higher number supersedes 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -46,27 +47,62 @@ def _row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(group)
 
 
+def siblings_of(schema: pa.Schema) -> list[str]:
+    """The tables of a part's commit. A name that is not a plain one cannot be of this folder."""
+    names = (schema.metadata or {}).get(SIBLINGS, b"").decode().split(",")
+    return [name for name in names if name.isidentifier()]
+
+
+def conformed(piece: pa.Table, schema: pa.Schema) -> pa.Table:
+    """With the schema's columns. A column or a nested field that an older part lacks is null."""
+    if piece.schema.equals(schema):
+        return piece
+    columns = [
+        piece[field.name].cast(field.type)
+        if field.name in piece.column_names
+        else pa.nulls(piece.num_rows, field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
 class PartWriter:
     """The only writer of a folder's unit tables. It first clears what a dead one left half done."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
+        self._tables = {*UNIT_TABLES, *_other_tables(folder)}
         committed = set(part_numbers(folder, "units"))
-        for table in UNIT_TABLES:
+        for table in self._tables:
             for number in set(part_numbers(folder, table)) - committed:
                 folder.delete(part_name(table, number))
         folder.delete_staged()
         self._next_number = max(committed, default=-1) + 1
 
-    def commit(self, tables: Mapping[str, Iterable[pa.Table]]) -> None:
+    def commit(
+        self,
+        tables: Mapping[str, Iterable[pa.Table]],
+        schema_of: Callable[[str], pa.Schema] = UNIT_TABLES.__getitem__,
+    ) -> None:
         """Tables that are named get a part even without rows, so that their folders can be read."""
         number = self._next_number
         self._next_number += 1
-        written = [table for table in UNIT_TABLES if table in tables]
+        self._tables.update(tables)
+        written = sorted(tables, key=lambda table: table == "units")
         for table in written:
-            schema = UNIT_TABLES[table].with_metadata({SIBLINGS: ",".join(written)})
+            schema = schema_of(table).with_metadata({SIBLINGS: ",".join(written)})
             write_part(self.folder, part_name(table, number), schema, tables[table])
 
     def delete(self, number: int) -> None:
-        for table in reversed(UNIT_TABLES):
+        for table in sorted(self._tables, key=lambda table: table != "units"):
             self.folder.delete(part_name(table, number))
+
+
+def _other_tables(folder: Folder) -> Iterator[str]:
+    """Those of a later version or of a user's method. Their parts say that they are tables."""
+    for name in folder.names():
+        if name.isidentifier() and name not in UNIT_TABLES:
+            with suppress(OSError, ValueError):
+                with folder.open(part_name(name, max(part_numbers(folder, name)))) as file:
+                    siblings = siblings_of(pq.read_schema(file))
+                yield from {name}.intersection(siblings)

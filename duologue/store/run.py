@@ -49,17 +49,14 @@ class Run:
         """A table as a lazy frame. Collect it before a running job ends and compacts the parts."""
         if table == readings.TABLE:
             return readings.read_readings(self._folder).lazy()
-        if table not in TABLES:
-            hint = suggest(table, [*TABLES, readings.TABLE])
-            raise InputError(f"Unknown table '{table}'. {hint}")
         if table == "tasks":
             return pl.DataFrame(read_task_table(self._folder)).lazy()
-        return read_consistently(self._folder, lambda snapshot: snapshot.scan(table))
+        return read_consistently(self._folder, lambda snapshot: _scan(snapshot, table))
 
     def __getitem__(self, table: str) -> pl.DataFrame:
-        if table not in UNIT_TABLES:
+        if table in ("tasks", readings.TABLE):
             return self.scan(table).collect()
-        return read_consistently(self._folder, lambda snapshot: snapshot.scan(table).collect())
+        return read_consistently(self._folder, lambda snapshot: _scan(snapshot, table).collect())
 
     @property
     def tasks(self) -> pl.DataFrame:
@@ -96,6 +93,13 @@ class Run:
     @property
     def units(self) -> pl.DataFrame:
         return self["units"]
+
+
+def _scan(snapshot: Snapshot, table: str) -> pl.LazyFrame:
+    if table not in snapshot.tables:
+        hint = suggest(table, ["tasks", *snapshot.tables, readings.TABLE])
+        raise InputError(f"Unknown table '{table}'. {hint}")
+    return snapshot.scan(table)
 
 
 def read_consistently(folder: Folder, read: Callable[[Snapshot], T]) -> T:

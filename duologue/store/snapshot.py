@@ -15,7 +15,7 @@ from duologue.engine.model import MAX_TOKEN_COUNT, TOKEN_COLUMNS
 from duologue.errors import InputError
 from duologue.store.folder import Folder
 from duologue.store.manifest import FILE, Manifest, read_manifest
-from duologue.store.parts import SIBLINGS, part_name, part_numbers
+from duologue.store.parts import conformed, part_name, part_numbers, siblings_of
 from duologue.store.tables import TABLES_OF_JOB, UNIT_TABLES
 
 READ_BATCH_ROWS = 1024
@@ -34,12 +34,17 @@ class Snapshot:
         for number in listed:
             with _opened(folder, part_name("units", number)) as part:
                 units = part.read(use_threads=False)
-            frames.append(pl.DataFrame(units).with_columns(part=pl.lit(number, pl.Int64)))
-            siblings = (units.schema.metadata or {}).get(SIBLINGS, b"units").decode().split(",")
-            for table in siblings if units.num_rows else ():
-                if number not in present[table]:
+            known = conformed(units, UNIT_TABLES["units"])
+            frames.append(pl.DataFrame(known).with_columns(part=pl.lit(number, pl.Int64)))
+            for table in siblings_of(units.schema):
+                if table not in present:
+                    present[table] = set(part_numbers(folder, table))
+                if units.num_rows and number not in present[table]:
                     missing[number] = table
-        nothing = _empty("units").with_columns(part=pl.lit(0, pl.Int64))
+        # Those that this version knows, and any other that a commit names.
+        self.tables = [*UNIT_TABLES, *sorted(present.keys() - UNIT_TABLES.keys())]
+        self._schemas: dict[str, pa.Schema] = {}
+        nothing = _empty(UNIT_TABLES["units"]).with_columns(part=pl.lit(0, pl.Int64))
         commits = pl.concat([nothing, *frames])
         # The commits that do not count. A job deletes their parts before it writes.
         self.incomplete = (
@@ -76,8 +81,32 @@ class Snapshot:
 
     def check_parts(self) -> None:
         """Names a damaged part, as Polars' own errors do not."""
-        for table in UNIT_TABLES:
+        for table in self.tables:
             deque(self.pieces(table), maxlen=0)
+
+    def schema(self, table: str) -> pa.Schema:
+        """This version's columns, and then any others that the table's parts have."""
+        if table not in self._schemas:
+            own = UNIT_TABLES.get(table) or pa.schema({"unit_id": pa.string()})
+            stored = self._part_schemas(table).values()
+            self._schemas[table] = pa.unify_schemas([own, *stored]).remove_metadata()
+        return self._schemas[table]
+
+    def outdated(self) -> set[int]:
+        """The commits with a part that lacks some of its table's columns."""
+        return {
+            number
+            for table in self.tables
+            for number, schema in self._part_schemas(table).items()
+            if not schema.equals(self.schema(table))
+        }
+
+    def _part_schemas(self, table: str) -> dict[int, pa.Schema]:
+        schemas = {}
+        for number in self._numbers(table):
+            with _opened(self.folder, part_name(table, number)) as part:
+                schemas[number] = part.schema_arrow
+        return schemas
 
     def scan(self, table: str) -> pl.LazyFrame:
         if table != "calls":
@@ -88,11 +117,18 @@ class Snapshot:
         return self._scan(table).with_columns(possible)
 
     def _scan(self, table: str) -> pl.LazyFrame:
-        frames = [_empty(table).lazy()]
+        frames = [(empty := _empty(self.schema(table))).lazy()]
         if not self.folder.is_local:
             return pl.concat(frames + [pl.DataFrame(piece).lazy() for piece in self.pieces(table)])
         paths = {n: self.folder.path(part_name(table, n)) for n in self._numbers(table)}
-        scan = partial(pl.scan_parquet, glob=False, hive_partitioning=False)
+        scan = partial(
+            pl.scan_parquet,
+            glob=False,
+            hive_partitioning=False,
+            schema=empty.schema,
+            missing_columns="insert",
+            cast_options=pl.ScanCastOptions(missing_struct_fields="insert"),
+        )
         if intact := [path for number, path in paths.items() if number not in self.superseded]:
             frames.append(scan(intact))
         for number in sorted(paths.keys() & self.superseded):
@@ -106,7 +142,8 @@ class Snapshot:
             if numbers is None or number in numbers:
                 stale = pa.array(self.superseded.get(number, ()), pa.string())
                 for piece in read_part(self.folder, part_name(table, number)):
-                    yield piece.filter(pc.invert(pc.is_in(piece["unit_id"], stale)))
+                    live = piece.filter(pc.invert(pc.is_in(piece["unit_id"], stale)))
+                    yield conformed(live, self.schema(table))
 
     def pieces_of(self, table: str, unit_ids: pl.Series) -> Iterator[pa.Table]:
         """The rows of these units, read from only the row groups that hold them."""
@@ -115,7 +152,8 @@ class Snapshot:
         for number, ids in found.group_by("part", maintain_order=True).agg("unit_id").iter_rows():
             if self.folder.exists(part_name(table, number)):
                 with _opened(self.folder, part_name(table, number)) as part:
-                    yield from _rows_of_units(part, pa.array(ids, pa.string()))
+                    for piece in _rows_of_units(part, pa.array(ids, pa.string())):
+                        yield conformed(piece, self.schema(table))
 
     def _numbers(self, table: str) -> list[int]:
         return sorted(set(part_numbers(self.folder, table)) & set(self.numbers))
@@ -176,5 +214,5 @@ def damaged(folder: Folder, name: str, cause: str) -> InputError:
     return InputError(f"{folder.label}/{name} is damaged ({cause}). Restore it from a copy.")
 
 
-def _empty(table: str) -> pl.DataFrame:
-    return pl.DataFrame(UNIT_TABLES[table].empty_table())
+def _empty(schema: pa.Schema) -> pl.DataFrame:
+    return pl.DataFrame(schema.empty_table())

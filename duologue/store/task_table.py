@@ -7,7 +7,7 @@ import msgspec
 import pyarrow as pa
 
 from duologue.store.folder import Folder
-from duologue.store.parts import part_name, part_numbers, write_part
+from duologue.store.parts import conformed, part_name, part_numbers, write_part
 from duologue.store.snapshot import read_part
 from duologue.store.tables import TASKS
 from duologue.world.tasks import Character, Relationship, Scenario, Task
@@ -16,7 +16,7 @@ from duologue.world.tasks import Character, Relationship, Scenario, Task
 def read_task_table(folder: Folder) -> pa.Table:
     names = [part_name("tasks", number) for number in part_numbers(folder, "tasks")]
     pieces = [piece for name in names for piece in read_part(folder, name)]
-    return pa.concat_tables([TASKS.empty_table(), *pieces])
+    return pa.concat_tables([TASKS.empty_table(), *(conformed(one, TASKS) for one in pieces)])
 
 
 def read_tasks(folder: Folder) -> dict[str, Task]:
