@@ -1,10 +1,10 @@
 """The bandit controller actor: it takes a bandit's state, and returns its next choice."""
 
-from actors.channel import ChannelServer
+from duologue.actors.channel import ChannelServer
 from duologue.engine.decisions import Decide, Decided, decide
 from duologue.methods.services import Services
 from duologue.prompts import Prompts
-from serving.embedders import Cached
+from duologue.serving.embedders import Cached
 
 
 class ControllerActor(ChannelServer):

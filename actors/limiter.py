@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from serving.limits import Allocator, Lease, Limits, Report
+from duologue.serving.limits import Allocator, Lease, Limits, Report
 
 
 class Limiter:

@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct
 
-from serving.load import ModelLoad
+from duologue.serving.load import ModelLoad
 
 
 class ActorLoad(Struct, frozen=True):

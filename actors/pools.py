@@ -11,11 +11,11 @@ from uuid import uuid4
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from actors.caller import AgentActor, JudgeActor, ModelAccess
-from actors.controller import ControllerActor
-from actors.limiter import Limiter
-from actors.runner import LoneRunner, Runner
-from actors.writer import Writer
+from duologue.actors.caller import AgentActor, JudgeActor, ModelAccess
+from duologue.actors.controller import ControllerActor
+from duologue.actors.limiter import Limiter
+from duologue.actors.runner import LoneRunner, Runner
+from duologue.actors.writer import Writer
 from duologue.config.schema import ClusterConfig
 from duologue.methods.services import Services
 from duologue.prompts import Prompts

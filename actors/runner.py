@@ -10,10 +10,10 @@ from typing import Any
 import ray
 from msgspec import structs
 
-from actors.caller import Caller, ModelAccess
-from actors.channel import ActorLost, Channel, ChannelServer
-from actors.load import ActorLoad, CpuMeter
-from actors.tally import Tallies, tally_call
+from duologue.actors.caller import Caller, ModelAccess
+from duologue.actors.channel import ActorLost, Channel, ChannelServer
+from duologue.actors.load import ActorLoad, CpuMeter
+from duologue.actors.tally import Tallies, tally_call
 from duologue.engine.decisions import Decide, Decided
 from duologue.engine.questions import Answer, Ask, Call
 from duologue.engine.scope import Entry, History, Ledger

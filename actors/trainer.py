@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import ray
 from ray.util.queue import Queue
 
-from actors.caller import ModelAccess
+from duologue.actors.caller import ModelAccess
 from duologue.config.training import LossValidation
 from duologue.errors import DuologueError
+from duologue.serving.replicas import Device
 from duologue.training.chats import Chat
 from duologue.training.conversations import Conversations
 from duologue.training.examples import Examples
 from duologue.training.trial import Report, Started, Trial
-from serving.replicas import Device
 
 # A fraction, so that workers fit beside a judge even on 2 cores.
 WORKER_CPUS = 0.25
@@ -56,7 +56,7 @@ class TrainerActor:
         if order.trial.config.workers == 1:
             work(order)
         else:
-            from actors.trainer_group import run_on_workers
+            from duologue.actors.trainer_group import run_on_workers
 
             run_on_workers(lambda: work(order), order.trial.config.workers, order.gpus, WORKER_CPUS)
         gc.collect()
@@ -73,7 +73,7 @@ def work(order: Order) -> None:
     examples, checkpoint = ray.get([order.examples, order.checkpoint])
     try:
         if order.conversations:
-            from actors.trainer_validation import by_conversation
+            from duologue.actors.trainer_validation import by_conversation
 
             setup, judge = order.conversations
             validate = by_conversation(setup, trial.base, judge)

@@ -9,17 +9,17 @@ from typing import Any
 
 import torch
 
-from actors.caller import LEASE_INTERVAL_S, ModelAccess
+from duologue.actors.caller import LEASE_INTERVAL_S, ModelAccess
 from duologue.config.models import LocalModel
 from duologue.engine.questions import Call
+from duologue.serving.delivery import ManagedModel
+from duologue.serving.gate import Gate
+from duologue.serving.limits import Allocator
+from duologue.serving.local_engine import LocalEngine
 from duologue.training.conversations import Conversations, Played, converse, record_score
 from duologue.training.fit import Validate, from_all_workers, own_share
 from duologue.training.model import load_tokenizer
 from duologue.training.trial import Base, Step
-from serving.delivery import ManagedModel
-from serving.gate import Gate
-from serving.limits import Allocator
-from serving.local_engine import LocalEngine
 
 
 def by_conversation(setup: Conversations, base: Base, judge: ModelAccess) -> Validate:

@@ -21,8 +21,8 @@ from benchmarks.cpu_vllm import Throughput
 from benchmarks.pilot import official_tasks
 from duologue.engine.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
-from serving import hosting
-from serving.vllm_replica import VllmReplica
+from duologue.serving import hosting
+from duologue.serving.vllm_replica import VllmReplica
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NUM_EPISODES, NUM_TURNS = 16, 6
@@ -88,8 +88,8 @@ def main(scratch: Path) -> None:
         "action_types": ["speak"],
     }
     with (
-        patch("serving.vllm_replica.VllmReplica", RecordingReplica),
-        patch("serving.hosting.hosted", hosted_and_compared),
+        patch("duologue.serving.vllm_replica.VllmReplica", RecordingReplica),
+        patch("duologue.serving.hosting.hosted", hosted_and_compared),
     ):
         duologue.run(job, [official_tasks()])
 

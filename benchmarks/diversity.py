@@ -11,10 +11,10 @@ from statistics import fmean
 import duologue
 from duologue.config.omega import SifConfig
 from duologue.config.services import LocalEmbedder
+from duologue.jobs.importing import import_episodes
 from duologue.judging.sif import seat_scores, similarities
+from duologue.serving.embedders import Cached, Encoder
 from duologue.world.episode import WORDLESS_TYPES
-from jobs.importing import import_episodes
-from serving.embedders import Cached, Encoder
 
 _OPENINGS = (
     "As I said,",

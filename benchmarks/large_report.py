@@ -32,7 +32,7 @@ def measure_report(repeats: int = REPEATS) -> MeasuredReport:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             num_episodes = pool.submit(write_synthetic_run, run, repeats).result()
         folder_bytes = sum(part.stat().st_size for part in run.rglob("*.parquet"))
-        command = [sys.executable, "-m", "jobs", "report", str(run)]
+        command = [sys.executable, "-m", "duologue", "report", str(run)]
         quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
         started = time.perf_counter()
         child = os.posix_spawn(sys.executable, command, os.environ, file_actions=quiet)

@@ -15,11 +15,11 @@ from duologue.engine.model import ChatRequest, Delivery
 from duologue.engine.questions import answer
 from duologue.engine.scope import Ledger
 from duologue.engine.units import run_unit
+from duologue.jobs.lookahead.job import plan_lookahead
 from duologue.prompts import Prompts
+from duologue.serving.endpoint import Endpoint
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
-from jobs.lookahead.job import plan_lookahead
-from serving.endpoint import Endpoint
 
 CALLS_PER_CONTEXT = 30
 LATENCY_S = 0.2

@@ -40,7 +40,7 @@ def official_tasks() -> str:
 def _timed(*arguments: str) -> tuple[str, float]:
     began = time.monotonic()
     done = subprocess.run(
-        [sys.executable, "-m", "jobs", *arguments], capture_output=True, text=True
+        [sys.executable, "-m", "duologue", *arguments], capture_output=True, text=True
     )
     if done.returncode:
         raise SystemExit(f"duologue {arguments[0]} failed:\n{done.stderr}")

@@ -13,8 +13,9 @@ from msgspec import structs
 from scipy import stats
 
 from benchmarks.planted_world import PlantedWorld, expected_reward, mood
-from duologue.config.schema import PolicyConfig, TasksConfig
+from duologue.config.policies import PolicyConfig
 from duologue.config.services import LocalEmbedder
+from duologue.config.tasks import TasksConfig
 from duologue.data.selection import select_tasks
 from duologue.engine.decisions import decide
 from duologue.engine.questions import answer
@@ -28,10 +29,10 @@ from duologue.methods.play import Play
 from duologue.methods.policy import Policy
 from duologue.methods.services import Services
 from duologue.prompts import Prompts
+from duologue.serving.embedders import Cached, Encoder
 from duologue.store.episodes import stored_episode
 from duologue.world.episode import Rules
 from duologue.world.tasks import Task
-from serving.embedders import Cached, Encoder
 
 NUM_EPISODES = 200
 NUM_TRAINING_SCENARIOS = 4

@@ -13,14 +13,14 @@ import ray
 from ray import serve
 
 from benchmarks.mock_endpoint import fill
-from cluster.capacity import num_workers
+from duologue.cluster.capacity import num_workers
 from duologue.config.models import VllmModel
 from duologue.engine.model import ChatReply, ChatRequest
 from duologue.engine.usage import CHARS_PER_TOKEN
-from serving.engine_stats import EngineStats
-from serving.replicas import REPLICA_CPUS
-from serving.shipping import Shipment
-from serving.vllm import llm_settings
+from duologue.serving.engine_stats import EngineStats
+from duologue.serving.replicas import REPLICA_CPUS
+from duologue.serving.shipping import Shipment
+from duologue.serving.vllm import llm_settings
 
 
 class ScriptedReplica:
@@ -79,5 +79,8 @@ def scripted_vllm(latency_s: float, cache_tokens: int = 10**9) -> Iterator[dict[
             options |= {"placement_group_bundles": bundles, "placement_group_strategy": strategy}
         return serve.deployment(**options)(ScriptedReplica).bind(latency_s, cache_tokens)
 
-    with patch("serving.vllm.check_vllm"), patch("serving.hosting.vllm_application", application):
+    with (
+        patch("duologue.serving.vllm.check_vllm"),
+        patch("duologue.serving.hosting.vllm_application", application),
+    ):
         yield {"backend": "vllm", "model": "scripted", "device": "cpu"}

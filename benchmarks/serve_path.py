@@ -12,7 +12,7 @@ import psutil
 import duologue
 from benchmarks.endpoint_jobs import distinct_tasks
 from benchmarks.harness import SAMPLE_S, footprint
-from cluster.connection import Cluster
+from duologue.cluster.connection import Cluster
 
 NUM_REPLICAS = 3
 LATENCY_S = 0.2

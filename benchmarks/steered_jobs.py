@@ -11,7 +11,7 @@ from unittest.mock import patch
 import duologue
 from benchmarks.endpoint_jobs import distinct_tasks
 from benchmarks.harness import mock_endpoint, mock_stats
-from cluster.connection import Cluster
+from duologue.cluster.connection import Cluster
 
 NUM_TASKS = 70
 
@@ -31,7 +31,7 @@ def measure_steered(placements: tuple[str, ...] = ("persona", "end")) -> dict[st
 def _run(placement: str) -> Steered:
     from ray import serve
 
-    from serving.hosting import hosted
+    from duologue.serving.hosting import hosted
 
     sizes: dict[str, Counter[int]] = {}
 
@@ -53,7 +53,7 @@ def _run(placement: str) -> Steered:
     with (
         mock_endpoint("--prefix-cache") as url,
         tempfile.TemporaryDirectory() as out,
-        patch("serving.hosting.hosted", asking_at_the_end),
+        patch("duologue.serving.hosting.hosted", asking_at_the_end),
     ):
         config = {
             "out": out,

@@ -16,6 +16,8 @@ from msgspec.structs import replace
 from benchmarks.mock_endpoint import WORDS
 from duologue.config.loading import load_config
 from duologue.data.selection import select_tasks
+from duologue.jobs.running import bookkeeping
+from duologue.jobs.running.meaning import describe
 from duologue.judging.dimensions import SOTOPIA_EVAL
 from duologue.judging.judging import judging_id, judging_kind
 from duologue.methods.play import Play
@@ -28,8 +30,6 @@ from duologue.store.snapshot import Snapshot
 from duologue.store.tables import UNIT_TABLES
 from duologue.store.task_table import append_tasks
 from duologue.world.tasks import NUM_SEATS, Task
-from jobs.running import bookkeeping
-from jobs.running.meaning import describe
 
 POLICIES = [f"policy-{letter}" for letter in "abcdef"]
 JUDGE = "judge"

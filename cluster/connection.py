@@ -17,10 +17,10 @@ from typing import Any
 
 import psutil
 
-from cluster.reaper import KEEP, reaping
-from cluster.submission_code import PACKAGES, is_ours, is_submitted
+from duologue.cluster.reaper import KEEP, reaping
+from duologue.cluster.submission_code import is_submitted
 from duologue.errors import InputError, RunError
-from duologue.packages import ROOT
+from duologue.paths import PACKAGE
 
 _PRIVATE_CLUSTER = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -77,28 +77,7 @@ class Cluster:
 
 def _own_code() -> dict[str, Any]:
     """So that every node runs the driver's Duologue, whatever is installed there."""
-    modules = [str(ROOT / package) for package in PACKAGES if package != "configs"]
-    return {"py_modules": modules, "excludes": ["__pycache__"]}
-
-
-def _job_config() -> Any:
-    from ray.job_config import JobConfig
-
-    class Unshadowed(JobConfig):
-        """Ray puts the driver's folder first on its workers' path, with any `jobs/` in it."""
-
-        def _serialize(self) -> Any:
-            if any(map(_hides, self._py_driver_sys_path)):
-                self._py_driver_sys_path.append(str(ROOT))  # The last goes before the others.
-            return super()._serialize()
-
-    return Unshadowed()
-
-
-def _hides(folder: str) -> bool:
-    with suppress(OSError):
-        return not ROOT.samefile(folder) and any(map(is_ours, os.listdir(folder)))
-    return False
+    return {"py_modules": [str(PACKAGE)], "excludes": ["__pycache__"]}
 
 
 @contextmanager
@@ -167,7 +146,6 @@ def _ray(home: str | None = None, **options: Any) -> Iterator[None]:
     try:
         with environment({"HOME": home} if home else {}):
             context: Any = ray.init(
-                job_config=_job_config(),
                 log_to_driver=False,
                 # Ray warns of a detached actor in a namespace that has no name.
                 namespace=f"duologue-{secrets.token_hex(8)}",
@@ -183,7 +161,7 @@ def _ray(home: str | None = None, **options: Any) -> Iterator[None]:
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits without flushing.
     # Whoever chooses the place for Ray's logs wants them kept.
-    logs = [context["session_dir"]] if home and "RAY_TMPDIR" not in os.environ else []
+    logs = [context.address_info["session_dir"]] if home and "RAY_TMPDIR" not in os.environ else []
     with reaping(set(me.children()) - before, [home, *logs] if home else []):
         try:
             yield

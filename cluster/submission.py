@@ -17,7 +17,7 @@ import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobSubmissionClient
 
-from cluster.connection import environment
+from duologue.cluster.connection import environment
 from duologue.errors import DuologueError, InputError, RunError
 from duologue.files import read_text
 from duologue.keys import masked_log

@@ -7,13 +7,13 @@ import os
 import tomllib
 from collections.abc import Iterable, Iterator
 from importlib import metadata
+from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from duologue.packages import NAMES, ROOT
+from duologue.paths import PACKAGE
 
-PACKAGES = ("duologue", *NAMES, "configs")
 # Ray gives a submitted job's driver its runtime_env in this variable.
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
@@ -34,7 +34,7 @@ class Release(NamedTuple):
 
 def this_release() -> Release:
     """A checkout's own pyproject.toml comes first: it may be newer than what is installed."""
-    settings = ROOT / "pyproject.toml"
+    settings = PACKAGE.parent / "pyproject.toml"
     project = tomllib.loads(settings.read_text("utf-8")).get("project") if settings.exists() else {}
     if not project or project.get("name") != "duologue":
         return Release(metadata.version("duologue"), metadata.requires("duologue") or [])
@@ -48,11 +48,12 @@ def this_release() -> Release:
 
 def code_files() -> dict[str, bytes]:
     """By their names in an upload. The metadata lets run.json record Duologue's version."""
+    # In a checkout, some of the package's folders are links.
+    walked = os.walk(PACKAGE, followlinks=True)
     files = {
-        path.relative_to(ROOT).as_posix(): path.read_bytes()
-        for package in PACKAGES
-        for path in (ROOT / package).rglob("*" if package == "duologue" else "*.py")
-        if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith(".")
+        path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes()
+        for path in (Path(folder, name) for folder, _, names in walked for name in names)
+        if "__pycache__" not in path.parts and not path.name.startswith(".")
     }
     version, requires = this_release()
     lines = ["Metadata-Version: 2.1", "Name: duologue", f"Version: {version}"]
@@ -69,11 +70,6 @@ def unmet(requirements: Iterable[Requirement]) -> Iterator[str]:
         else:
             if not one.specifier.contains(found, prereleases=True):
                 yield f"{one} (it has {found})"
-
-
-def is_ours(name: str) -> bool:
-    """Whether a file or folder of this name, early on Python's path, would hide our code."""
-    return name.removesuffix(".py") in PACKAGES
 
 
 def is_submitted() -> bool:

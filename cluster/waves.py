@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 
-from cluster.capacity import Gpu, check_fit, first_misfit, gpu_shares
+from duologue.cluster.capacity import Gpu, check_fit, first_misfit, gpu_shares
 from duologue.config.models import HostedModel
 from duologue.config.services import Hosted
 

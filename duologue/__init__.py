@@ -27,12 +27,9 @@ def run(config: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str
     `overrides` are `key=value` strings, as on the command line. Units that fail are counted in
     the result's `counts`; only a fault that stops the job raises.
     """
-    from duologue.packages import own_packages
+    from duologue.jobs.launch import launch
 
-    with own_packages():
-        from jobs.launch import launch
-
-        return launch(config, overrides).run
+    return launch(config, overrides).run
 
 
 def open_run(path: str | PathLike[str]) -> Run:

@@ -1,6 +1,9 @@
-"""Questions about a path or an address as it is written."""
+"""Where Duologue is installed, and questions about a path as it is written."""
 
 import os
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
 
 
 def is_relative(path: str) -> bool:

@@ -1,16 +1,5 @@
-import sys
+"""`python -m jobs`, from a checkout, is the same as `python -m duologue`."""
 
-from cluster.submission_code import is_submitted
-from duologue.errors import InputError
-from jobs.submit.submitted import check_submitted
+import runpy
 
-if is_submitted():
-    try:
-        check_submitted(sys.argv[1:])
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
-
-from jobs.cli import main
-
-main()
+runpy.run_module("duologue", run_name="__main__")

@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 
 from duologue.errors import DuologueError, InputError
-from jobs.commands import (
+from duologue.jobs.commands import (
     audit,
     check,
     compare,
@@ -23,8 +23,8 @@ from jobs.commands import (
     slurm,
     submit,
 )
-from jobs.commands.arguments import ConfigArgument, Overrides
-from jobs.terminal import escape_controls, speaker
+from duologue.jobs.commands.arguments import ConfigArgument, Overrides
+from duologue.jobs.terminal import escape_controls, speaker
 
 app = typer.Typer(
     help="Play and judge goal-driven conversations between language models.",
@@ -43,8 +43,8 @@ def run(
     overrides: Overrides = None,
 ) -> None:
     """Run a job. The same `out` again resumes it."""
-    from jobs.launch import launch
-    from jobs.status.summary import print_status
+    from duologue.jobs.launch import launch
+    from duologue.jobs.status.summary import print_status
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     out, finished, num_failed = launch(config, overrides or ())
@@ -59,7 +59,7 @@ def run(
 @app.command()
 def status(run: RunArgument) -> None:
     """Show a run's counts, failures, tokens and mean scores, also while it runs."""
-    from jobs.status.summary import print_status
+    from duologue.jobs.status.summary import print_status
 
     print_status(run, Console())
 
@@ -74,8 +74,8 @@ def import_(
     ] = None,
 ) -> None:
     """Read published episodes and their scores into a run folder."""
-    from jobs.importing import import_episodes
-    from jobs.status.summary import print_status
+    from duologue.jobs.importing import import_episodes
+    from duologue.jobs.status.summary import print_status
 
     import_episodes(source, out, tasks, speaker(Console(stderr=True)))
     print_status(out, Console())

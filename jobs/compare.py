@@ -9,8 +9,8 @@ from duologue.analysis.blocks import Note, Table
 from duologue.analysis.stats.results import require_judge
 from duologue.analysis.stats.sections import sections
 from duologue.analysis.study import Study
-from jobs.tables import make_table, print_table
-from jobs.terminal import plain
+from duologue.jobs.tables import make_table, print_table
+from duologue.jobs.terminal import plain
 
 SMALLEST_P_SHOWN = 0.001
 

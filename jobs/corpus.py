@@ -8,15 +8,15 @@ from duologue.config.schema import Config
 from duologue.data.held_out import evaluation_scenarios, name_some
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
+from duologue.jobs.running.adapters import check_adapters
+from duologue.jobs.running.meaning import describe, templates_of
+from duologue.jobs.running.plan import Cohort, Plan, varied_episodes
 from duologue.methods.omega.corpus import CorpusTask
 from duologue.prompts import Prompts
 from duologue.store.manifest import Meaning, for_record
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
 from duologue.world.episode import Rules, sample_episode
-from jobs.running.adapters import check_adapters
-from jobs.running.meaning import describe, templates_of
-from jobs.running.plan import Cohort, Plan, varied_episodes
 
 
 def plan_corpus(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:

@@ -13,6 +13,17 @@ from duologue.data.selection import Assignment, select_tasks
 from duologue.engine.questions import Question
 from duologue.engine.units import Unit
 from duologue.errors import InputError
+from duologue.jobs.running.adapters import check_adapters
+from duologue.jobs.running.meaning import describe, templates_of
+from duologue.jobs.running.plan import (
+    Cohort,
+    Plan,
+    count_unjudged,
+    judge_rehearsals,
+    unjudged,
+    varied_episodes,
+)
+from duologue.jobs.running.transfer import check_transfers
 from duologue.judging.judging import judging_kind
 from duologue.methods.play import Play, max_calls
 from duologue.methods.policy import Policy
@@ -21,17 +32,6 @@ from duologue.store.manifest import Meaning, for_record
 from duologue.store.snapshot import Snapshot
 from duologue.world.episode import Episode, Rules, sample_episode
 from duologue.world.tasks import NUM_SEATS, Task
-from jobs.running.adapters import check_adapters
-from jobs.running.meaning import describe, templates_of
-from jobs.running.plan import (
-    Cohort,
-    Plan,
-    count_unjudged,
-    judge_rehearsals,
-    unjudged,
-    varied_episodes,
-)
-from jobs.running.transfer import check_transfers
 
 
 def plan_episodes(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:

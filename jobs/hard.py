@@ -15,8 +15,8 @@ from duologue.analysis.stats.results import find_dimension, find_policy, require
 from duologue.analysis.study import Panel, Study
 from duologue.config.tasks import SPLIT_SUFFIXES
 from duologue.errors import InputError, suggest
-from jobs.compare import print_frame
-from jobs.terminal import speaker
+from duologue.jobs.compare import print_frame
+from duologue.jobs.terminal import speaker
 
 
 def write_hard_split(

@@ -16,6 +16,7 @@ from duologue.data.ratings import public
 from duologue.data.ratings.stored import PUBLIC, stored_ratings, write_ratings
 from duologue.data.selection import locate_source
 from duologue.errors import InputError
+from duologue.jobs.running.bookkeeping import begin_job, finish
 from duologue.methods.play import Play
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
@@ -32,7 +33,6 @@ from duologue.store.run import count_units
 from duologue.store.snapshot import Snapshot
 from duologue.store.tables import TASKS, UNIT_TABLES
 from duologue.world.episode import Rules
-from jobs.running.bookkeeping import begin_job, finish
 
 # As part of the folder's meaning, this also keeps a job from playing episodes into it.
 IMPORTED = {"imported": True}

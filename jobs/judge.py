@@ -10,6 +10,8 @@ import polars as pl
 from duologue.config.schema import Config
 from duologue.errors import InputError
 from duologue.hashing import digest
+from duologue.jobs.running.meaning import describe, templates_of
+from duologue.jobs.running.plan import Plan, count_unjudged, judge_rehearsals, unjudged
 from duologue.judging.judging import judging_kind
 from duologue.methods.play import Play
 from duologue.prompts import Prompts
@@ -21,8 +23,6 @@ from duologue.store.run import read_consistently
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
 from duologue.world.episode import Rules, sample_episode
-from jobs.running.meaning import describe, templates_of
-from jobs.running.plan import Plan, count_unjudged, judge_rehearsals, unjudged
 
 _COPIED = ("episodes", "steps", "attempts", "decisions", "calls", "units")
 

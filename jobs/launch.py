@@ -10,25 +10,25 @@ from rich.console import Console
 from duologue.config.loading import ConfigSource, config_origin, load
 from duologue.config.schema import Config
 from duologue.errors import InputError
+from duologue.jobs.corpus import plan_corpus
+from duologue.jobs.episodes import plan_episodes
+from duologue.jobs.export.job import run_export
+from duologue.jobs.judge import plan_judging
+from duologue.jobs.label.job import plan_labelling
+from duologue.jobs.lookahead.job import plan_lookahead
+from duologue.jobs.pipeline.job import Order, run_pipeline
+from duologue.jobs.running.activity import Activity, tracked
+from duologue.jobs.running.cell import Cell, open_snapshot
+from duologue.jobs.running.plan import Planner
+from duologue.jobs.running.work import work
+from duologue.jobs.scenarios import plan_scenarios
+from duologue.jobs.surrogate import save_surrogate
+from duologue.jobs.terminal import speaker
+from duologue.jobs.train.job import run_training
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
 from duologue.store.run import Run
-from jobs.corpus import plan_corpus
-from jobs.episodes import plan_episodes
-from jobs.export.job import run_export
-from jobs.judge import plan_judging
-from jobs.label.job import plan_labelling
-from jobs.lookahead.job import plan_lookahead
-from jobs.pipeline.job import Order, run_pipeline
-from jobs.running.activity import Activity, tracked
-from jobs.running.cell import Cell, open_snapshot
-from jobs.running.plan import Planner
-from jobs.running.work import work
-from jobs.scenarios import plan_scenarios
-from jobs.surrogate import save_surrogate
-from jobs.terminal import speaker
-from jobs.train.job import run_training
 
 PLANNERS: dict[str, Planner] = {
     "episodes": plan_episodes,

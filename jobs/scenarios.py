@@ -25,15 +25,15 @@ from duologue.data.written import (
 from duologue.engine.embedder import Embedder, Floats
 from duologue.errors import Failure, InputError, RunError
 from duologue.hashing import derive_seed, digest
+from duologue.jobs.running.meaning import describe, templates_of
+from duologue.jobs.running.plan import Cohort, Plan
+from duologue.jobs.running.threads import run_async
 from duologue.methods.omega.scenarios import WriteScenario
 from duologue.methods.services import Services
 from duologue.prompts import Prompts
 from duologue.store.manifest import Meaning
 from duologue.store.snapshot import Snapshot
 from duologue.world.tasks import Relationship, Scenario
-from jobs.running.meaning import describe, templates_of
-from jobs.running.plan import Cohort, Plan
-from jobs.running.threads import run_async
 
 TEXTS_PER_REQUEST = 256
 # The drafts whose prompts `duologue plan` measures.

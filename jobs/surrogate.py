@@ -13,6 +13,9 @@ from duologue.data.held_out import key_of
 from duologue.engine.scope import together
 from duologue.errors import Failure, InputError, RunError, suggest
 from duologue.hashing import digest
+from duologue.jobs.running.checks import Say
+from duologue.jobs.running.models import Demand, ready_models
+from duologue.jobs.running.threads import run_async
 from duologue.methods.also.features import arm_text, history_text, persona_text
 from duologue.methods.also.surrogate import saved
 from duologue.methods.also.transfer import Example, fit_pooled
@@ -24,9 +27,6 @@ from duologue.store.manifest import Meaning, read_manifest, stored_templates
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
 from duologue.world.tasks import NUM_SEATS
-from jobs.running.checks import Say
-from jobs.running.models import Demand, ready_models
-from jobs.running.threads import run_async
 
 
 class PooledSteps(NamedTuple):

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from jobs.terminal import plain
+from duologue.jobs.terminal import plain
 
 
 def make_table(headers: Sequence[str], rows: Iterable[Sequence[object]], num_text: int) -> Table:

@@ -15,8 +15,8 @@ from aiohttp.typedefs import Handler
 
 from duologue.engine.embedder import Embedder
 from duologue.errors import Failure, suggest
-from serving.api_format import Chat, Embed, Refusal, completion, embeddings, parse
-from serving.backend import Backend
+from duologue.serving.api_format import Chat, Embed, Refusal, completion, embeddings, parse
+from duologue.serving.backend import Backend
 
 MAX_BODY_BYTES = 4 * 2**20
 # For each model, beyond the requests that it is working on.

@@ -12,7 +12,7 @@ from msgspec import Meta, Raw, Struct
 from duologue.engine.embedder import Floats
 from duologue.engine.model import ChatReply, Sampling, Schema
 from duologue.hashing import digest
-from serving.openai_format import AFFINITY_HEADER, MAX_CHARS_HEADER, Conversation
+from duologue.serving.openai_format import AFFINITY_HEADER, MAX_CHARS_HEADER, Conversation
 
 # As many as a lookahead may ask for.
 MAX_CHOICES = 1024

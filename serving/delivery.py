@@ -10,11 +10,11 @@ from msgspec import structs
 from duologue.engine.model import REJECTED_BY_SERVER, ChatReply, ChatRequest, Delivery
 from duologue.engine.usage import FEWEST_CHARS_PER_TOKEN
 from duologue.errors import ModelError
-from serving.backend import Backend, PassingFault
-from serving.faults import THROTTLES, Health, Retries
-from serving.gate import Gate
-from serving.load import ModelLoad
-from serving.openai_errors import BAD_JSON, RAN_OUT
+from duologue.serving.backend import Backend, PassingFault
+from duologue.serving.faults import THROTTLES, Health, Retries
+from duologue.serving.gate import Gate
+from duologue.serving.load import ModelLoad
+from duologue.serving.openai_errors import BAD_JSON, RAN_OUT
 
 
 class ManagedModel:

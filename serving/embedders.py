@@ -14,9 +14,9 @@ from duologue.config.services import EndpointEmbedder, LocalEmbedder
 from duologue.engine.embedder import Embedder, Floats
 from duologue.engine.scope import together
 from duologue.errors import ModelError
-from serving.backend import PassingFault
-from serving.http_client import MAX_REPLY_BYTES, HttpClient
-from serving.openai_errors import error_text
+from duologue.serving.backend import PassingFault
+from duologue.serving.http_client import MAX_REPLY_BYTES, HttpClient
+from duologue.serving.openai_errors import error_text
 
 # The arms and histories of 500 episodes in flight, at 4,096 dimensions.
 CACHE_BYTES = 400 * 2**20

@@ -6,8 +6,8 @@ from typing import Any
 from duologue.config.models import EndpointModel
 from duologue.engine.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
-from serving.http_client import HttpClient
-from serving.openai_format import parse_completion, request_body, request_headers
+from duologue.serving.http_client import HttpClient
+from duologue.serving.openai_format import parse_completion, request_body, request_headers
 
 _NAMES_THE_SCHEMA = re.compile(r"response_format|json_schema", re.I)
 

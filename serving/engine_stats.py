@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from msgspec import Struct
 
-from serving.replicas import ServeBackend, call_directly, deployments
+from duologue.serving.replicas import ServeBackend, call_directly, deployments
 
 TIMEOUT_S = 2.0
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from duologue.engine.model import MODEL_DOWN_REASONS
 from duologue.errors import ModelError
-from serving.backend import PassingFault
+from duologue.serving.backend import PassingFault
 
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 20.0

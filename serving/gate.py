@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from serving.limits import PACED_MINUTE_S, Lease, Limits, Report
+from duologue.serving.limits import PACED_MINUTE_S, Lease, Limits, Report
 
 # Credit that all gates together may hold beyond their next calls' costs. More could be spent in one
 # burst, past the limit.

@@ -16,15 +16,15 @@ from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder, Su
 from duologue.errors import RunError
 from duologue.methods.adapter import Adapter
 from duologue.methods.also.surrogate.requests import Weights
+from duologue.serving.local import local_application
+from duologue.serving.replica_logs import FETCH_TIMEOUT_S
+from duologue.serving.replicas import Device, ServeBackend, deployments
+from duologue.serving.services import embedder_application, surrogate_application
+from duologue.serving.sharing import janitor, pass_on_environment, start_serve
+from duologue.serving.shipping import Shipment, shipped
+from duologue.serving.startup import StartupWatch
+from duologue.serving.vllm import vllm_application
 from duologue.store.manifest import SECRET_KEY
-from serving.local import local_application
-from serving.replica_logs import FETCH_TIMEOUT_S
-from serving.replicas import Device, ServeBackend, deployments
-from serving.services import embedder_application, surrogate_application
-from serving.sharing import janitor, pass_on_environment, start_serve
-from serving.shipping import Shipment, shipped
-from serving.startup import StartupWatch
-from serving.vllm import vllm_application
 
 POLL_S = 0.25
 

@@ -19,8 +19,8 @@ from yarl import URL
 from duologue.config.models import Reachable
 from duologue.errors import InputError, ModelError
 from duologue.keys import is_ordinary_word, masked
-from serving.backend import PassingFault
-from serving.openai_errors import classify, error_text, error_within
+from duologue.serving.backend import PassingFault
+from duologue.serving.openai_errors import classify, error_text, error_within
 
 OPENAI_URL = "https://api.openai.com/v1"
 CONNECT_TIMEOUT_S = 20

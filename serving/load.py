@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from duologue.engine.model import ChatReply, ChatRequest
-from serving.gate import Gate
+from duologue.serving.gate import Gate
 
 # Enough for a percentile, and few enough to send from hundreds of actors.
 MAX_LATENCIES = 200

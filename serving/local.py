@@ -8,10 +8,10 @@ from ray import serve
 from duologue.config.models import LocalModel
 from duologue.engine.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
-from serving.batching import Batcher
-from serving.engine_stats import EngineStats, gpu_readings, gpu_uuid
-from serving.replicas import Device, batching_options
-from serving.shipping import Shipment
+from duologue.serving.batching import Batcher
+from duologue.serving.engine_stats import EngineStats, gpu_readings, gpu_uuid
+from duologue.serving.replicas import Device, batching_options
+from duologue.serving.shipping import Shipment
 
 # Long enough for the next turns of the batch just answered to arrive, and short beside a turn.
 BATCH_WAIT_S = 0.1
@@ -21,7 +21,7 @@ class LocalReplica:
     """Holds the weights and nothing else, so a restart loses only the calls in flight."""
 
     def __init__(self, config: LocalModel, device: Device, adapters: Shipment) -> None:
-        from serving.local_engine import LocalEngine
+        from duologue.serving.local_engine import LocalEngine
 
         with device.starting():
             claimed = device.claim()

@@ -18,8 +18,8 @@ from duologue.engine.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.errors import ModelError
 from duologue.hashing import derive_seed
 from duologue.methods.adapter import Adapter
-from serving.grammars import prose_pattern, with_json_layout
-from serving.openai_format import messages_of, served_name, unknown_adapter
+from duologue.serving.grammars import prose_pattern, with_json_layout
+from duologue.serving.openai_format import messages_of, served_name, unknown_adapter
 
 # peft's name, in a batch of mixed adapters, for none.
 _BASE = "__base__"
@@ -78,7 +78,7 @@ class LocalEngine:
         )
         model, adapter_ids = model.to(device), set()
         for adapter in adapters:
-            from serving.lora import PROBE_TEXT, check_effect, with_adapter
+            from duologue.serving.lora import PROBE_TEXT, check_effect, with_adapter
 
             model = with_adapter(model, adapter).eval()
             probe = torch.tensor([tokenizer.encode(PROBE_TEXT)], device=device)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from duologue.errors import ModelError
-from serving.backend import PassingFault
+from duologue.serving.backend import PassingFault
 
 MAX_ERROR_CHARS = 1000
 # The reasons of errors which say that the model did answer, and that its answer was of no use.

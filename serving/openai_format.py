@@ -8,8 +8,8 @@ from msgspec import Raw, Struct
 
 from duologue.engine.model import ChatReply, ChatRequest, token_count
 from duologue.errors import ModelError
-from serving.backend import PassingFault
-from serving.openai_errors import error_text
+from duologue.serving.backend import PassingFault
+from duologue.serving.openai_errors import error_text
 
 # What a request says beyond OpenAI's fields. `duologue serve` reads them; others ignore them.
 AFFINITY_HEADER, MAX_CHARS_HEADER = "Duologue-Affinity", "Duologue-Max-Chars"

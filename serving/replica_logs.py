@@ -14,7 +14,7 @@ from ray.serve.schema import ReplicaDetails
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from duologue.keys import masked_log
-from serving.replicas import CONSTRUCTOR_FAILED
+from duologue.serving.replicas import CONSTRUCTOR_FAILED
 
 MAX_LOG_LINES = 200
 MAX_LINE_CHARS = 2000

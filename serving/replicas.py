@@ -22,7 +22,7 @@ from ray.serve.schema import DeploymentDetails, ReplicaDetails
 
 from duologue.engine.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
-from serving.backend import PassingFault
+from duologue.serving.backend import PassingFault
 
 # A fraction, so that several models and the actors all fit on a 2-core machine.
 REPLICA_CPUS = 0.25

@@ -16,11 +16,11 @@ from duologue.config.services import EndpointEmbedder, LocalEmbedder, SurrogateD
 from duologue.engine.embedder import Floats
 from duologue.errors import Failure, ModelError
 from duologue.methods.also.surrogate.requests import Fitted, Refit, UcbFitted, UcbRefit, Weights
-from serving.backend import PassingFault
-from serving.batching import Batcher
-from serving.embedders import Cached, EmbeddingEndpoint, Encoder
-from serving.faults import THROTTLES, Health, Retries
-from serving.replicas import (
+from duologue.serving.backend import PassingFault
+from duologue.serving.batching import Batcher
+from duologue.serving.embedders import Cached, EmbeddingEndpoint, Encoder
+from duologue.serving.faults import THROTTLES, Health, Retries
+from duologue.serving.replicas import (
     Device,
     ServeBackend,
     affinity_router,

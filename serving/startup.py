@@ -7,8 +7,8 @@ from ray.serve.schema import DeploymentDetails, DeploymentStatus, ReplicaDetails
 
 from duologue.errors import RunError, StartupError
 from duologue.keys import masked_log
-from serving.replica_logs import ReplicaLog, last_error, read_replica_log
-from serving.replicas import CONSTRUCTOR_FAILED
+from duologue.serving.replica_logs import ReplicaLog, last_error, read_replica_log
+from duologue.serving.replicas import CONSTRUCTOR_FAILED
 
 # For each replica. Serve has the same limit, but only while none of the replicas runs.
 MAX_TRIES = 3

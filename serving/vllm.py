@@ -9,15 +9,15 @@ from ray import serve
 
 from duologue.config.models import VllmModel
 from duologue.errors import InputError
-from serving.backend import Backend
-from serving.replicas import REPLICA_CPUS, ServeBackend, affinity_router, common_options
-from serving.shipping import NO_ADAPTERS, Shipment
+from duologue.serving.backend import Backend
+from duologue.serving.replicas import REPLICA_CPUS, ServeBackend, affinity_router, common_options
+from duologue.serving.shipping import NO_ADAPTERS, Shipment
 
 # vLLM's default share of a whole GPU's memory.
 GPU_MEMORY_UTILIZATION = 0.9
 # The values that vLLM takes for max_lora_rank. It pads an adapter of a lower rank.
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-WORKER_EXTENSION = "serving.vllm_worker.WorkerExtension"
+WORKER_EXTENSION = "duologue.serving.vllm_worker.WorkerExtension"
 
 
 def llm_settings(config: VllmModel, adapters: Shipment = NO_ADAPTERS) -> dict[str, Any]:
@@ -111,7 +111,7 @@ def check_vllm(name: str, config: VllmModel) -> None:
     root_logger = logging.getLogger()
     handlers, level = root_logger.handlers[:], root_logger.level
     try:
-        from serving.vllm_replica import checked_llm_config
+        from duologue.serving.vllm_replica import checked_llm_config
     except ImportError as error:
         raise InputError(
             f"models.{name}.backend: this vLLM does not load with Ray {version('ray')} ({error}). "
@@ -135,7 +135,7 @@ def check_memory_share(memory_share: float, gpu_fraction: float) -> None:
 
 
 def vllm_application(name: str, config: VllmModel, adapters: Shipment) -> serve.Application:
-    from serving.vllm_replica import VllmReplica, checked_llm_config
+    from duologue.serving.vllm_replica import VllmReplica, checked_llm_config
 
     settings = llm_settings(config, adapters)
     options = VllmReplica.get_deployment_options(checked_llm_config(name, settings))

@@ -9,7 +9,7 @@ from vllm import SamplingParams
 from vllm.entrypoints.serve.lora.protocol import LoadLoRAAdapterRequest
 
 from duologue.methods.adapter import CONFIG, WEIGHTS, Adapter
-from serving.lora import PROBE_TEXT, Matrices, check_effect, renamed_for, spellings
+from duologue.serving.lora import PROBE_TEXT, Matrices, check_effect, renamed_for, spellings
 
 # Each token gives one log-probability to compare.
 PROBE_TOKENS = 8

@@ -20,19 +20,19 @@ from vllm.transformers_utils.repo_utils import any_pattern_in_repo_files
 from duologue.engine.model import ChatReply, ChatRequest
 from duologue.errors import InputError, ModelError, suggest
 from duologue.methods.adapter import Adapter
-from serving.engine_stats import EngineStats, gpu_readings
-from serving.grammars import prose_grammar, prose_pattern, with_json_layout
-from serving.openai_errors import classify
-from serving.openai_format import (
+from duologue.serving.engine_stats import EngineStats, gpu_readings
+from duologue.serving.grammars import prose_grammar, prose_pattern, with_json_layout
+from duologue.serving.openai_errors import classify
+from duologue.serving.openai_format import (
     parse_completion,
     request_body,
     served_name,
     unknown_adapter,
 )
-from serving.replicas import starting_replica
-from serving.shipping import Shipment
-from serving.vllm import WORKER_EXTENSION, check_memory_share
-from serving.vllm_metrics import StepTotals
+from duologue.serving.replicas import starting_replica
+from duologue.serving.shipping import Shipment
+from duologue.serving.vllm import WORKER_EXTENSION, check_memory_share
+from duologue.serving.vllm_metrics import StepTotals
 
 
 def checked_llm_config(name: str, settings: dict[str, Any]) -> LLMConfig:
@@ -51,7 +51,7 @@ def checked_llm_config(name: str, settings: dict[str, Any]) -> LLMConfig:
 
 
 def _matrices_of(adapter: Adapter, source: str, options: dict[str, Any]) -> Any:
-    from serving.lora import matrices_for_vllm
+    from duologue.serving.lora import matrices_for_vllm
 
     return matrices_for_vllm(
         adapter,
@@ -178,7 +178,7 @@ class VllmReplica(LLMServer):
         own_end = self._client.get_tokenizer().eos_token_id
         self._end_ids = sorted(set(ends if isinstance(ends, list) else [ends]) - {own_end})
         for adapter in adapters.fetch():
-            from serving.vllm_adapters import load_adapter
+            from duologue.serving.vllm_adapters import load_adapter
 
             matrices = checked.get(adapter.id) or _matrices_of(adapter, model_config.model, options)
             name, folder = served_name(self._model_id, adapter.id), Path(self._folder.name)

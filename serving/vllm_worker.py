@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from serving.engine_stats import gpu_uuid
+from duologue.serving.engine_stats import gpu_uuid
 
 
 class WorkerExtension:

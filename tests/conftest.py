@@ -5,7 +5,7 @@ import pytest
 
 import duologue
 from benchmarks.harness import mock_endpoint
-from cluster.connection import Cluster
+from duologue.cluster.connection import Cluster
 from tests.faults import long_job, results
 from tests.servers import ScriptedServer
 

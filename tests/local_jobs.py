@@ -7,12 +7,12 @@ from itertools import chain
 import pyarrow as pa
 
 from duologue.config.loading import load
+from duologue.jobs.launch import PLANNERS
+from duologue.jobs.running.cell import Cell
 from duologue.methods.services import Services
 from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot
 from duologue.store.tables import UNIT_TABLES
-from jobs.launch import PLANNERS
-from jobs.running.cell import Cell
 from tests.steering import HashEmbedder, Improviser
 from tests.support import run_here
 

@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from benchmarks.mock_endpoint import fill
 from duologue.config.loading import load_config
+from duologue.jobs.corpus import plan_corpus
+from duologue.jobs.episodes import plan_episodes
+from duologue.jobs.lookahead.job import plan_lookahead
+from duologue.jobs.running.cell import Cell
 from duologue.store.folder import Folder
 from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot
 from duologue.store.tables import UNIT_TABLES
-from jobs.corpus import plan_corpus
-from jobs.episodes import plan_episodes
-from jobs.lookahead.job import plan_lookahead
-from jobs.running.cell import Cell
 from tests.steering import Improviser
 from tests.support import invoke, run_here
 

@@ -5,14 +5,14 @@ import json
 import pyarrow as pa
 
 from duologue.config.loading import load_config
+from duologue.jobs.episodes import plan_episodes
+from duologue.jobs.judge import plan_judging
+from duologue.jobs.running import bookkeeping
 from duologue.judging.judging import Judging
 from duologue.store.folder import Folder
 from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot
 from duologue.store.tables import UNIT_TABLES
-from jobs.episodes import plan_episodes
-from jobs.judge import plan_judging
-from jobs.running import bookkeeping
 from tests.support import built_in_prompts
 
 PLAY_FAILS, JUDGE_FAILS, UNPLAYED, UNJUDGED = "play fails", "judge fails", "unplayed", "unjudged"

@@ -3,12 +3,12 @@
 import asyncio
 from collections import deque
 
-from actors.writer import Writer
+from duologue.actors.writer import Writer
 from duologue.config.loading import load_config
+from duologue.jobs.episodes import plan_episodes
+from duologue.jobs.running import bookkeeping
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
-from jobs.episodes import plan_episodes
-from jobs.running import bookkeeping
 from tests.support import built_in_prompts, run_here
 
 

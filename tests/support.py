@@ -10,18 +10,19 @@ from typing import NamedTuple
 
 from typer.testing import CliRunner
 
-from duologue.config.schema import JudgeConfig, PolicyConfig
+from duologue.config.judges import JudgeConfig
+from duologue.config.policies import PolicyConfig
 from duologue.engine.decisions import decide
 from duologue.engine.model import ChatReply, Delivery
 from duologue.engine.questions import answer
 from duologue.engine.scope import History, Ledger
 from duologue.engine.units import Result, run_unit
+from duologue.jobs.cli import app
 from duologue.judging.dimensions import SOTOPIA_EVAL
 from duologue.methods.play import Play
 from duologue.prompts import Prompts
 from duologue.world.episode import Rules
 from duologue.world.tasks import Character, Relationship, Scenario, Task
-from jobs.cli import app
 
 DUOLOGUE = str(Path(sys.executable).with_name("duologue"))
 built_in_prompts = cache(Prompts.load)

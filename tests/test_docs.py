@@ -6,8 +6,8 @@ import typer
 
 from duologue.config.loading import preset_names
 from duologue.data.catalog import read_catalog
+from duologue.jobs.cli import app
 from duologue.store.tables import TASKS, UNIT_TABLES
-from jobs.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]

@@ -45,9 +45,9 @@ def source(tmp_path_factory):
     """The working tree as a repository of its own, without what git ignores."""
     copy = tmp_path_factory.mktemp("source")
     for name in call("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
-        if (ROOT / name).is_file():
+        if (ROOT / name).exists():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
+            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
     git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for arguments in (["init"], ["add", "."], ["commit", "--message=All"]):
         call(*git, *arguments)
@@ -83,10 +83,11 @@ def test_an_install_runs_the_demo_from_an_empty_folder(kind, request, tmp_path):
     assert counts == dict.fromkeys(["play", "judge:smol"], Counts(2, 2, 0, 0))
 
 
-def test_an_install_has_every_file_of_the_packages(source, from_wheel):
+def test_an_install_has_every_file_under_the_one_name_duologue(source, from_wheel):
     (packages,) = from_wheel.parent.glob("lib/*/site-packages")
     for name in call("git", "ls-files", "duologue", "configs", "jobs", cwd=source).splitlines():
-        assert (packages / name).is_file()
+        assert (packages / "duologue" / name.removeprefix("duologue/")).exists()
+    assert {one.name.split("-")[0] for one in packages.iterdir()} == {"duologue", "borrowed.pth"}
     script = call(from_wheel / "duologue", "slurm", cwd=from_wheel)
     assert script == (source / "cluster/slurm.sh").read_text()
 

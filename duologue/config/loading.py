@@ -15,9 +15,10 @@ from duologue.config.pipeline import Pipeline, overlay, stages_by_name
 from duologue.config.schema import WORKING_ON_A_RUN, Config
 from duologue.errors import InputError, suggest
 from duologue.files import read_document, user_path
+from duologue.paths import PACKAGE
 
 ConfigSource = str | PathLike[str] | Mapping[str, Any]
-PRESETS = Path(__file__).parents[2] / "configs"
+PRESETS = PACKAGE / "configs"
 MAX_EXTENSIONS = 8
 
 

@@ -11,15 +11,15 @@ from duologue.analysis.judges.sections import AUDIT, sections
 from duologue.analysis.study import Study
 from duologue.config.loading import load_config
 from duologue.errors import InputError
-from jobs.compare import print_frame
-from jobs.running.checks import Say
-from jobs.terminal import plain
+from duologue.jobs.compare import print_frame
+from duologue.jobs.running.checks import Say
+from duologue.jobs.terminal import plain
 
 
 def judge_rated(config: str, overrides: Sequence[str], ratings: str, out: str, say: Say) -> int:
     """Gives the number of judgings that failed. A bad config stops it before it writes."""
-    from jobs.importing import import_ratings
-    from jobs.launch import launch
+    from duologue.jobs.importing import import_ratings
+    from duologue.jobs.launch import launch
 
     quoted = json.dumps(out.replace("${", "\\${"), ensure_ascii=False)
     as_judging = [*overrides, "job=judge", "source=null", f"out={quoted}"]

@@ -12,13 +12,13 @@ from duologue.data.ratings.sheets import guide_text, marking_items, scoring_item
 from duologue.data.ratings.stored import read_keys, stored_ratings, write_key, write_ratings
 from duologue.errors import Failure, InputError, suggest
 from duologue.hashing import digest
+from duologue.jobs.running.checks import Say
 from duologue.judging.dimensions import SOTOPIA_EVAL, Dimension
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
 from duologue.store.manifest import Player, read_manifest, stored_templates
 from duologue.store.run import read_consistently
-from jobs.running.checks import Say
 
 
 def write_sheet(

@@ -13,26 +13,26 @@ from duologue.config.pipeline import Pipeline
 from duologue.config.pipeline import Stage as PipelineStage
 from duologue.config.schema import Config
 from duologue.errors import InputError
+from duologue.jobs.check.projection import Projection
+from duologue.jobs.check.throughput import Span
+from duologue.jobs.check.training import pilot_training
+from duologue.jobs.check.units import pilot_units, reserved_gpus
+from duologue.jobs.estimate.counting import Stage
+from duologue.jobs.estimate.fitting import refuse_misfits
+from duologue.jobs.estimate.stages import estimate
+from duologue.jobs.estimate.stand_ins import with_stand_ins
+from duologue.jobs.export.job import run_export
+from duologue.jobs.launch import PLANNERS, naming_config
+from duologue.jobs.pipeline.checks import check_endpoints, check_stage
+from duologue.jobs.pipeline.job import naming_stage
+from duologue.jobs.running.checks import Say
+from duologue.jobs.running.models import open_fleet
+from duologue.jobs.terminal import speaker
 from duologue.paths import is_within
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.pipeline import write_stages
 from duologue.store.snapshot import Snapshot
-from jobs.check.projection import Projection
-from jobs.check.throughput import Span
-from jobs.check.training import pilot_training
-from jobs.check.units import pilot_units, reserved_gpus
-from jobs.estimate.counting import Stage
-from jobs.estimate.fitting import refuse_misfits
-from jobs.estimate.stages import estimate
-from jobs.estimate.stand_ins import with_stand_ins
-from jobs.export.job import run_export
-from jobs.launch import PLANNERS, naming_config
-from jobs.pipeline.checks import check_endpoints, check_stage
-from jobs.pipeline.job import naming_stage
-from jobs.running.checks import Say
-from jobs.running.models import open_fleet
-from jobs.terminal import speaker
 
 # These can run on a bundled task, or without an adapter, in place of an earlier stage's output.
 _HAVE_STAND_INS = ("episodes", "lookahead", "corpus", "scenarios")

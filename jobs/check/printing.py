@@ -10,12 +10,12 @@ from msgspec.structs import astuple
 from rich.console import Console
 
 from duologue.analysis.summary import failures
-from jobs.check.projection import Projection, uncounted_models
-from jobs.check.throughput import Span
-from jobs.show.lookahead import show_context
-from jobs.show.transcript import show_episode
-from jobs.tables import make_table, print_table
-from jobs.terminal import plain, speaker
+from duologue.jobs.check.projection import Projection, uncounted_models
+from duologue.jobs.check.throughput import Span
+from duologue.jobs.show.lookahead import show_context
+from duologue.jobs.show.transcript import show_episode
+from duologue.jobs.tables import make_table, print_table
+from duologue.jobs.terminal import plain, speaker
 
 MAX_SHARE_FAILED = 0.05
 MAX_REASONS_SHOWN = 5

@@ -10,9 +10,9 @@ from duologue.config.models import EndpointModel
 from duologue.config.schema import Config
 from duologue.engine.model import TOKEN_COLUMNS
 from duologue.engine.usage import Usage
+from duologue.jobs.check.throughput import Span
 from duologue.judging.judging import judging_kind
 from duologue.store.run import Run
-from jobs.check.throughput import Span
 
 
 @dataclass

@@ -9,9 +9,9 @@ from itertools import chain, islice, zip_longest
 
 from duologue.config.schema import Config
 from duologue.engine.units import Unit
+from duologue.jobs.running.plan import Plan, Planner
 from duologue.prompts import Prompts
 from duologue.store.snapshot import Snapshot
-from jobs.running.plan import Plan, Planner
 
 MAX_SHARE = 0.1
 # With twice `concurrency`, places stay full while the first units end and their judgings start.

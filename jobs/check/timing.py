@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from jobs.running.admission import Admission
-from jobs.running.cell import Placed
+from duologue.jobs.running.admission import Admission
+from duologue.jobs.running.cell import Placed
 
 
 @dataclass

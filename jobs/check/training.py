@@ -7,9 +7,18 @@ from statistics import fmean
 
 import polars as pl
 
-from cluster.capacity import cluster_gpus
+from duologue.cluster.capacity import cluster_gpus
 from duologue.config.schema import Config
 from duologue.config.training import GridConfig, LossValidation, TrainConfig
+from duologue.jobs.check.projection import Projection, scaled_usage
+from duologue.jobs.check.throughput import Span
+from duologue.jobs.check.units import reserved_gpus
+from duologue.jobs.estimate.counting import Stage
+from duologue.jobs.running.checks import Say
+from duologue.jobs.train.capacity import place_trials
+from duologue.jobs.train.job import run_training
+from duologue.jobs.train.plan import base_of
+from duologue.jobs.train.progress import TrainingProgress
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.run import Run
@@ -17,15 +26,6 @@ from duologue.store.snapshot import Snapshot
 from duologue.training.chats import read_training_data
 from duologue.training.examples import Examples
 from duologue.training.trial import Stepped, Trial
-from jobs.check.projection import Projection, scaled_usage
-from jobs.check.throughput import Span
-from jobs.check.units import reserved_gpus
-from jobs.estimate.counting import Stage
-from jobs.running.checks import Say
-from jobs.train.capacity import place_trials
-from jobs.train.job import run_training
-from jobs.train.plan import base_of
-from jobs.train.progress import TrainingProgress
 
 # The first step warms up, and the last ends with a validation. Those between are timed.
 PILOT_STEPS = 6

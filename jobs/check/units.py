@@ -8,22 +8,22 @@ from functools import cache
 import polars as pl
 from rich.console import Console
 
-from cluster.capacity import cluster_gpus, gpu_shares, num_workers
 from duologue.analysis.bottleneck import run_bottleneck
+from duologue.cluster.capacity import cluster_gpus, gpu_shares, num_workers
 from duologue.config.schema import Config
 from duologue.config.services import Hosted
 from duologue.engine.usage import Usage
+from duologue.jobs.check.projection import Projection, scaled_usage
+from duologue.jobs.check.sampling import pilot_size, sampled
+from duologue.jobs.check.throughput import Span, project_seconds
+from duologue.jobs.check.timing import Phase, TimedAdmission, Timings
+from duologue.jobs.estimate.counting import Stage
+from duologue.jobs.launch import PLANNERS
+from duologue.jobs.running.cell import Cell, Placed
+from duologue.jobs.running.work import work
+from duologue.jobs.terminal import speaker
+from duologue.serving.limits import PACED_MINUTE_S
 from duologue.store.run import Run
-from jobs.check.projection import Projection, scaled_usage
-from jobs.check.sampling import pilot_size, sampled
-from jobs.check.throughput import Span, project_seconds
-from jobs.check.timing import Phase, TimedAdmission, Timings
-from jobs.estimate.counting import Stage
-from jobs.launch import PLANNERS
-from jobs.running.cell import Cell, Placed
-from jobs.running.work import work
-from jobs.terminal import speaker
-from serving.limits import PACED_MINUTE_S
 
 _UNIT = ["cell", "unit_id"]
 

@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 
 from duologue.errors import InputError
-from jobs.terminal import speaker
+from duologue.jobs.terminal import speaker
 
 app = typer.Typer()
 DEFAULT_SHEET_SIZE, MAX_SHEET_SIZE = 50, 2000
@@ -20,7 +20,7 @@ def agreement(
     digits: Annotated[int, typer.Option(min=0, max=10, help="Decimal places.")] = 2,
 ) -> None:
     """Show how judges agree with each other and with people, and their bias by length and seat."""
-    from jobs.audit.judges import print_agreement
+    from duologue.jobs.audit.judges import print_agreement
 
     print_agreement(runs, Console(), digits=digits)
 
@@ -36,7 +36,7 @@ def audit(
     ] = None,
 ) -> None:
     """Let judges score the conversations that people rated, and compare the two."""
-    from jobs.audit.judges import judge_rated, print_agreement
+    from duologue.jobs.audit.judges import judge_rated, print_agreement
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     num_failed = judge_rated(config, overrides or (), ratings, out, speaker(Console(stderr=True)))
@@ -71,7 +71,7 @@ def sheet(
     ] = False,
 ) -> None:
     """Write a blinded sheet of episodes for people to rate, or read filled ones back."""
-    from jobs.audit.sheets import read_back, write_sheet
+    from duologue.jobs.audit.sheets import read_back, write_sheet
 
     say = speaker(Console(stderr=True))
     if out and not filled:
@@ -80,7 +80,7 @@ def sheet(
             run, out, size=size, seed=seed, judge=judge, only=only, of_reasoning=reasoning, say=say
         )
     elif filled and not out:
-        from jobs.audit.judges import print_agreement
+        from duologue.jobs.audit.judges import print_agreement
 
         read_back(run, filled, say, replace=replace)
         print_agreement([run], Console(), only_audit=True)

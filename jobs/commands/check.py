@@ -11,8 +11,8 @@ import typer
 from rich.console import Console
 
 from duologue.errors import InputError, StartupError
-from jobs.commands.arguments import ConfigArgument, Overrides, PilotSize
-from jobs.terminal import speaker
+from duologue.jobs.commands.arguments import ConfigArgument, Overrides, PilotSize
+from duologue.jobs.terminal import speaker
 
 app = typer.Typer()
 
@@ -30,9 +30,9 @@ def check(
     ] = None,
 ) -> None:
     """Start every model, run a small pilot, and project the job's time, GPU-hours and cost."""
+    from duologue.jobs.check.job import check_job
+    from duologue.jobs.check.printing import print_check, print_transcript, summarise
     from duologue.store.folder import Folder
-    from jobs.check.job import check_job
-    from jobs.check.printing import print_check, print_transcript, summarise
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if keep and (os.path.isfile(keep) or Folder(keep).names()):

@@ -22,7 +22,7 @@ def compare(
     dimension: Dimension = None,
 ) -> None:
     """Print a leaderboard, the pairing matrix and paired differences, with 95% intervals."""
-    from jobs.compare import print_comparison
+    from duologue.jobs.compare import print_comparison
 
     print_comparison(runs, baseline, dimension, Console())
 
@@ -37,6 +37,6 @@ def hard(
     judge: Annotated[str | None, typer.Option(help="Whose scores, if there are several.")] = None,
 ) -> None:
     """Mine the hardest scenarios and seats into a file for tasks.split."""
-    from jobs.hard import write_hard_split
+    from duologue.jobs.hard import write_hard_split
 
     write_hard_split(runs, policy, out, size, dimension, judge, Console())

@@ -6,7 +6,7 @@ import typer
 from rich.console import Console
 
 from duologue.errors import InputError, suggest
-from jobs.terminal import speaker
+from duologue.jobs.terminal import speaker
 
 app = typer.Typer()
 AS_RUN = "as in the run"
@@ -53,10 +53,10 @@ def export(
     from duologue.config.common import given
     from duologue.config.lookahead import ExportConfig
     from duologue.data.export import check_destination
+    from duologue.jobs.export.episodes import export_episodes
+    from duologue.jobs.export.job import export
     from duologue.store.folder import split_path
     from duologue.validation import validate
-    from jobs.export.episodes import export_episodes
-    from jobs.export.job import export
 
     for_training = {
         "variant": variant,

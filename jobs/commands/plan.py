@@ -5,8 +5,8 @@ from functools import cache
 import typer
 from rich.console import Console
 
-from jobs.commands.arguments import ConfigArgument, Overrides
-from jobs.terminal import speaker
+from duologue.jobs.commands.arguments import ConfigArgument, Overrides
+from duologue.jobs.terminal import speaker
 
 app = typer.Typer()
 
@@ -17,9 +17,9 @@ def plan(
     overrides: Overrides = None,
 ) -> None:
     """Check a job, and print its cells, calls, tokens, cost, GPUs and memory. Nothing starts."""
-    from jobs.estimate.fitting import findings_of, raise_misfits
-    from jobs.estimate.printing import print_plan
-    from jobs.estimate.stages import estimate
+    from duologue.jobs.estimate.fitting import findings_of, raise_misfits
+    from duologue.jobs.estimate.printing import print_plan
+    from duologue.jobs.estimate.stages import estimate
 
     stages = estimate(config, overrides or (), cache(speaker(Console(stderr=True))))
     findings = findings_of(stages)

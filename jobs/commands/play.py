@@ -34,8 +34,8 @@ def play(
     ] = 1,
 ) -> None:
     """Take a seat yourself, against a model. The same command again resumes."""
-    from jobs.play.job import play
-    from jobs.play.plan import Invitation
+    from duologue.jobs.play.job import play
+    from duologue.jobs.play.plan import Invitation
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     asked = Invitation(participant, seat, against, episodes)

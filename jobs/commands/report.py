@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from jobs.terminal import speaker
+from duologue.jobs.terminal import speaker
 
 # A transcript takes about 10 kB of the file.
 NUM_TRANSCRIPTS, MAX_TRANSCRIPTS = 300, 20_000

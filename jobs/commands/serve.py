@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.arguments import ConfigArgument, Overrides
+from duologue.jobs.commands.arguments import ConfigArgument, Overrides
 
 app = typer.Typer()
 
@@ -20,7 +20,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
 ) -> None:
     """Keep a config's models up behind OpenAI's API, so that later jobs skip the loading."""
-    from jobs.serve.job import serve
+    from duologue.jobs.serve.job import serve
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # Not under nohup.

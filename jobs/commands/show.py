@@ -50,11 +50,11 @@ def show(
     skip: Annotated[int, typer.Option(min=0, help="How many to pass over first.")] = 0,
 ) -> None:
     """List a run's episodes or lookahead contexts, or show one with its scores."""
+    from duologue.jobs.show.listing import Wanted, list_contexts, list_episodes
+    from duologue.jobs.show.lookahead import show_context
+    from duologue.jobs.show.transcript import show_episode
     from duologue.store.folder import Folder
     from duologue.store.manifest import read_manifest
-    from jobs.show.listing import Wanted, list_contexts, list_episodes
-    from jobs.show.lookahead import show_context
-    from jobs.show.transcript import show_episode
 
     is_lookahead = read_manifest(Folder(run)).meaning.job == "lookahead"
     list_some, show_one = (

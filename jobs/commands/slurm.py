@@ -2,7 +2,7 @@
 
 import typer
 
-from duologue.packages import ROOT
+from duologue.paths import PACKAGE
 
 app = typer.Typer()
 
@@ -10,4 +10,4 @@ app = typer.Typer()
 @app.command()
 def slurm() -> None:
     """Print a Slurm batch script. Save it as job.sh, and submit with sbatch job.sh CONFIG."""
-    print((ROOT / "cluster/slurm.sh").read_text("utf-8"), end="")
+    print((PACKAGE / "cluster/slurm.sh").read_text("utf-8"), end="")

@@ -8,8 +8,8 @@ import typer
 from rich.console import Console
 
 from duologue.errors import InputError
-from jobs.commands.arguments import PilotSize
-from jobs.terminal import speaker
+from duologue.jobs.commands.arguments import PilotSize
+from duologue.jobs.terminal import speaker
 
 app = typer.Typer()
 
@@ -65,12 +65,12 @@ def submit(
         raise InputError("--list, --follow and --stop take no option but --address.")
     if pilot and not check:
         raise InputError("--pilot sets the size of a check. Add --check, or remove it.")
-    from cluster.submission import Jobs
-    from jobs.submit import watching
+    from duologue.cluster.submission import Jobs
+    from duologue.jobs.submit import watching
 
     say, jobs = speaker(Console(stderr=True)), Jobs(address)
     if config:
-        from jobs.submit.preparing import pack, passed_variables
+        from duologue.jobs.submit.preparing import pack, passed_variables
 
         variables = passed_variables(env or ())
         command = ("check" if check else "run") + (f" --pilot {pilot}" if pilot else "")

@@ -7,6 +7,18 @@ from msgspec import structs
 
 from duologue.data.catalog import read_catalog
 from duologue.data.selection import locate_source
+from duologue.jobs.estimate.cases import Case
+from duologue.jobs.estimate.material import (
+    Dialogue,
+    Dialogues,
+    Tasks,
+    filler,
+    go_on,
+    spread,
+    task_chars,
+)
+from duologue.jobs.estimate.meter import Meter, Tally, at
+from duologue.jobs.estimate.workload import Batch, Examples, Job, Output, Workload, Written
 from duologue.judging.rating import Rate
 from duologue.methods.omega.corpus import CorpusTask
 from duologue.methods.omega.negotiation import Negotiator
@@ -14,10 +26,6 @@ from duologue.methods.omega.questions import Restyle, SpeakWithHint
 from duologue.methods.omega.scenarios import WriteScenario
 from duologue.world.episode import Episode
 from duologue.world.tasks import NUM_SEATS, Relationship, Scenario, Task
-from jobs.estimate.cases import Case
-from jobs.estimate.material import Dialogue, Dialogues, Tasks, filler, go_on, spread, task_chars
-from jobs.estimate.meter import Meter, Tally, at
-from jobs.estimate.workload import Batch, Examples, Job, Output, Workload, Written
 
 # A closing is completed even after the last turn, and then both seats leave.
 TURNS_PAST_THE_LAST = 2 + NUM_SEATS

@@ -12,14 +12,15 @@ from duologue.config.pipeline import stage_of
 from duologue.config.schema import Config
 from duologue.engine.usage import CHARS_PER_TOKEN
 from duologue.errors import InputError
+from duologue.jobs.estimate.cases import Case
+from duologue.jobs.estimate.gpus import Gpus, gpus_of_models, gpus_of_training
+from duologue.jobs.estimate.meter import MOST_WRAPPING_TOKENS, Meter, Questions, Tally, Use
+from duologue.jobs.estimate.workload import Job, Workload
+from duologue.jobs.running.checks import CHECK_PROMPT
+from duologue.jobs.running.models import TOKENS_PER_MOVE, Demand, section_of
+from duologue.jobs.running.reply_check import HOSTED_CHECK_TOKENS as HOSTED_CHECK_TOKENS
 from duologue.methods.also.surrogate.requests import Weights
 from duologue.store import journal
-from jobs.estimate.cases import Case
-from jobs.estimate.gpus import Gpus, gpus_of_models, gpus_of_training
-from jobs.estimate.meter import MOST_WRAPPING_TOKENS, Meter, Questions, Tally, Use
-from jobs.estimate.workload import Job, Workload
-from jobs.running.checks import CHECK_PROMPT, HOSTED_CHECK_TOKENS
-from jobs.running.models import TOKENS_PER_MOVE, Demand, section_of
 
 # The role of the questions that try each model before work starts. `calls` does not hold them.
 CHECK = "check"

@@ -7,6 +7,12 @@ from itertools import chain
 
 from msgspec import structs
 
+from duologue.jobs.episodes import questions_of
+from duologue.jobs.estimate.cases import Case
+from duologue.jobs.estimate.judging import judgings
+from duologue.jobs.estimate.material import Dialogue, Dialogues, Tasks, filler, go_on
+from duologue.jobs.estimate.meter import Meter, Tally, at
+from duologue.jobs.estimate.workload import Batch, Job, Output, Workload
 from duologue.judging.judge import Judge
 from duologue.methods.also.controller import Controller
 from duologue.methods.also.evaluator import Evaluate
@@ -16,12 +22,6 @@ from duologue.methods.play import Play
 from duologue.methods.policy import Policy
 from duologue.world.episode import Episode, Rules, sample_episode
 from duologue.world.tasks import NUM_SEATS, Task
-from jobs.episodes import questions_of
-from jobs.estimate.cases import Case
-from jobs.estimate.judging import judgings
-from jobs.estimate.material import Dialogue, Dialogues, Tasks, filler, go_on
-from jobs.estimate.meter import Meter, Tally, at
-from jobs.estimate.workload import Batch, Job, Output, Workload
 
 
 def episodes_workload(job: Job) -> Workload:

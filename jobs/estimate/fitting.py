@@ -7,12 +7,12 @@ from duologue.config.loading import ConfigSource, config_origin
 from duologue.config.models import VllmModel
 from duologue.config.pipeline import stage_of
 from duologue.errors import InputError
+from duologue.jobs.estimate.architecture import UnknownSize
+from duologue.jobs.estimate.counting import Stage
+from duologue.jobs.estimate.memory import GIB, WORKING_BYTES, Fit, Replica
+from duologue.jobs.running.checks import Say
+from duologue.jobs.running.models import admitted_seats
 from duologue.world.tasks import NUM_SEATS
-from jobs.estimate.architecture import UnknownSize
-from jobs.estimate.counting import Stage
-from jobs.estimate.memory import GIB, WORKING_BYTES, Fit, Replica
-from jobs.running.checks import Say
-from jobs.running.models import admitted_seats
 
 # A shorter context would not hold a judge's prompt and reply, so it is not offered as a fix.
 MIN_USEFUL_CONTEXT = 4096

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from cluster.capacity import Gpu, describe_use, gpu_shares
-from cluster.waves import Placement
+from duologue.cluster.capacity import Gpu, describe_use, gpu_shares
+from duologue.cluster.waves import Placement
 from duologue.config.models import Replicated, VllmModel
 from duologue.config.services import Hosted
 from duologue.config.training import TrainConfig
 from duologue.errors import InputError
-from jobs.train.capacity import place_trials
+from duologue.jobs.train.capacity import place_trials
 
 MAX_GPUS = 16_384
 # Of whichever kind a model asks for.

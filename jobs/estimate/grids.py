@@ -5,9 +5,9 @@ from itertools import zip_longest
 
 from rich.console import Console
 
-from jobs.estimate.counting import CellCount
-from jobs.tables import make_table, print_table
-from jobs.terminal import speaker
+from duologue.jobs.estimate.counting import CellCount
+from duologue.jobs.tables import make_table, print_table
+from duologue.jobs.terminal import speaker
 
 # A larger grid is given by the values of each of its keys.
 MAX_CELLS_LISTED = 32

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from duologue.errors import InputError
+from duologue.jobs.estimate.material import Dialogue, Dialogues
+from duologue.jobs.estimate.meter import Meter, Tally
+from duologue.jobs.estimate.workload import Batch, Job, Output, Workload
 from duologue.judging.goal_curve import GoalCurve
 from duologue.judging.judge import Judge
 from duologue.judging.judging import Scorer, judging_kind
 from duologue.judging.sif import IsRelevant, Sif
 from duologue.world.episode import Episode, sample_episode
 from duologue.world.tasks import NUM_SEATS
-from jobs.estimate.material import Dialogue, Dialogues
-from jobs.estimate.meter import Meter, Tally
-from jobs.estimate.workload import Batch, Job, Output, Workload
 
 
 def judge_workload(job: Job) -> Workload:

@@ -5,6 +5,13 @@ from functools import partial
 
 from duologue.config.labels import LabelConfig
 from duologue.engine.roles import Role
+from duologue.jobs.estimate.cases import THOUGHT_CHARS
+from duologue.jobs.estimate.material import Dialogues, filler
+from duologue.jobs.estimate.meter import Meter, Tally, mean
+from duologue.jobs.estimate.workload import Batch, Job, Workload
+from duologue.jobs.label.job import sample_questions
+from duologue.jobs.label.sources import open_sources
+from duologue.jobs.label.work import MAX_MERGED
 from duologue.judging.labels.files import MAX_LABEL_CHARS
 from duologue.judging.labels.questions import (
     TEMPLATES,
@@ -18,13 +25,6 @@ from duologue.judging.labels.questions import (
 from duologue.judging.labels.subjects import OUTCOMES
 from duologue.judging.labels.units import MERGE_BATCH, labelling_kind, merge_calls
 from duologue.world.episode import Episode
-from jobs.estimate.cases import THOUGHT_CHARS
-from jobs.estimate.material import Dialogues, filler
-from jobs.estimate.meter import Meter, Tally, mean
-from jobs.estimate.workload import Batch, Job, Workload
-from jobs.label.job import sample_questions
-from jobs.label.sources import open_sources
-from jobs.label.work import MAX_MERGED
 
 _ANALYSES = {
     TypeScenario.table: "scenario_types",

@@ -6,14 +6,14 @@ from msgspec import structs
 
 from duologue.config.lookahead import LookaheadConfig
 from duologue.errors import InputError
+from duologue.jobs.estimate.judging import judging_asks
+from duologue.jobs.estimate.material import Dialogue, Dialogues, filler, go_on
+from duologue.jobs.estimate.meter import Meter, Tally
+from duologue.jobs.estimate.workload import Batch, Examples, Job, Output, Workload
+from duologue.jobs.lookahead.contexts import DEFAULT_CONTEXTS, scenario_cap
 from duologue.methods.toma.lookahead import Lookahead
 from duologue.world.episode import Episode
 from duologue.world.tasks import NUM_SEATS, Task
-from jobs.estimate.judging import judging_asks
-from jobs.estimate.material import Dialogue, Dialogues, filler, go_on
-from jobs.estimate.meter import Meter, Tally
-from jobs.estimate.workload import Batch, Examples, Job, Output, Workload
-from jobs.lookahead.contexts import DEFAULT_CONTEXTS, scenario_cap
 
 
 def lookahead_workload(job: Job) -> Workload:

@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeVar
 import polars as pl
 from msgspec.structs import astuple
 
+from duologue.jobs.estimate.cases import THOUGHT_CHARS, Case
+from duologue.jobs.estimate.meter import Tally, at, mean
 from duologue.store.episodes import episode_rows, finished_episodes, stored_episode
 from duologue.store.folder import Folder
 from duologue.store.run import read_consistently
@@ -13,8 +15,6 @@ from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
 from duologue.world.episode import Episode, Move
 from duologue.world.tasks import NUM_SEATS, Task
-from jobs.estimate.cases import THOUGHT_CHARS, Case
-from jobs.estimate.meter import Tally, at, mean
 
 T = TypeVar("T")
 NUM_MEASURED = 5

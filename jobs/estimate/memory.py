@@ -8,7 +8,12 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, NonNegativeFloat, PositiveInt, ValidationError
 
 from duologue.config.models import VllmModel
-from jobs.estimate.architecture import Architecture, UnknownSize, bits_of, read_architecture
+from duologue.jobs.estimate.architecture import (
+    Architecture,
+    UnknownSize,
+    bits_of,
+    read_architecture,
+)
 
 # A GPU that is sold as 80 GB has about 80 of these.
 GIB = 2**30

@@ -9,8 +9,8 @@ from typing import Any
 from duologue.config.schema import Config
 from duologue.engine.questions import MAX_QUOTED_CHARS, Question, retry_note
 from duologue.errors import Failure, InputError
+from duologue.jobs.estimate.cases import Case
 from duologue.prompts import Prompts
-from jobs.estimate.cases import Case
 
 # A longer episode is taken to go on growing as it did up to here.
 LAST_RENDERED_TURN = 100

@@ -13,15 +13,15 @@ from duologue.config.pipeline import stage_of
 from duologue.config.services import EndpointEmbedder
 from duologue.engine.usage import CHARS_PER_TOKEN, FEWEST_CHARS_PER_TOKEN, Usage
 from duologue.errors import InputError
-from jobs.estimate import cases
-from jobs.estimate.cases import Case
-from jobs.estimate.counting import CHECK, Count, Stage
-from jobs.estimate.fitting import Finding
-from jobs.estimate.grids import print_cells
-from jobs.estimate.meter import Use
-from jobs.tables import make_table, print_table
-from jobs.terminal import plain, speaker
-from serving.endpoint import Endpoint
+from duologue.jobs.estimate import cases
+from duologue.jobs.estimate.cases import Case
+from duologue.jobs.estimate.counting import CHECK, Count, Stage
+from duologue.jobs.estimate.fitting import Finding
+from duologue.jobs.estimate.grids import print_cells
+from duologue.jobs.estimate.meter import Use
+from duologue.jobs.tables import make_table, print_table
+from duologue.jobs.terminal import plain, speaker
+from duologue.serving.endpoint import Endpoint
 
 _ASSUMPTIONS = f"""\
 Expected: every episode lasts max_turns and no reply is rejected. A text has {cases.TEXT_CHARS} \

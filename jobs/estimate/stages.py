@@ -6,23 +6,23 @@ from itertools import takewhile
 from duologue.config.loading import ConfigSource, config_origin, load
 from duologue.config.pipeline import Pipeline, stage_of
 from duologue.config.schema import Config
+from duologue.jobs.estimate.corpus import corpus_workload, scenarios_workload
+from duologue.jobs.estimate.counting import Stage, count_stage
+from duologue.jobs.estimate.episodes import episodes_workload
+from duologue.jobs.estimate.judging import judge_workload
+from duologue.jobs.estimate.label import label_workload
+from duologue.jobs.estimate.lookahead import lookahead_workload
+from duologue.jobs.estimate.stand_ins import with_stand_ins
+from duologue.jobs.estimate.training import export_workload, surrogate_workload, train_workload
+from duologue.jobs.estimate.workload import Job, Output, Workload
+from duologue.jobs.launch import PLANNERS, naming_config
+from duologue.jobs.pipeline.checks import check_wiring
+from duologue.jobs.pipeline.job import Order, earlier_stages, naming_stage, order_of
+from duologue.jobs.running.bookkeeping import refuse_more_work
+from duologue.jobs.running.cell import Cell, open_snapshot
+from duologue.jobs.running.checks import Say
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
-from jobs.estimate.corpus import corpus_workload, scenarios_workload
-from jobs.estimate.counting import Stage, count_stage
-from jobs.estimate.episodes import episodes_workload
-from jobs.estimate.judging import judge_workload
-from jobs.estimate.label import label_workload
-from jobs.estimate.lookahead import lookahead_workload
-from jobs.estimate.stand_ins import with_stand_ins
-from jobs.estimate.training import export_workload, surrogate_workload, train_workload
-from jobs.estimate.workload import Job, Output, Workload
-from jobs.launch import PLANNERS, naming_config
-from jobs.pipeline.checks import check_wiring
-from jobs.pipeline.job import Order, earlier_stages, naming_stage, order_of
-from jobs.running.bookkeeping import refuse_more_work
-from jobs.running.cell import Cell, open_snapshot
-from jobs.running.checks import Say
 
 WORKLOADS: dict[str, Callable[[Job], Workload]] = {
     "episodes": episodes_workload,

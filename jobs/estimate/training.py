@@ -8,20 +8,20 @@ from duologue.config.training import ConversationValidation, TrainConfig
 from duologue.data.dataset import read_dataset_manifest
 from duologue.engine.usage import CHARS_PER_TOKEN
 from duologue.errors import InputError
+from duologue.jobs.estimate.episodes import Playing
+from duologue.jobs.estimate.judging import judging_asks
+from duologue.jobs.estimate.material import Tasks
+from duologue.jobs.estimate.meter import Meter, Tally
+from duologue.jobs.estimate.workload import Batch, Examples, Job, Output, Workload
+from duologue.jobs.export.job import export
+from duologue.jobs.running.bookkeeping import open_books
+from duologue.jobs.surrogate import pool_steps
+from duologue.jobs.train.plan import base_of, plan_conversations, plan_training
 from duologue.store.folder import Folder
 from duologue.store.manifest import Meaning, read_manifest
 from duologue.training.conversations import Conversations
 from duologue.training.trial import Trial
 from duologue.world.episode import sample_episode
-from jobs.estimate.episodes import Playing
-from jobs.estimate.judging import judging_asks
-from jobs.estimate.material import Tasks
-from jobs.estimate.meter import Meter, Tally
-from jobs.estimate.workload import Batch, Examples, Job, Output, Workload
-from jobs.export.job import export
-from jobs.running.bookkeeping import open_books
-from jobs.surrogate import pool_steps
-from jobs.train.plan import base_of, plan_conversations, plan_training
 
 
 def export_workload(job: Job) -> Workload:

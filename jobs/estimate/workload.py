@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from duologue.config.schema import Config
 from duologue.config.tasks import TasksConfig
+from duologue.jobs.estimate.material import Dialogues, Tasks, stored_dialogues
+from duologue.jobs.estimate.meter import Meter, Questions, Tally
+from duologue.jobs.running.plan import Plan
 from duologue.paths import is_within
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
 from duologue.world.tasks import NUM_SEATS
-from jobs.estimate.material import Dialogues, Tasks, stored_dialogues
-from jobs.estimate.meter import Meter, Questions, Tally
-from jobs.running.plan import Plan
 
 
 class Batch(NamedTuple):

@@ -19,6 +19,7 @@ from duologue.analysis.stats.identity import fingerprint
 from duologue.data.imported.episodes import UNKNOWN_MODEL
 from duologue.data.sotopia_shape import Exported, sotopia_row
 from duologue.errors import InputError, RunError, suggest
+from duologue.jobs.running.checks import Say
 from duologue.judging.judge import Score
 from duologue.store.folder import Folder, join_path
 from duologue.store.manifest import FILE, Manifest, Player, read_manifest
@@ -30,7 +31,6 @@ from duologue.world.episode import Episode, Move
 from duologue.world.markup import GOAL_TAGS
 from duologue.world.tasks import NUM_SEATS, Task
 from duologue.world.views import View, seat_view
-from jobs.running.checks import Say
 
 # An episode and its scores lie in different parts, and neither table need fit in memory.
 _SPOOL = """

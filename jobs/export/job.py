@@ -14,6 +14,8 @@ from duologue.data.written import MODEL_WRITTEN
 from duologue.engine.reasoning import holds_reasoning
 from duologue.errors import InputError
 from duologue.hashing import digest
+from duologue.jobs.running import bookkeeping
+from duologue.jobs.running.checks import Say
 from duologue.methods.examples import Example, Harvest, Tally
 from duologue.methods.omega import harvest as omega
 from duologue.methods.toma import harvest as toma
@@ -30,8 +32,6 @@ from duologue.store.manifest import (
 from duologue.store.run import read_consistently
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
-from jobs.running import bookkeeping
-from jobs.running.checks import Say
 
 HARVESTS = {"lookahead": toma.harvest, "corpus": omega.harvest}
 

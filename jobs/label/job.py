@@ -9,6 +9,10 @@ from duologue.config.labels import LabelConfig
 from duologue.config.schema import Config
 from duologue.engine.roles import Role
 from duologue.errors import InputError
+from duologue.jobs.label.sources import Source, open_sources
+from duologue.jobs.label.work import MAX_MERGED, MIN_SHARE_EXPLAINED, Work
+from duologue.jobs.running.meaning import describe, templates_of
+from duologue.jobs.running.plan import Plan
 from duologue.judging.labels import files
 from duologue.judging.labels.questions import (
     Classify,
@@ -27,10 +31,6 @@ from duologue.store.pipeline import read_stages
 from duologue.store.snapshot import Snapshot
 from duologue.world.episode import sample_episode
 from duologue.world.tasks import Task
-from jobs.label.sources import Source, open_sources
-from jobs.label.work import MAX_MERGED, MIN_SHARE_EXPLAINED, Work
-from jobs.running.meaning import describe, templates_of
-from jobs.running.plan import Plan
 
 EDITABLE = (files.TYPES_FILE, *map(files.reasons_file, OUTCOMES))
 

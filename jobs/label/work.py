@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from duologue.config.labels import LabelConfig
+from duologue.jobs.label.sources import Source, scenarios_of
 from duologue.judging.labels import files
 from duologue.judging.labels.questions import (
     TEMPLATES,
@@ -25,7 +26,6 @@ from duologue.store.episodes import stored_episode
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
 from duologue.world.views import judge_view
-from jobs.label.sources import Source, scenarios_of
 
 # A set of labels is made from at most this many explanations, drawn by their ids.
 MAX_MERGED = 2000

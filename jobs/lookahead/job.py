@@ -11,6 +11,10 @@ from duologue.config.policies import ThoughtConfig
 from duologue.config.schema import Config
 from duologue.data.held_out import evaluation_scenarios
 from duologue.engine.questions import Question
+from duologue.jobs.lookahead.contexts import choose_contexts, fresh_source, stored_source
+from duologue.jobs.running.adapters import check_adapters
+from duologue.jobs.running.meaning import describe, templates_of
+from duologue.jobs.running.plan import Cohort, Plan, varied_episodes
 from duologue.methods.toma.contexts import Context
 from duologue.methods.toma.lookahead import Lookahead
 from duologue.prompts import Prompts
@@ -18,10 +22,6 @@ from duologue.store.manifest import Meaning, for_record
 from duologue.store.snapshot import Snapshot
 from duologue.world.episode import Episode, sample_episode
 from duologue.world.tasks import Task
-from jobs.lookahead.contexts import choose_contexts, fresh_source, stored_source
-from jobs.running.adapters import check_adapters
-from jobs.running.meaning import describe, templates_of
-from jobs.running.plan import Cohort, Plan, varied_episodes
 
 
 def plan_lookahead(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from cluster.connection import Cluster
+from duologue.cluster.connection import Cluster
 from duologue.config.models import EndpointModel, HostedModel, ModelConfig, VllmModel
 from duologue.config.pipeline import Pipeline
 from duologue.config.policies import PlayerConfig, PolicyConfig, ThoughtConfig
@@ -16,13 +16,13 @@ from duologue.config.training import ConversationValidation
 from duologue.data.selection import select_tasks
 from duologue.engine.questions import Question
 from duologue.errors import InputError, RunError
+from duologue.jobs.running.checks import Say, check_embedding_endpoint, check_models, check_weights
+from duologue.jobs.running.models import Demand, section_of
+from duologue.jobs.running.threads import run_async
+from duologue.jobs.train.plan import base_of
 from duologue.paths import is_within
 from duologue.prompts import Prompts
-from jobs.running.checks import Say, check_embedding_endpoint, check_models, check_weights
-from jobs.running.models import Demand, section_of
-from jobs.running.threads import run_async
-from jobs.train.plan import base_of
-from serving.endpoint import Endpoint
+from duologue.serving.endpoint import Endpoint
 
 _DECIDES_A_REQUEST = {"model", "base_url", "api_key_env", "response_format", "extra_body"}
 
@@ -45,8 +45,8 @@ def check_endpoints(pipeline: Pipeline, say: Say) -> None:
     checks all that needs no Ray.
     """
     # Both modules import this one.
-    from jobs.pipeline.demands import demand_left
-    from jobs.pipeline.job import naming_stage, order_of
+    from duologue.jobs.pipeline.demands import demand_left
+    from duologue.jobs.pipeline.job import naming_stage, order_of
 
     unfinished: list[str] = []
     checked: set[Hashable] = set()
@@ -80,7 +80,7 @@ def _check_hosted(
     with cluster.settings():
         for section, one in hosted.items():
             if isinstance(one, VllmModel) and _is_new(repr(one), checked):
-                from serving.vllm import check_vllm
+                from duologue.serving.vllm import check_vllm
 
                 check_vllm(section.removeprefix("models."), one)
             if isinstance(one, EndpointEmbedder) and _is_new(repr(one), checked):

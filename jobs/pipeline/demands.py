@@ -7,19 +7,19 @@ from duologue.config.schema import Config
 from duologue.config.training import ConversationValidation
 from duologue.data.selection import select_tasks
 from duologue.engine.questions import Question
+from duologue.jobs.estimate.stand_ins import ONE_TASK, with_stand_ins
+from duologue.jobs.label.job import sample_questions
+from duologue.jobs.launch import PLANNERS
+from duologue.jobs.running.cell import Cell, open_snapshot
+from duologue.jobs.running.models import Demand
+from duologue.jobs.running.work import demand_of
+from duologue.jobs.train.plan import base_of
 from duologue.judging.labels.questions import TEMPLATES
 from duologue.paths import is_within
 from duologue.store import manifest
 from duologue.store.folder import Folder
 from duologue.training.trial import Trial
 from duologue.world.episode import Episode, sample_episode
-from jobs.estimate.stand_ins import ONE_TASK, with_stand_ins
-from jobs.label.job import sample_questions
-from jobs.launch import PLANNERS
-from jobs.running.cell import Cell, open_snapshot
-from jobs.running.models import Demand
-from jobs.running.work import demand_of
-from jobs.train.plan import base_of
 
 
 def demand_left(config: Config, unfinished: Sequence[str], *, is_in_use: bool) -> Demand | None:

@@ -7,15 +7,15 @@ from typing import NamedTuple
 from duologue.config.pipeline import Pipeline, stage_of
 from duologue.config.schema import Config
 from duologue.errors import InputError, RunError
+from duologue.jobs.pipeline.checks import check_endpoints, check_stage
+from duologue.jobs.running.activity import Activity, tracked
+from duologue.jobs.running.checks import Say
 from duologue.store import manifest as run_json
 from duologue.store.folder import Folder
 from duologue.store.job_status import holds_files
 from duologue.store.lock import locked
 from duologue.store.pipeline import read_stages, write_stages
 from duologue.store.run import Run
-from jobs.pipeline.checks import check_endpoints, check_stage
-from jobs.running.activity import Activity, tracked
-from jobs.running.checks import Say
 
 
 class Order(NamedTuple):

@@ -11,24 +11,24 @@ import msgspec
 from pydantic import TypeAdapter, ValidationError
 from rich.console import Console
 
-from actors.desk import DeskEnd, DeskLine
+from duologue.actors.desk import DeskEnd, DeskLine
 from duologue.config.common import Name
 from duologue.config.loading import load_config
 from duologue.config.schema import Config
 from duologue.engine.decisions import Decision
 from duologue.errors import Failure, InputError
 from duologue.hashing import digest
+from duologue.jobs.launch import run_planned
+from duologue.jobs.play.keyboard import read_line, terminal_restored
+from duologue.jobs.play.plan import Invitation, plan_play
+from duologue.jobs.play.screen import Screen
+from duologue.jobs.running.plan import Plan
+from duologue.jobs.terminal import speaker
 from duologue.methods.person import PERSON, Ending, Opening, PersonGone, YourMove
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.journal import DIRECTORY, Batch
 from duologue.store.snapshot import Snapshot
-from jobs.launch import run_planned
-from jobs.play.keyboard import read_line, terminal_restored
-from jobs.play.plan import Invitation, plan_play
-from jobs.play.screen import Screen
-from jobs.running.plan import Plan
-from jobs.terminal import speaker
 
 
 def play(source: str, overrides: Sequence[str], asked: Invitation, console: Console) -> int:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from duologue.engine.replies import expect_speech
 from duologue.errors import BadReply
+from duologue.jobs.terminal import escape_controls
 from duologue.world.episode import WORDLESS_TYPES, Action, ActionType
-from jobs.terminal import escape_controls
 
 
 class Command(NamedTuple):

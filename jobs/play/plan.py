@@ -15,6 +15,17 @@ from duologue.data.selection import Assignment, select_tasks
 from duologue.engine.questions import Question
 from duologue.engine.units import Unit
 from duologue.errors import InputError, suggest
+from duologue.jobs.episodes import in_playing_order, questions_of, refuse_idle_optimisers
+from duologue.jobs.running.adapters import check_adapters
+from duologue.jobs.running.meaning import describe, templates_of
+from duologue.jobs.running.plan import (
+    Plan,
+    count_unjudged,
+    judge_rehearsals,
+    unjudged,
+    varied_episodes,
+)
+from duologue.jobs.running.transfer import check_transfers
 from duologue.judging.judging import judging_kind
 from duologue.methods.person import PERSON, Line, PersonPlay, person_among
 from duologue.methods.play import Play, max_calls
@@ -25,11 +36,6 @@ from duologue.store.manifest import FILE, Meaning, for_record, read_manifest
 from duologue.store.snapshot import Snapshot
 from duologue.world.episode import sample_episode
 from duologue.world.tasks import NUM_SEATS
-from jobs.episodes import in_playing_order, questions_of, refuse_idle_optimisers
-from jobs.running.adapters import check_adapters
-from jobs.running.meaning import describe, templates_of
-from jobs.running.plan import Plan, count_unjudged, judge_rehearsals, unjudged, varied_episodes
-from jobs.running.transfer import check_transfers
 
 # What run.json has in place of a person's model.
 AS_A_MODEL = {"backend": PERSON, "model": PERSON}

@@ -9,12 +9,12 @@ from rich.console import Console
 from rich.control import Control
 from rich.segment import ControlType
 
+from duologue.jobs.play.moves import NotAMove, menu, parse_move
+from duologue.jobs.show.transcript import print_indented, print_move
+from duologue.jobs.terminal import plain
 from duologue.methods.person import Ending, PersonPlay, scene_for
 from duologue.prompts import Prompts
 from duologue.world.episode import Action, Move, Rules
-from jobs.play.moves import NotAMove, menu, parse_move
-from jobs.show.transcript import print_indented, print_move
-from jobs.terminal import plain
 
 DISCLOSURE = (
     "Your partner is a language model, not a person. The conversation is stored under the "

@@ -10,12 +10,12 @@ from typing import Any, Literal
 
 from duologue.config.schema import Config
 from duologue.errors import DuologueError, InputError, RunError, StartupError
+from duologue.jobs.running.checks import Say
 from duologue.keys import masked_log
 from duologue.store import job_status, manifest, pipeline
 from duologue.store.folder import Folder, join_path
 from duologue.store.job_status import ERROR_LOG, JobStatus, Step, Stop
 from duologue.store.readings import Reading
-from jobs.running.checks import Say
 
 CHECKING_MODELS = "Checking the endpoints and the models' names."
 MAX_STEPS = 20

@@ -14,6 +14,10 @@ from duologue.engine.questions import Call
 from duologue.engine.scope import History
 from duologue.engine.usage import Usage, add_call
 from duologue.errors import InputError
+from duologue.jobs.running import provenance
+from duologue.jobs.running.checks import Say
+from duologue.jobs.running.meaning import extend
+from duologue.jobs.running.plan import Plan
 from duologue.judging.judging import judging_kind
 from duologue.methods.play import Play
 from duologue.prompts import Prompts
@@ -37,10 +41,6 @@ from duologue.store.snapshot import Snapshot
 from duologue.store.tables import TABLES_OF_JOB
 from duologue.store.task_table import append_tasks, read_tasks
 from duologue.world.tasks import Task
-from jobs.running import provenance
-from jobs.running.checks import Say
-from jobs.running.meaning import extend
-from jobs.running.plan import Plan
 
 RECORDED_PACKAGES = (
     "duologue",

@@ -8,12 +8,12 @@ from duologue.config.schema import Config
 from duologue.engine.scope import History
 from duologue.engine.units import Unit
 from duologue.errors import RunError
+from duologue.jobs.running import bookkeeping
+from duologue.jobs.running.checks import Say, check_templates
+from duologue.jobs.running.plan import Planner
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
-from jobs.running import bookkeeping
-from jobs.running.checks import Say, check_templates
-from jobs.running.plan import Planner
 
 
 class Placed(NamedTuple):

@@ -14,17 +14,17 @@ from duologue.engine.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.engine.questions import Question, retry_note
 from duologue.engine.scope import together
 from duologue.errors import DuologueError, Failure, InputError, ModelError, RunError, suggest
+from duologue.jobs.running.max_tokens import max_tokens_keys
+from duologue.jobs.running.plan import Plan
+from duologue.jobs.running.reply_check import HOSTED_CHECK_TOKENS as HOSTED_CHECK_TOKENS
+from duologue.jobs.running.reply_check import NUM_TRIES, Verdict, check_request
 from duologue.prompts import Prompts
-from jobs.running.max_tokens import max_tokens_keys
-from jobs.running.plan import Plan
-from jobs.running.reply_check import HOSTED_CHECK_TOKENS as HOSTED_CHECK_TOKENS
-from jobs.running.reply_check import NUM_TRIES, Verdict, check_request
-from serving.backend import Backend, PassingFault
-from serving.delivery import ManagedModel
-from serving.embedders import EmbeddingEndpoint
-from serving.endpoint import Endpoint
-from serving.gate import Gate
-from serving.limits import Limits
+from duologue.serving.backend import Backend, PassingFault
+from duologue.serving.delivery import ManagedModel
+from duologue.serving.embedders import EmbeddingEndpoint
+from duologue.serving.endpoint import Endpoint
+from duologue.serving.gate import Gate
+from duologue.serving.limits import Limits
 
 Say = Callable[[str], None]
 

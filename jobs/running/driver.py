@@ -9,23 +9,23 @@ from contextlib import suppress
 from msgspec import structs
 from ray.exceptions import RayActorError, RayTaskError
 
-from actors.channel import ActorLost, Channel
-from actors.pools import Pools
-from actors.runner import MAX_ACTOR_LOSSES
-from actors.tally import Tallies
+from duologue.actors.channel import ActorLost, Channel
+from duologue.actors.pools import Pools
+from duologue.actors.runner import MAX_ACTOR_LOSSES
+from duologue.actors.tally import Tallies
 from duologue.engine.model import MODEL_DOWN_REASONS
 from duologue.engine.scope import Entry, History
 from duologue.engine.units import Result
 from duologue.errors import DuologueError, RunError
+from duologue.jobs.running.admission import Admission
+from duologue.jobs.running.budget import Budget
+from duologue.jobs.running.cell import Cell, Placed
+from duologue.jobs.running.isolation import Isolation, crashed_result, has_crashed
+from duologue.jobs.running.metrics import Metrics
+from duologue.jobs.running.monitor import Monitor
+from duologue.jobs.running.progress import Progress
+from duologue.jobs.running.stopping import StopRule
 from duologue.store.journal import read_journal
-from jobs.running.admission import Admission
-from jobs.running.budget import Budget
-from jobs.running.cell import Cell, Placed
-from jobs.running.isolation import Isolation, crashed_result, has_crashed
-from jobs.running.metrics import Metrics
-from jobs.running.monitor import Monitor
-from jobs.running.progress import Progress
-from jobs.running.stopping import StopRule
 
 TICK_S = 0.25
 # Units are few beside calls, so they can wait longer for others to travel with.

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import ray
 from ray.exceptions import RayError
 
-from actors.channel import ActorLost, Channel
+from duologue.actors.channel import ActorLost, Channel
 from duologue.engine.scope import History, Ledger
 from duologue.engine.units import Result, Unit, run_unit
 from duologue.errors import Failure

@@ -11,6 +11,7 @@ from duologue.config.schema import Config
 from duologue.engine.roles import Role
 from duologue.errors import InputError
 from duologue.hashing import digest
+from duologue.jobs.running.template_edits import TemplateEdits
 from duologue.judging.judging import Scorer
 from duologue.judging.plugged import PluggedJudge
 from duologue.methods.policy import Policy
@@ -19,7 +20,6 @@ from duologue.store.manifest import Meaning, Player, differences, for_record
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks, task_row
 from duologue.world.tasks import Task
-from jobs.running.template_edits import TemplateEdits
 
 MAX_DIFFERENCES_SHOWN = 12
 Described = Policy | Scorer | Role

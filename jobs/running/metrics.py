@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
-from actors.tally import Tally
+from duologue.actors.tally import Tally
 from duologue.engine.units import Result
 from duologue.hashing import digest
 

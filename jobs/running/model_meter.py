@@ -6,10 +6,10 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from duologue.config.models import LocalModel, ModelConfig, VllmModel
-from serving.load import ModelLoad, RequestKind
+from duologue.serving.load import ModelLoad, RequestKind
 
 if TYPE_CHECKING:
-    from serving.engine_stats import EngineStats
+    from duologue.serving.engine_stats import EngineStats
 
 # A tenth percentile of fewer calls would mostly show chance.
 MIN_LATENCIES = 50

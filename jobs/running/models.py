@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cluster.capacity import cluster_gpus
-from cluster.connection import Cluster
-from cluster.waves import Placement
+from duologue.cluster.capacity import cluster_gpus
+from duologue.cluster.connection import Cluster
+from duologue.cluster.waves import Placement
 from duologue.config.models import EndpointModel, HostedModel, ModelConfig, VllmModel
 from duologue.config.schema import Config
 from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder
@@ -15,23 +15,23 @@ from duologue.engine.model import ChatReply, ChatRequest
 from duologue.engine.questions import Question
 from duologue.engine.usage import CHARS_PER_TOKEN
 from duologue.errors import InputError
-from duologue.methods.adapter import Adapter
-from duologue.methods.also.surrogate.requests import Weights
-from duologue.methods.services import Services
-from duologue.prompts import Prompts
-from jobs.running.checks import (
+from duologue.jobs.running.checks import (
     Say,
     check_embedding_endpoint,
     check_models,
     check_weights,
     opening_request,
 )
-from jobs.running.threads import run_async
-from serving.backend import Backend
-from serving.endpoint import Endpoint
+from duologue.jobs.running.threads import run_async
+from duologue.methods.adapter import Adapter
+from duologue.methods.also.surrogate.requests import Weights
+from duologue.methods.services import Services
+from duologue.prompts import Prompts
+from duologue.serving.backend import Backend
+from duologue.serving.endpoint import Endpoint
 
 if TYPE_CHECKING:
-    from serving.replicas import ServeBackend
+    from duologue.serving.replicas import ServeBackend
 
 EMBEDDER, SURROGATE = "embedder", "cluster.surrogate"
 
@@ -181,7 +181,7 @@ class Fleet:
 
     def _unload(self, sections: Collection[str]) -> None:
         if sections:
-            from serving.hosting import take_down
+            from duologue.serving.hosting import take_down
 
             take_down({self._hosted.pop(section).application for section in sections})
             self._ready = {k: v for k, v in self._ready.items() if section_of(k) not in sections}
@@ -189,7 +189,7 @@ class Fleet:
     def _load(self, sections: Sequence[str]) -> None:
         if not sections:
             return
-        from serving.hosting import hosted
+        from duologue.serving.hosting import hosted
 
         config, demand, shares = self._config, self._demand, self._placement.shares
         models = {section: self._to_host[section] for section in sections}
@@ -212,7 +212,7 @@ class Fleet:
 
 def _check_before_ray(section: str, config: Hosted, *, is_here: bool) -> None:
     if isinstance(config, VllmModel):
-        from serving.vllm import check_vllm
+        from duologue.serving.vllm import check_vllm
 
         check_vllm(section.removeprefix("models."), config)
     if isinstance(config, EndpointEmbedder):
@@ -222,7 +222,7 @@ def _check_before_ray(section: str, config: Hosted, *, is_here: bool) -> None:
 
 
 def _services(config: Config, hosted: Mapping[str, "ServeBackend"]) -> Services:
-    from serving.services import EmbedderClient, SurrogateClient
+    from duologue.serving.services import EmbedderClient, SurrogateClient
 
     return Services(
         EmbedderClient("embedder", hosted[EMBEDDER], config.embedder),
@@ -246,7 +246,7 @@ def admitted_seats(config: ModelConfig, cache_tokens: int | None, seat_tokens: i
 def _max_seats(name: str, config: ModelConfig, backend: Backend, seat_tokens: int, say: Say) -> int:
     if not isinstance(config, VllmModel):
         return admitted_seats(config, None, seat_tokens)
-    from serving.vllm import cache_tokens
+    from duologue.serving.vllm import cache_tokens
 
     seats = admitted_seats(config, tokens := cache_tokens(backend), seat_tokens)
     if tokens:

@@ -10,17 +10,17 @@ from typing import Any
 
 from ray.exceptions import RayError
 
-from actors.load import ActorLoad, CpuMeter
-from actors.pools import Pools
+from duologue.actors.load import ActorLoad, CpuMeter
+from duologue.actors.pools import Pools
 from duologue.config.models import EndpointModel
 from duologue.config.schema import Config
+from duologue.jobs.running.admission import Admission
+from duologue.jobs.running.cell import Placed
+from duologue.jobs.running.model_meter import ModelMeter
+from duologue.jobs.running.models import Ready
+from duologue.jobs.running.progress import Progress
+from duologue.jobs.running.recorder import Recorder
 from duologue.store.readings import Reading
-from jobs.running.admission import Admission
-from jobs.running.cell import Placed
-from jobs.running.model_meter import ModelMeter
-from jobs.running.models import Ready
-from jobs.running.progress import Progress
-from jobs.running.recorder import Recorder
 
 # The interval grows with the job's age, so that a pilot of seconds has readings too.
 MIN_INTERVAL_S, MAX_INTERVAL_S = 1.0, 10.0
@@ -136,7 +136,7 @@ class Monitor:
         }
         if not hosted:
             return {}
-        from serving.engine_stats import read_engine_stats
+        from duologue.serving.engine_stats import read_engine_stats
 
         now = time.monotonic()
         seconds, self._replicas_read_at = now - self._replicas_read_at, now

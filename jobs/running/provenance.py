@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from itertools import chain
 
 from duologue.analysis.summary import seats
+from duologue.jobs.running.plan import Plan
 from duologue.methods.play import Play
 from duologue.store.folder import Folder
 from duologue.store.manifest import Manifest, Training
 from duologue.store.snapshot import Snapshot
-from jobs.running.plan import Plan
 
 
 def inherit(manifest: Manifest, earlier: Manifest) -> None:

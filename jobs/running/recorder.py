@@ -7,6 +7,10 @@ from functools import cached_property
 import polars as pl
 
 from duologue.errors import DuologueError
+from duologue.jobs.running.activity import Activity
+from duologue.jobs.running.cell import Cell
+from duologue.jobs.running.checks import Say
+from duologue.jobs.running.progress import RATE_WINDOW_S
 from duologue.store.readings import (
     Reading,
     from_frame,
@@ -16,10 +20,6 @@ from duologue.store.readings import (
     to_frame,
     write_readings,
 )
-from jobs.running.activity import Activity
-from jobs.running.cell import Cell
-from jobs.running.checks import Say
-from jobs.running.progress import RATE_WINDOW_S
 
 
 class Recorder:

@@ -11,8 +11,8 @@ from duologue.engine.model import ChatReply, ChatRequest, Delivery, Schema
 from duologue.engine.reasoning import holds_reasoning, without_reasoning
 from duologue.engine.replies import read_reply, reply_text
 from duologue.errors import BadReply, ModelError
-from serving.backend import Backend
-from serving.endpoint import Endpoint
+from duologue.serving.backend import Backend
+from duologue.serving.endpoint import Endpoint
 
 # Enough to show that a hosted model starts on its JSON at once, and does not reason first. An
 # endpoint gets the real max_tokens, since it may refuse that.

@@ -4,7 +4,7 @@ from collections import Counter
 
 from duologue.engine.model import MODEL_DOWN_REASONS, PASSING_REASONS, USER_CODE_REASONS
 from duologue.engine.units import Result
-from jobs.running.cell import Placed
+from duologue.jobs.running.cell import Placed
 
 # Fewer could be the first few units' own fault.
 MIN_CODE_FAILURES = 3

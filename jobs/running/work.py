@@ -9,20 +9,20 @@ from rich.console import Console
 
 from duologue.config.schema import Config
 from duologue.errors import RunError
+from duologue.jobs.running.activity import CHECKING_MODELS, Activity
+from duologue.jobs.running.admission import Admission
+from duologue.jobs.running.budget import Budget
+from duologue.jobs.running.cell import Cell, Placed
+from duologue.jobs.running.metrics import Metrics
+from duologue.jobs.running.models import Demand, Fleet, Ready, open_fleet
+from duologue.jobs.running.plan import Plan
+from duologue.jobs.running.progress import Progress, display
+from duologue.jobs.running.recorder import Recorder
+from duologue.jobs.running.threads import run_async
+from duologue.jobs.terminal import speaker
 from duologue.judging.judging import Judging
+from duologue.serving.limits import Limits
 from duologue.store.snapshot import Snapshot
-from jobs.running.activity import CHECKING_MODELS, Activity
-from jobs.running.admission import Admission
-from jobs.running.budget import Budget
-from jobs.running.cell import Cell, Placed
-from jobs.running.metrics import Metrics
-from jobs.running.models import Demand, Fleet, Ready, open_fleet
-from jobs.running.plan import Plan
-from jobs.running.progress import Progress, display
-from jobs.running.recorder import Recorder
-from jobs.running.threads import run_async
-from jobs.terminal import speaker
-from serving.limits import Limits
 
 # Takes the streams of units, the concurrency and each model's seats, as `Admission` does.
 Admit = Callable[[Sequence[Iterator[Placed]], int, Mapping[str, int]], Admission[Placed]]
@@ -145,10 +145,10 @@ def _run_wave(
 ) -> None:
     import ray
 
-    from actors.caller import ModelAccess
-    from actors.pools import actor_pools, pool_sizes
-    from jobs.running.driver import Driver
-    from jobs.running.monitor import Monitor
+    from duologue.actors.caller import ModelAccess
+    from duologue.actors.pools import actor_pools, pool_sizes
+    from duologue.jobs.running.driver import Driver
+    from duologue.jobs.running.monitor import Monitor
 
     activity.step("Starting the actors.")
     access = {}

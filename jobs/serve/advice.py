@@ -9,7 +9,7 @@ import yaml
 from duologue.config.models import HostedModel
 from duologue.config.schema import Config
 from duologue.errors import InputError
-from jobs.serve.offer import Offer, players_of
+from duologue.jobs.serve.offer import Offer, players_of
 
 ID_CHARS = 8
 # More than any embedder reads, so that only the embedder cuts a text, as it does in a job.

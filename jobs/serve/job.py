@@ -11,15 +11,15 @@ from functools import partial
 from rich.console import Console
 
 from duologue.errors import InputError
+from duologue.jobs.running.checks import Say
+from duologue.jobs.running.models import Ready, ready_models
+from duologue.jobs.running.threads import run_async
+from duologue.jobs.serve.advice import Advice, for_a_shell
+from duologue.jobs.serve.offer import Offer, offer_of, read_jobs, read_jobs_leniently
+from duologue.jobs.terminal import escape_controls, speaker
 from duologue.prompts import Prompts
-from jobs.running.checks import Say
-from jobs.running.models import Ready, ready_models
-from jobs.running.threads import run_async
-from jobs.serve.advice import Advice, for_a_shell
-from jobs.serve.offer import Offer, offer_of, read_jobs, read_jobs_leniently
-from jobs.terminal import escape_controls, speaker
-from serving.api import Api, Line, ServedEmbedder, ServedModel, is_loopback
-from serving.http_client import allow_many_sockets
+from duologue.serving.api import Api, Line, ServedEmbedder, ServedModel, is_loopback
+from duologue.serving.http_client import allow_many_sockets
 
 KEY_VARIABLE = "DUOLOGUE_SERVE_KEY"
 MIN_KEY_CHARS = 20

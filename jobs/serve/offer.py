@@ -12,12 +12,12 @@ from duologue.config.schema import Config
 from duologue.config.services import LocalEmbedder
 from duologue.engine.model import Sampling, Schema
 from duologue.errors import InputError
+from duologue.jobs.running.adapters import check_adapters
+from duologue.jobs.running.checks import Say
+from duologue.jobs.running.models import Demand
 from duologue.methods.adapter import Adapter
 from duologue.prompts import Prompts
-from jobs.running.adapters import check_adapters
-from jobs.running.checks import Say
-from jobs.running.models import Demand
-from serving.openai_format import served_name
+from duologue.serving.openai_format import served_name
 
 # The head of a built-in prompt, with a scenario and two bios, is about this long.
 USUAL_PROMPT_CHARS = 3000

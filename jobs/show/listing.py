@@ -8,6 +8,8 @@ import polars as pl
 from rich.console import Console
 
 from duologue.errors import InputError, suggest
+from duologue.jobs.tables import make_table, print_table
+from duologue.jobs.terminal import speaker
 from duologue.judging.judging import judging_id, judging_kind
 from duologue.store.folder import Folder
 from duologue.store.manifest import Meaning, read_manifest
@@ -15,8 +17,6 @@ from duologue.store.run import read_consistently
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_task_table
 from duologue.world.tasks import NUM_SEATS
-from jobs.tables import make_table, print_table
-from jobs.terminal import speaker
 
 _ORDER = ["task_id", "policy_0", "policy_1", "tested_seat", "repeat", "episode_id"]
 _LISTED = ["scenario_id", "status", "stop_reason", "num_turns"]

@@ -8,6 +8,8 @@ from rich.console import Console
 
 from duologue.analysis.shown import shown_in_context
 from duologue.errors import InputError
+from duologue.jobs.show.transcript import find_row, print_call, print_indented, print_move
+from duologue.jobs.terminal import plain
 from duologue.store.folder import Folder
 from duologue.store.manifest import read_manifest
 from duologue.store.run import read_consistently
@@ -15,8 +17,6 @@ from duologue.store.task_table import read_tasks
 from duologue.world.tasks import Task
 from duologue.world.transcript import quote
 from duologue.world.views import judge_view
-from jobs.show.transcript import find_row, print_call, print_indented, print_move
-from jobs.terminal import plain
 
 _ALL_READERS = 3
 

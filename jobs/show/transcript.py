@@ -13,6 +13,8 @@ from rich.padding import Padding
 from duologue.analysis.shown import shown_in_episode
 from duologue.engine.questions import Call
 from duologue.errors import InputError
+from duologue.jobs.show.notes import closing_notes, notes_on_moves
+from duologue.jobs.terminal import plain
 from duologue.methods.person import PERSON, scene_for
 from duologue.methods.policy import Policy
 from duologue.prompts import Prompts
@@ -25,8 +27,6 @@ from duologue.world.episode import Rules
 from duologue.world.tasks import NUM_SEATS, Task
 from duologue.world.transcript import quote
 from duologue.world.views import judge_view
-from jobs.show.notes import closing_notes, notes_on_moves
-from jobs.terminal import plain
 
 _BESIDE = ("scores", "steps", "attempts", "sif", "actions", "ratings", "deadlocks")
 

@@ -14,10 +14,10 @@ from duologue.analysis.omega import (
     strategy_shares,
 )
 from duologue.data.written import read_selected
+from duologue.jobs.tables import make_table
 from duologue.store.folder import Folder
 from duologue.store.manifest import Player
 from duologue.store.snapshot import Snapshot
-from jobs.tables import make_table
 
 TURNS_SHOWN = (0, 1, 5, 10, 15, 19)
 

@@ -10,6 +10,11 @@ from rich.table import Table
 from duologue.analysis.omega import by_fate
 from duologue.analysis.summary import candidate_counts, failures, mean_scores, step_rewards, usage
 from duologue.data.dataset import DEFAULT_NAMES, read_dataset_manifest
+from duologue.jobs.status.job import job_parts, job_state, past_bottleneck
+from duologue.jobs.status.omega import corpus_parts, metric_parts, scenario_parts
+from duologue.jobs.tables import make_table, print_table
+from duologue.jobs.terminal import plain
+from duologue.jobs.train.job import describe_trials
 from duologue.judging.dimensions import ABBREVIATIONS
 from duologue.store.folder import Folder, join_path
 from duologue.store.job_status import LatestJob, latest_job
@@ -18,11 +23,6 @@ from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.pipeline import read_stages
 from duologue.store.run import count_units, read_consistently
 from duologue.store.snapshot import Snapshot
-from jobs.status.job import job_parts, job_state, past_bottleneck
-from jobs.status.omega import corpus_parts, metric_parts, scenario_parts
-from jobs.tables import make_table, print_table
-from jobs.terminal import plain
-from jobs.train.job import describe_trials
 
 MAX_REASONS_SHOWN = 10
 MAX_SHARE_UNREWARDED = 0.05

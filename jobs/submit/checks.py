@@ -12,14 +12,14 @@ from duologue.config.references import resolved
 from duologue.config.schema import Config
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
+from duologue.jobs.launch import PLANNERS
+from duologue.jobs.pipeline.checks import check_wiring
+from duologue.jobs.running.cell import Cell
+from duologue.jobs.submit.inputs import RUN, WEIGHTS, named_paths
+from duologue.jobs.submit.upload import Upload, with_texts
 from duologue.prompts import Prompts
 from duologue.store.manifest import for_record
 from duologue.training.chats import read_training_data
-from jobs.launch import PLANNERS
-from jobs.pipeline.checks import check_wiring
-from jobs.running.cell import Cell
-from jobs.submit.inputs import RUN, WEIGHTS, named_paths
-from jobs.submit.upload import Upload, with_texts
 
 _FROM_ENVIRONMENT = re.compile(r"(?<!\\)\$\{oc\.env:[^{}]*\}")
 

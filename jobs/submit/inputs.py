@@ -22,9 +22,9 @@ from duologue.config.training import TrainConfig
 from duologue.data import dataset
 from duologue.data.catalog import FILE_STEMS
 from duologue.data.containers.kinds import CLASS_KINDS
+from duologue.jobs.label.job import EDITABLE
 from duologue.methods import adapter
 from duologue.methods.also.strategies import POOLS
-from jobs.label.job import EDITABLE
 
 
 class Kind(NamedTuple):

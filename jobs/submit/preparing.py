@@ -10,16 +10,16 @@ from uuid import uuid4
 
 from rich.filesize import decimal
 
-from cluster.submission_code import this_release
+from duologue.cluster.submission_code import this_release
 from duologue.config.loading import load
 from duologue.config.models import VllmModel
 from duologue.errors import InputError
+from duologue.jobs.running.checks import Say
+from duologue.jobs.submit.checks import check_here, jobs_in, whole_config
+from duologue.jobs.submit.inputs import named_paths, plugin_modules
+from duologue.jobs.submit.submitted import NO_OUT, check_out
+from duologue.jobs.submit.upload import Upload, safe_stem, with_texts
 from duologue.paths import is_within
-from jobs.running.checks import Say
-from jobs.submit.checks import check_here, jobs_in, whole_config
-from jobs.submit.inputs import named_paths, plugin_modules
-from jobs.submit.submitted import NO_OUT, check_out
-from jobs.submit.upload import Upload, safe_stem, with_texts
 
 
 class Submission(NamedTuple):

@@ -6,7 +6,7 @@ The cluster may lack our dependencies, so none is imported until that is known.
 import os
 from collections.abc import Sequence
 
-from cluster.submission_code import this_release, unmet
+from duologue.cluster.submission_code import this_release, unmet
 from duologue.errors import InputError
 from duologue.paths import is_relative, is_within
 

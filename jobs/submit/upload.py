@@ -13,12 +13,12 @@ from pathlib import Path, PurePath
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from cluster.submission_code import code_files, is_ours
+from duologue.cluster.submission_code import code_files
 from duologue.data.official import cache_folder
 from duologue.errors import InputError
-from duologue.paths import is_relative, is_within
+from duologue.jobs.submit.inputs import RUN, WEIGHTS, Named
+from duologue.paths import PACKAGE, is_relative, is_within
 from duologue.store import manifest as run_json
-from jobs.submit.inputs import RUN, WEIGHTS, Named
 
 # Before compression. Ray's dashboard takes no request over 100 MiB.
 MAX_UPLOAD_BYTES = 100 * 10**6
@@ -79,7 +79,7 @@ class Upload:
         """Beside the code too, which is where the actors run, and first on Python's path."""
         if path.is_absolute() or os.pardir in path.parts or not path.parts or not path.exists():
             raise InputError(f"--include: '{path}' should be a file or folder within this folder.")
-        if is_ours(path.parts[0]) or path.parts[0] in (INPUTS, CACHE):
+        if path.parts[0].removesuffix(".py") in (PACKAGE.name, INPUTS, CACHE):
             raise InputError(f"--include: Duologue needs the name {path.parts[0]}. Rename yours.")
         files = [
             one
@@ -127,7 +127,7 @@ class Upload:
                 archive.writestr(entry, data, ZIP_DEFLATED)
         has_cache = any(is_within(member, CACHE) for member in self._files)
         cache = f"DUOLOGUE_CACHE=../{CACHE} " if has_cache else ""
-        return f"cd {INPUTS} && {cache}python -P -m jobs {command} {shlex.quote(name)}"
+        return f"cd {INPUTS} && {cache}python -P -m duologue {command} {shlex.quote(name)}"
 
 
 def with_texts(data: Any, change: Callable[[str, str], str], key: str = "") -> Any:

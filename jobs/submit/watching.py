@@ -8,12 +8,12 @@ from datetime import datetime
 from ray.job_submission import JobDetails, JobStatus
 from rich.console import Console
 
-from cluster.submission import STOP_GRACE_S, Jobs, out_of, secrets_of
+from duologue.cluster.submission import STOP_GRACE_S, Jobs, out_of, secrets_of
 from duologue.errors import RunError
+from duologue.jobs.running.checks import Say
+from duologue.jobs.tables import make_table, print_table
+from duologue.jobs.terminal import escape_controls
 from duologue.keys import masked_log
-from jobs.running.checks import Say
-from jobs.tables import make_table, print_table
-from jobs.terminal import escape_controls
 
 INTERRUPTED = 130
 MAX_CAUSE_LINES = 12

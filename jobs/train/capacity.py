@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from cluster.capacity import Gpu, gpu_shares, num_workers
+from duologue.cluster.capacity import Gpu, gpu_shares, num_workers
 from duologue.config.services import Hosted
 from duologue.config.training import TrainConfig
 from duologue.errors import InputError

@@ -14,23 +14,23 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.queue import Empty, Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from actors.caller import ModelAccess
-from actors.trainer import WORKER_CPUS, Order, TrainerActor
-from cluster.capacity import cluster_gpus
+from duologue.actors.caller import ModelAccess
+from duologue.actors.trainer import WORKER_CPUS, Order, TrainerActor
+from duologue.cluster.capacity import cluster_gpus
 from duologue.config.models import EndpointModel
 from duologue.config.schema import Config
 from duologue.errors import DuologueError, RunError
+from duologue.jobs.running.checks import Say
+from duologue.jobs.running.models import Ready
+from duologue.jobs.train.capacity import place_trials
+from duologue.jobs.train.plan import TrainingPlan
+from duologue.jobs.train.progress import TrainingProgress
+from duologue.serving.limits import Limits
+from duologue.serving.replicas import last_line
 from duologue.store.folder import Folder
 from duologue.training.conversations import Conversations
 from duologue.training.results import load_checkpoint, save_checkpoint, store_trial
 from duologue.training.trial import Checkpoint, Ended, Report, Started, Stepped, Trial
-from jobs.running.checks import Say
-from jobs.running.models import Ready
-from jobs.train.capacity import place_trials
-from jobs.train.plan import TrainingPlan
-from jobs.train.progress import TrainingProgress
-from serving.limits import Limits
-from serving.replicas import last_line
 
 # The longest that Ctrl-C or a free actor goes unnoticed.
 POLL_S = 0.25

@@ -3,10 +3,17 @@
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from cluster.connection import Cluster
+from duologue.cluster.connection import Cluster
 from duologue.config.models import HostedModel
 from duologue.config.schema import Config
 from duologue.errors import RunError
+from duologue.jobs.running.activity import CHECKING_MODELS, Activity
+from duologue.jobs.running.bookkeeping import begin_job, finish, open_books, refuse_more_work
+from duologue.jobs.running.checks import Say, check_weights
+from duologue.jobs.running.models import Demand, ready_models
+from duologue.jobs.train.pace import PacedProgress
+from duologue.jobs.train.plan import plan_training
+from duologue.jobs.train.progress import TrainingProgress
 from duologue.methods import adapter
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder, join_path
@@ -19,13 +26,6 @@ from duologue.training.results import (
     ranked_trials,
 )
 from duologue.training.trial import Trial
-from jobs.running.activity import CHECKING_MODELS, Activity
-from jobs.running.bookkeeping import begin_job, finish, open_books, refuse_more_work
-from jobs.running.checks import Say, check_weights
-from jobs.running.models import Demand, ready_models
-from jobs.train.pace import PacedProgress
-from jobs.train.plan import plan_training
-from jobs.train.progress import TrainingProgress
 
 
 def run_training(
@@ -82,7 +82,7 @@ def run_training(
         ExitStack() as afterwards,
         ready_models(config, Demand(plan.samples), prompts, recorded) as ready,
     ):
-        from jobs.train.driver import TrialDriver
+        from duologue.jobs.train.driver import TrialDriver
 
         progress = progress or PacedProgress(say, activity, todo)
         driver = TrialDriver(config, plan, todo, ready, folder, check_lock, recorded, progress)

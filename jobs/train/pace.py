@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
+from duologue.jobs.running.activity import Activity
+from duologue.jobs.running.checks import Say
+from duologue.jobs.train.progress import TrainingProgress
 from duologue.training.trial import Ended, Stepped, Trial
-from jobs.running.activity import Activity
-from jobs.running.checks import Say
-from jobs.train.progress import TrainingProgress
 
 SHOW_INTERVAL_S = 5
 

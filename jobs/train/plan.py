@@ -17,6 +17,8 @@ from duologue.data.selection import select_tasks
 from duologue.engine.questions import Question
 from duologue.errors import Failure, InputError
 from duologue.hashing import digest
+from duologue.jobs.running.meaning import describe
+from duologue.jobs.running.plan import judge_rehearsals, varied_episodes
 from duologue.methods.adapter import AdapterRecord
 from duologue.methods.play import Play
 from duologue.methods.policy import Policy
@@ -27,8 +29,6 @@ from duologue.training.conversations import Conversations
 from duologue.training.trial import Base, Trial
 from duologue.world.episode import sample_episode
 from duologue.world.tasks import NUM_SEATS, Task
-from jobs.running.meaning import describe
-from jobs.running.plan import judge_rehearsals, varied_episodes
 
 # What says where things are or how fast they go, and what a trial's own name holds.
 _NOT_MEANING = {"data", "model", "device", "gpu_fraction", "gradient_checkpointing", "grid"}

@@ -3,9 +3,9 @@
 import time
 
 from duologue.config.training import TrainConfig
+from duologue.jobs.running.checks import Say
 from duologue.training.examples import Examples
 from duologue.training.trial import Checkpoint, Ended, Step, Stepped, Trial
-from jobs.running.checks import Say
 
 # A step that is not a check is shown only after this much silence.
 QUIET_S = 30

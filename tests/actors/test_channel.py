@@ -5,7 +5,7 @@ import signal
 import pytest
 import ray
 
-from actors.channel import ActorLost, Channel, ChannelServer
+from duologue.actors.channel import ActorLost, Channel, ChannelServer
 from duologue.errors import RunError
 
 

@@ -5,7 +5,7 @@ import pytest
 import ray
 from moto.server import ThreadedMotoServer
 
-from actors.pools import PoolSizes, actor_pools, pool_sizes
+from duologue.actors.pools import PoolSizes, actor_pools, pool_sizes
 from duologue.config.schema import ClusterConfig
 from duologue.store.folder import Folder
 from tests.support import built_in_prompts

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from cluster.connection import Cluster, head_home, lean_nodes
+from duologue.cluster.connection import Cluster, head_home, lean_nodes
 
 PATIENCE_S = 120
 # A process takes seconds to start, so the other presets only reserve their placement groups.
@@ -53,15 +53,15 @@ def reserved(groups):
 
 def place(stage, with_processes):
     """Gives the GPUs that are free while the stage is up."""
-    from actors.trainer import WORKER_CPUS
     from benchmarks.scripted_replica import replica_group
-    from cluster.capacity import cluster_gpus
-    from cluster.waves import Placement
+    from duologue.actors.trainer import WORKER_CPUS
+    from duologue.cluster.capacity import cluster_gpus
+    from duologue.cluster.waves import Placement
     from duologue.config.models import VllmModel
-    from jobs.train.capacity import place_trials
-    from serving.hosting import hosted
-    from serving.replicas import REPLICA_CPUS
-    from serving.shipping import Shipment
+    from duologue.jobs.train.capacity import place_trials
+    from duologue.serving.hosting import hosted
+    from duologue.serving.replicas import REPLICA_CPUS
+    from duologue.serving.shipping import Shipment
 
     gpus, groups = cluster_gpus(), []
     placed = Placement(stage.hosted, gpus, stage.with_adapters)
@@ -97,7 +97,7 @@ def place_presets(num_gpus):
 
 
 def refusal_of_a_wide_replica():
-    from cluster.capacity import check_fit, cluster_gpus
+    from duologue.cluster.capacity import check_fit, cluster_gpus
     from duologue.config.models import VllmModel
     from duologue.errors import InputError
 
@@ -147,7 +147,10 @@ def main(folder):
         nodes.add_node(num_cpus=0, num_gpus=0, _system_config=idle, **small)
         ray.init(address=nodes.address, log_to_driver=False)
         services = dict.fromkeys(["EmbedderReplica", "SurrogateReplica"], IdleService)
-        with scripted_vllm(latency_s=0) as model, patch.multiple("serving.services", **services):
+        with (
+            scripted_vllm(latency_s=0) as model,
+            patch.multiple("duologue.serving.services", **services),
+        ):
             small_nodes = add_nodes(1, 1)
             stages = place_presets(1)
             small_nodes += add_nodes(1, 1)

@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
-from cluster.capacity import Gpu
+from duologue.cluster.capacity import Gpu
 from duologue.config.loading import load, preset_names
 from duologue.config.models import EndpointModel
 from duologue.config.schema import Config
-from jobs.running.models import EMBEDDER, SURROGATE, section_of
+from duologue.jobs.running.models import EMBEDDER, SURROGATE, section_of
 
 GPUS_PER_NODE = 8
 SIZES = {

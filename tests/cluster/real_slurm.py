@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from cluster.reaper import reaping
+from duologue.cluster.reaper import reaping
 from tests.faults import wait_for
 
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])

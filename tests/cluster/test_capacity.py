@@ -5,7 +5,7 @@ import ray
 from pydantic import TypeAdapter
 from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 
-from cluster.capacity import Gpu, check_fit, cluster_gpus, gpu_shares
+from duologue.cluster.capacity import Gpu, check_fit, cluster_gpus, gpu_shares
 from duologue.config.models import ModelConfig
 from duologue.errors import InputError
 

@@ -2,11 +2,11 @@ import math
 
 import pytest
 
-from cluster.capacity import num_workers
-from cluster.waves import Placement
+from duologue.cluster.capacity import num_workers
+from duologue.cluster.waves import Placement
 from duologue.config.models import VllmModel
-from jobs.estimate.memory import Fit, Replica
-from jobs.train.capacity import place_trials
+from duologue.jobs.estimate.memory import Fit, Replica
+from duologue.jobs.train.capacity import place_trials
 from tests.architectures import PUBLISHED, write_model
 from tests.cluster.presets import SIZES, gpus_of, stages_of
 

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from cluster import submission
-from cluster.submission import Jobs
+from duologue.cluster import submission
+from duologue.cluster.submission import Jobs
 from duologue.errors import InputError, RunError
-from jobs.submit.watching import follow
+from duologue.jobs.submit.watching import follow
 
 KEY = "sk-0123456789"
 

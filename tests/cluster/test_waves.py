@@ -2,8 +2,8 @@ from itertools import combinations, combinations_with_replacement
 
 import pytest
 
-from cluster.capacity import Gpu
-from cluster.waves import Placement
+from duologue.cluster.capacity import Gpu
+from duologue.cluster.waves import Placement
 from duologue.config.models import VllmModel
 from duologue.config.services import LocalEmbedder
 from duologue.errors import InputError

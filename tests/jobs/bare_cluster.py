@@ -37,8 +37,8 @@ def bare_python(folder, without=("duologue",)):
 def bare_cluster(python, **variables):
     import psutil
 
-    from cluster.connection import Cluster, head_home
-    from cluster.reaper import reaping
+    from duologue.cluster.connection import Cluster, head_home
+    from duologue.cluster.reaper import reaping
 
     # Short, since Ray's sockets go there.
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as scratch, head_home() as home:

@@ -16,11 +16,11 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
-from cluster.connection import Cluster
+from duologue.cluster.connection import Cluster
 
 SERVE = """
 from benchmarks.scripted_replica import scripted_vllm
-from jobs.cli import main
+from duologue.jobs.cli import main
 with scripted_vllm(0):
     main()
 """
@@ -38,7 +38,7 @@ def through_a_server(folder, address):
     from ray import serve
 
     from benchmarks.scripted_replica import scripted_vllm
-    from jobs.launch import launch
+    from duologue.jobs.launch import launch
     from tests.faults import wait_for
 
     def free_gpus(expected):
@@ -80,7 +80,7 @@ def scraped(folder):
     from prometheus_client.parser import text_string_to_metric_families
 
     import duologue
-    from jobs.running.metrics import tag
+    from duologue.jobs.running.metrics import tag
     from tests.faults import wait_for
     from tests.servers import ScriptedServer, completion, error, prompt_of
     from tests.support import endpoint_config

@@ -9,11 +9,11 @@ from duologue.data.held_out import text_hash
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
 from duologue.hashing import digest
+from duologue.jobs.episodes import plan_episodes
 from duologue.methods.adapter import CONFIG, RECORD, WEIGHTS, AdapterRecord
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
-from jobs.episodes import plan_episodes
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import pytest
 from duologue.config.loading import load_config
 from duologue.engine.units import Result
 from duologue.engine.usage import Usage
-from jobs.running import admission as module
-from jobs.running.admission import Admission, SpillingQueue
-from jobs.running.budget import Budget
+from duologue.jobs.running import admission as module
+from duologue.jobs.running.admission import Admission, SpillingQueue
+from duologue.jobs.running.budget import Budget
 
 ROOMY = dict.fromkeys(["a", "b", "slow", "judge"], 10_000)
 

@@ -11,12 +11,12 @@ from typer.testing import CliRunner
 import duologue
 from duologue.config.loading import load_config
 from duologue.errors import InputError
+from duologue.jobs.cli import app
+from duologue.jobs.episodes import plan_episodes
 from duologue.methods.also.surrogate.saved import read_saved
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
-from jobs.cli import app
-from jobs.episodes import plan_episodes
 from tests.faults import actor_process, at_requests
 from tests.servers import ScriptedServer, prompt_of
 from tests.steering import TINY

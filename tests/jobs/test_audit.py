@@ -6,7 +6,7 @@ import pytest
 import duologue
 from duologue.data.ratings.public import read_judge_scores
 from duologue.errors import InputError
-from jobs.importing import import_episodes
+from duologue.jobs.importing import import_episodes
 from tests.ratings import Found, read_csv, write_csv, write_public_ratings
 from tests.servers import completion
 from tests.support import endpoint_config, invoke, verdict, write_config

@@ -7,12 +7,12 @@ import polars as pl
 import pytest
 
 from duologue.config.loading import load
-from jobs.check.projection import Projection
-from jobs.check.sampling import pilot_size
-from jobs.check.timing import TimedAdmission, Timings
-from jobs.check.units import project_units
-from jobs.running.admission import Admission
-from jobs.running.cell import Placed
+from duologue.jobs.check.projection import Projection
+from duologue.jobs.check.sampling import pilot_size
+from duologue.jobs.check.timing import TimedAdmission, Timings
+from duologue.jobs.check.units import project_units
+from duologue.jobs.running.admission import Admission
+from duologue.jobs.running.cell import Placed
 from tests.support import endpoint_config
 
 # How many tokens a second each unit in flight gets, by their number.

@@ -10,7 +10,7 @@ import pytest
 import ray
 
 import duologue
-from jobs import cli
+from duologue.jobs import cli
 from tests.faults import processes_with
 from tests.servers import completion, error, prompt_of
 from tests.support import DUOLOGUE, endpoint_config, write_config
@@ -41,9 +41,11 @@ def test_checking_a_config_and_reading_a_run_need_no_ray():
 @pytest.fixture
 def refusal(server, tmp_path, monkeypatch, capsys):
     """Runs the command in this process, where starting or using Ray is an error."""
-    monkeypatch.setattr("cluster.connection.Cluster.connected", lambda self: pytest.fail("Ray"))
+    monkeypatch.setattr(
+        "duologue.cluster.connection.Cluster.connected", lambda self: pytest.fail("Ray")
+    )
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("jobs.running.checks.CHECK_OUTAGE_S", 0.1)
+    monkeypatch.setattr("duologue.jobs.running.checks.CHECK_OUTAGE_S", 0.1)
     monkeypatch.setattr(ray, "is_initialized", lambda: False)
     monkeypatch.chdir(tmp_path)
     config = write_config(tmp_path / "job.json", endpoint_config(server.url, "run"))

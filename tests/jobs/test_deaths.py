@@ -121,7 +121,7 @@ def test_kill_9_then_ctrl_c_then_sigterm_lose_only_the_last_moments(server, tmp_
 
 
 def test_a_killed_serve_replica_and_episodes_within_the_kv_cache(tmp_path, monkeypatch, capsys):
-    from jobs.running.driver import Driver
+    from duologue.jobs.running.driver import Driver
 
     real_admit, in_flight, killed = Driver._admit, [], []
 

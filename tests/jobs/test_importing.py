@@ -12,16 +12,16 @@ from duologue.data.catalog import read_catalog
 from duologue.data.held_out import evaluation_scenarios, text_hash
 from duologue.data.imported.episodes import EpisodeSource
 from duologue.errors import InputError, RunError
+from duologue.jobs import importing
+from duologue.jobs.judge import plan_judging
+from duologue.jobs.show.transcript import show_episode
+from duologue.jobs.status.summary import print_status
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
 from duologue.world.views import seat_view
-from jobs import importing
-from jobs.judge import plan_judging
-from jobs.show.transcript import show_episode
-from jobs.status.summary import print_status
 from tests.duologue.data.sotopia_shapes import NAMES, full, log, short, write_lines
 
 

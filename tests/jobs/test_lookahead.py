@@ -15,12 +15,12 @@ import ray
 import duologue
 from duologue.config.loading import load_config
 from duologue.errors import InputError, RunError
+from duologue.jobs.importing import import_episodes
+from duologue.jobs.lookahead.job import plan_lookahead
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.manifest import Counts
 from duologue.store.snapshot import Snapshot
-from jobs.importing import import_episodes
-from jobs.lookahead.job import plan_lookahead
 from tests.faults import wait_for
 from tests.servers import ScriptedServer, completion, prompt_of
 from tests.support import DUOLOGUE, endpoint_config, invoke, write_config

@@ -5,9 +5,9 @@ import pickle
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors.tally import Tally, tally_call
+from duologue.actors.tally import Tally, tally_call
 from duologue.engine.questions import Call
-from jobs.running.metrics import MAX_TAG_CHARS, tag
+from duologue.jobs.running.metrics import MAX_TAG_CHARS, tag
 
 
 @given(st.text(max_size=150), st.text(max_size=3))

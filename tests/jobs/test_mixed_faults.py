@@ -173,9 +173,11 @@ def test_a_class_that_fails_for_most_units_stops_the_job(
 
 def test_a_copy_of_a_live_folder_opens_and_resumes(ray_cluster, server, tmp_path, monkeypatch):
     """Its `episodes` is copied before the last commits, and all else after them."""
-    monkeypatch.setattr("jobs.running.driver.MAX_COMMIT_UNITS", 4)
+    monkeypatch.setattr("duologue.jobs.running.driver.MAX_COMMIT_UNITS", 4)
     out, copy = tmp_path / "run", tmp_path / "copy"
-    monkeypatch.setattr("jobs.running.bookkeeping.compact", lambda _: shutil.copytree(out, copy))
+    monkeypatch.setattr(
+        "duologue.jobs.running.bookkeeping.compact", lambda _: shutil.copytree(out, copy)
+    )
     config = endpoint_config(server.url, out, tasks={"limit": 12}, concurrency=4)
     duologue.run(config)
     monkeypatch.undo()

@@ -10,15 +10,15 @@ from duologue.config.loading import load_config
 from duologue.config.models import EndpointModel, VllmModel
 from duologue.engine.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.errors import InputError, RunError, StartupError
+from duologue.jobs.running.activity import Activity, tracked
+from duologue.jobs.running.model_meter import ModelMeter
+from duologue.jobs.train.pace import PacedProgress
+from duologue.serving.engine_stats import EngineStats
+from duologue.serving.load import ModelLoad
 from duologue.store.folder import Folder
 from duologue.store.job_status import ERROR_LOG
 from duologue.store.lock import locked
 from duologue.training.trial import Step, Stepped
-from jobs.running.activity import Activity, tracked
-from jobs.running.model_meter import ModelMeter
-from jobs.train.pace import PacedProgress
-from serving.engine_stats import EngineStats
-from serving.load import ModelLoad
 from tests.faults import wait_for
 from tests.readings import reading
 from tests.servers import prompt_of
@@ -41,7 +41,7 @@ def fail_start(monkeypatch):
             raise error
 
         seen = []
-        monkeypatch.setattr("cluster.connection.Cluster.connected", connect)
+        monkeypatch.setattr("duologue.cluster.connection.Cluster.connected", connect)
         return seen
 
     return fail_start

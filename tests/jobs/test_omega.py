@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import duologue
-from duologue.config.schema import TasksConfig
+from duologue.config.tasks import TasksConfig
 from duologue.data.near_duplicates import near_duplicates, text_to_compare
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError

@@ -9,12 +9,12 @@ import duologue
 from duologue.config.loading import load, load_config
 from duologue.engine.model import ChatReply
 from duologue.errors import InputError, RunError
+from duologue.jobs.pipeline.checks import check_endpoints
+from duologue.jobs.pipeline.demands import demand_left
+from duologue.jobs.running.checks import check_embedding_endpoint, check_models
+from duologue.jobs.running.max_tokens import max_tokens_keys
+from duologue.serving.endpoint import Endpoint
 from duologue.store.folder import Folder
-from jobs.pipeline.checks import check_endpoints
-from jobs.pipeline.demands import demand_left
-from jobs.running.checks import check_embedding_endpoint, check_models
-from jobs.running.max_tokens import max_tokens_keys
-from serving.endpoint import Endpoint
 from tests.local_jobs import run_locally
 from tests.servers import AzureServer, completion, error, prompt_of, valid_reply
 from tests.support import act, built_in_prompts, endpoint_config

@@ -14,17 +14,17 @@ from benchmarks.mock_endpoint import fill
 from duologue.config.loading import load, load_config
 from duologue.engine.model import ChatReply, Delivery
 from duologue.errors import InputError
+from duologue.jobs.estimate.cases import TEXT_CHARS, THOUGHT_CHARS, Case
+from duologue.jobs.estimate.counting import CHECK
+from duologue.jobs.estimate.meter import Use
+from duologue.jobs.estimate.stages import estimate
+from duologue.jobs.launch import PLANNERS
+from duologue.jobs.running.cell import Cell
+from duologue.jobs.train.plan import plan_training
 from duologue.methods.services import Services
 from duologue.store.folder import Folder
 from duologue.store.pipeline import write_stages
 from duologue.training.conversations import converse
-from jobs.estimate.cases import TEXT_CHARS, THOUGHT_CHARS, Case
-from jobs.estimate.counting import CHECK
-from jobs.estimate.meter import Use
-from jobs.estimate.stages import estimate
-from jobs.launch import PLANNERS
-from jobs.running.cell import Cell
-from jobs.train.plan import plan_training
 from tests.local_jobs import run_locally
 from tests.steering import HashEmbedder
 from tests.support import built_in_prompts, character, invoke, write_config

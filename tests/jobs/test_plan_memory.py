@@ -14,14 +14,14 @@ from duologue.config.models import VllmModel
 from duologue.config.overrides import overridden
 from duologue.engine.model import ChatReply
 from duologue.errors import InputError
-from jobs.estimate.fitting import findings_of, refuse_misfits
-from jobs.estimate.memory import GIB, Fit, Replica
-from jobs.estimate.stages import estimate
-from jobs.launch import PLANNERS
-from jobs.running import models as running
-from jobs.running.cell import Cell
-from jobs.running.work import demand_of
-from serving import vllm
+from duologue.jobs.estimate.fitting import findings_of, refuse_misfits
+from duologue.jobs.estimate.memory import GIB, Fit, Replica
+from duologue.jobs.estimate.stages import estimate
+from duologue.jobs.launch import PLANNERS
+from duologue.jobs.running import models as running
+from duologue.jobs.running.cell import Cell
+from duologue.jobs.running.work import demand_of
+from duologue.serving import vllm
 from tests.architectures import (
     AWQ,
     LLAMA_8B,

@@ -4,15 +4,15 @@ import pytest
 from typer.testing import CliRunner
 
 import duologue
-from actors.desk import DeskLine
+from duologue.actors.desk import DeskLine
 from duologue.analysis.study import Study
 from duologue.config.loading import load_config
 from duologue.errors import InputError
+from duologue.jobs.cli import app
+from duologue.jobs.play.job import _config
+from duologue.jobs.play.plan import Invitation, plan_play
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
-from jobs.cli import app
-from jobs.play.job import _config
-from jobs.play.plan import Invitation, plan_play
 from tests.servers import completion
 from tests.support import built_in_prompts, endpoint_config, invoke, verdict, write_config
 

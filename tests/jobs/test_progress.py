@@ -5,7 +5,7 @@ from rich.console import Console
 
 from duologue.engine.units import Result
 from duologue.engine.usage import Usage
-from jobs.running.progress import Progress, display
+from duologue.jobs.running.progress import Progress, display
 
 
 def result(kind, num_calls, reason=None):

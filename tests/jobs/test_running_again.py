@@ -6,10 +6,10 @@ from duologue.config.loading import load_config
 from duologue.data.selection import BUNDLED
 from duologue.errors import InputError, RunError
 from duologue.files import read_document
+from duologue.jobs.launch import PLANNERS
+from duologue.jobs.running.cell import Cell
 from duologue.prompts import Prompts
 from duologue.store.manifest import Counts
-from jobs.launch import PLANNERS
-from jobs.running.cell import Cell
 from tests.servers import completion, valid_reply
 from tests.support import built_in_prompts, command, endpoint_config
 

@@ -5,13 +5,13 @@ from duologue.config.loading import load_config
 from duologue.config.tasks import TasksConfig
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
+from duologue.jobs.scenarios import plan_scenarios
 from duologue.methods.services import Services
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot
 from duologue.store.tables import UNIT_TABLES
-from jobs.scenarios import plan_scenarios
 from tests.steering import HashEmbedder, Improviser
 from tests.support import run_here
 

@@ -10,10 +10,10 @@ import yaml
 
 from duologue.config.loading import load_config
 from duologue.errors import InputError
+from duologue.jobs.serve.advice import Advice
+from duologue.jobs.serve.job import KEY_VARIABLE, serve
+from duologue.jobs.serve.offer import offer_of, read_jobs, read_jobs_leniently
 from duologue.methods.adapter import CONFIG, WEIGHTS, read_adapter
-from jobs.serve.advice import Advice
-from jobs.serve.job import KEY_VARIABLE, serve
-from jobs.serve.offer import offer_of, read_jobs, read_jobs_leniently
 
 URL = "http://127.0.0.1:8000/v1"
 MODELS = {
@@ -90,7 +90,7 @@ def test_no_overrides_are_given_where_a_stage_would_undo_them():
 
 
 def test_mistakes_are_found_before_ray_starts(adapter, tmp_path, monkeypatch):
-    monkeypatch.setattr("jobs.serve.job.ready_models", None)
+    monkeypatch.setattr("duologue.jobs.serve.job.ready_models", None)
     monkeypatch.delenv(KEY_VARIABLE, raising=False)
     path = tmp_path / "job.yaml"
     path.write_text(yaml.safe_dump({"models": MODELS, "policies": {"p": {"model": "m"}}}))

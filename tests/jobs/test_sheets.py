@@ -10,8 +10,8 @@ import duologue
 from duologue.data.ratings.cells import Row
 from duologue.data.ratings.stored import read_ratings
 from duologue.errors import InputError
+from duologue.jobs.audit.sheets import read_back
 from duologue.store.folder import Folder
-from jobs.audit.sheets import read_back
 from tests.ratings import Found, episode, judge, read_csv, write_csv, write_run
 from tests.support import endpoint_config, invoke
 

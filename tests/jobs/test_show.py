@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 import duologue
 from duologue.errors import InputError
-from jobs.cli import app
-from jobs.terminal import escape_controls
+from duologue.jobs.cli import app
+from duologue.jobs.terminal import escape_controls
 from tests.support import endpoint_config
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from duologue.engine.units import Result
-from jobs.running.cell import Placed
-from jobs.running.stopping import StopRule
+from duologue.jobs.running.cell import Placed
+from duologue.jobs.running.stopping import StopRule
 from tests.support import make_play
 
 PLACED = Placed(0, make_play())

@@ -9,15 +9,15 @@ from zipfile import ZipFile
 import pytest
 from packaging.requirements import Requirement
 
-from cluster import submission_code
-from cluster.submission_code import Release, this_release, unmet
+from duologue.cluster import submission_code
+from duologue.cluster.submission_code import Release, this_release, unmet
 from duologue.config.loading import load, preset_names
 from duologue.data.selection import BUNDLED, select_tasks
 from duologue.errors import InputError
-from jobs.submit import upload as submit_upload
-from jobs.submit.checks import whole_config
-from jobs.submit.preparing import pack, passed_variables
-from jobs.submit.submitted import check_submitted
+from duologue.jobs.submit import upload as submit_upload
+from duologue.jobs.submit.checks import whole_config
+from duologue.jobs.submit.preparing import pack, passed_variables
+from duologue.jobs.submit.submitted import check_submitted
 from tests.support import endpoint_config, invoke, write_config
 from tests.training import small_talk, write_export
 
@@ -165,7 +165,11 @@ def test_an_included_folder_is_beside_the_code_too_but_is_never_a_run_or_one_of_
         assert [one.name for one in Path(top, "helpers").iterdir()] == ["words.py"]
     put("helpers/first/run.json")
     put("jobs/mine.py")
-    for path, problem in {"helpers": "run folder", "jobs": "needs the name", ".": "within"}.items():
+    for path, problem in {
+        "helpers": "run folder",
+        "duologue": "needs the name",
+        ".": "within",
+    }.items():
         with pytest.raises(InputError, match=problem):
             packed(job(), include=[Path(path)])
 
@@ -219,7 +223,7 @@ def test_the_cluster_says_which_dependencies_it_lacks(monkeypatch):
     release = Release("1", ["ray>=1", "pytest<1", "not-on-this-machine", 'vllm; extra == "vllm"'])
     assert release.requirements("vllm")[-1] == Requirement("vllm")
     assert not list(unmet(this_release().requirements()))
-    monkeypatch.setattr("jobs.submit.submitted.this_release", lambda: release)
+    monkeypatch.setattr("duologue.jobs.submit.submitted.this_release", lambda: release)
     with pytest.raises(InputError, match=r"lacks: pytest<1 \(it has .*\), not-on-this-machine\. "):
         check_submitted(["run", job()])
 
@@ -244,5 +248,5 @@ def test_a_command_line_that_makes_no_sense_is_refused(arguments, problem, monke
 def test_a_check_needs_no_out_that_lasts(tmp_path):
     command = "check --pilot 9"
     made = pack(job(out="runs/here"), (), tmp_path / "job.zip", print, command=command)
-    assert made.entrypoint.endswith("-m jobs check --pilot 9 job.submitted.json")
+    assert made.entrypoint.endswith("-m duologue check --pilot 9 job.submitted.json")
     assert not made.out

@@ -15,8 +15,7 @@ import pytest
 import requests
 
 import duologue
-from cluster.submission_code import PACKAGES
-from duologue.packages import ROOT
+from benchmarks.harness import ROOT
 from tests.faults import EVERY_POOL, NUM_EPISODES, NUM_TURNS, long_job, wait_for
 from tests.jobs.bare_cluster import bare_cluster, bare_python
 from tests.servers import ScriptedServer, prompt_of
@@ -130,8 +129,8 @@ def user(cluster, tmp_path):
 @pytest.fixture
 def checkout(tmp_path):
     folder = tmp_path / "checkout"
-    for package in (*PACKAGES, "benchmarks"):
-        shutil.copytree(ROOT / package, folder / package)
+    for package in ("duologue", "jobs", "actors", "serving", "cluster", "configs", "benchmarks"):
+        shutil.copytree(ROOT / package, folder / package, symlinks=True)
     for name in ("pyproject.toml", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     for name in (".venv", "runs"):

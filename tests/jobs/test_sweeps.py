@@ -2,7 +2,7 @@ import re
 
 import duologue
 from benchmarks.scripted_replica import scripted_vllm
-from cluster.capacity import Gpu
+from duologue.cluster.capacity import Gpu
 from duologue.store.manifest import Counts
 from tests.support import endpoint_config
 
@@ -28,7 +28,7 @@ def test_the_cells_of_a_grid_run_together_and_keep_their_own_results(
 
 
 def test_models_that_do_not_fit_together_come_in_waves(ray_cluster, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("jobs.running.models.cluster_gpus", lambda: [Gpu(None)])
+    monkeypatch.setattr("duologue.jobs.running.models.cluster_gpus", lambda: [Gpu(None)])
     with scripted_vllm(latency_s=0) as model:
         run = duologue.run(
             {

@@ -6,8 +6,8 @@ import ray
 from msgspec.structs import replace
 
 import duologue
-from actors.caller import ModelAccess
-from cluster.capacity import Gpu
+from duologue.actors.caller import ModelAccess
+from duologue.cluster.capacity import Gpu
 from duologue.config.loading import load_config
 from duologue.config.models import VllmModel
 from duologue.config.tasks import TasksConfig
@@ -16,18 +16,18 @@ from duologue.data.dataset import ScenarioKey
 from duologue.data.held_out import EVALUATION, key_of
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
+from duologue.jobs.launch import launch
+from duologue.jobs.running.bookkeeping import begin_job, open_books
+from duologue.jobs.train.capacity import place_trials
+from duologue.jobs.train.plan import plan_training
 from duologue.methods.adapter import read_adapter
+from duologue.serving.endpoint import Endpoint
+from duologue.serving.limits import Limits
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
 from duologue.training.examples import Examples
 from duologue.training.results import save_checkpoint, store_trial
 from duologue.training.trial import Checkpoint, Ended, Progress, Step
-from jobs.launch import launch
-from jobs.running.bookkeeping import begin_job, open_books
-from jobs.train.capacity import place_trials
-from jobs.train.plan import plan_training
-from serving.endpoint import Endpoint
-from serving.limits import Limits
 from tests.support import built_in_prompts
 from tests.training import QUICK, STYLE, save_tiny_model, small_talk, write_export
 
@@ -123,7 +123,7 @@ def test_a_dead_worker_costs_no_checkpoint_and_a_failure_no_other_trial(
                 order.send(Checkpoint(result.progress, {}, result.best_adapter))
                 os._exit(1)
 
-    monkeypatch.setattr("jobs.train.driver.TrainerActor", Mortal)
+    monkeypatch.setattr("duologue.jobs.train.driver.TrainerActor", Mortal)
     config = job(grid={"learning_rate": [9, 1]})
     assert launch(config).num_failed == 1
     trials = pl.read_parquet(f"{config['out']}/trials").sort("learning_rate")
@@ -147,7 +147,7 @@ def test_the_highest_score_is_exported_and_the_folder_keeps_its_meaning(job, tmp
 
 
 def test_the_model_in_training_converses_and_the_judge_scores_it(job, tiny, server):
-    from actors.trainer_validation import by_conversation
+    from duologue.actors.trainer_validation import by_conversation
     from duologue.training.model import load_with_adapter
 
     brief = {"max_turns": 2, "max_chars": 8, "thought": {"max_chars": 8}, "min_scored": 0.5}
@@ -192,7 +192,7 @@ def test_validation_on_an_evaluation_scenario_is_refused(job, monkeypatch):
     selection = select_tasks(TasksConfig(limit=1), 0)
     (task, _), official_id = selection.assignments[0], EVALUATION.read_text().split()[0]
     selection.assignments[0] = replace(task, scenario=replace(task.scenario, id=official_id)), None
-    monkeypatch.setattr("jobs.train.plan.select_tasks", lambda *_: selection)
+    monkeypatch.setattr("duologue.jobs.train.plan.select_tasks", lambda *_: selection)
     with pytest.raises(InputError, match="also in SOTOPIA's evaluation scenarios"):
         duologue.run(job(validation=CONVERSATION))
 

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 
-from cluster.connection import Cluster, head_home, lean_nodes
+from duologue.cluster.connection import Cluster, head_home, lean_nodes
 
 
 def main(out):

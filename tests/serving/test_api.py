@@ -18,11 +18,11 @@ from duologue.config.models import EndpointModel
 from duologue.config.services import EndpointEmbedder
 from duologue.engine.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.errors import ModelError
-from serving.api import MAX_BODY_BYTES, Api, Line, ServedEmbedder, ServedModel
-from serving.backend import PassingFault
-from serving.embedders import EmbeddingEndpoint
-from serving.endpoint import Endpoint
-from serving.openai_format import messages_of
+from duologue.serving.api import MAX_BODY_BYTES, Api, Line, ServedEmbedder, ServedModel
+from duologue.serving.backend import PassingFault
+from duologue.serving.embedders import EmbeddingEndpoint
+from duologue.serving.endpoint import Endpoint
+from duologue.serving.openai_format import messages_of
 
 REPLY = ChatReply("é", "length", None, "m", 9, 4, 2, others=(ChatReply("b"),))
 REQUEST = ChatRequest("Hi", Schema("prose", ""), "", Sampling(1, None, 9), 0, "unit")

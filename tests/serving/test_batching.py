@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from serving.batching import Batcher
+from duologue.serving.batching import Batcher
 
 
 async def test_requests_that_arrive_during_a_batch_make_up_the_next():

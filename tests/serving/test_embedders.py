@@ -7,8 +7,8 @@ import pytest
 from benchmarks.diversity import measure_diversity, seats_of
 from duologue.config.services import EndpointEmbedder, LocalEmbedder
 from duologue.errors import InputError, ModelError
-from jobs.running.checks import check_embedding_endpoint
-from serving.embedders import ENTRY_BYTES, Cached, EmbeddingEndpoint, Encoder
+from duologue.jobs.running.checks import check_embedding_endpoint
+from duologue.serving.embedders import ENTRY_BYTES, Cached, EmbeddingEndpoint, Encoder
 from tests.servers import error
 from tests.steering import HashEmbedder, vector_of
 

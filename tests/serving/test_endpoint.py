@@ -11,11 +11,11 @@ from msgspec import structs
 from duologue.config.models import EndpointModel
 from duologue.engine.model import ChatRequest, Sampling, Schema, strict_object
 from duologue.errors import InputError
-from serving import faults
-from serving.delivery import ManagedModel
-from serving.endpoint import Endpoint
-from serving.gate import Gate
-from serving.limits import Lease, Limits
+from duologue.serving import faults
+from duologue.serving.delivery import ManagedModel
+from duologue.serving.endpoint import Endpoint
+from duologue.serving.gate import Gate
+from duologue.serving.limits import Lease, Limits
 from tests.servers import completion, error, prompt_of
 
 SCHEMA = Schema.of("s", strict_object({"z": {"type": "string"}, "a": {"type": "integer"}}))

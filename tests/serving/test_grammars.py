@@ -8,7 +8,7 @@ from llguidance import LLMatcher
 from llguidance.hf import from_tokenizer
 from transformers import AutoTokenizer
 
-from serving.grammars import prose_grammar, with_json_layout
+from duologue.serving.grammars import prose_grammar, with_json_layout
 from tests.serving.adapters import SMOL
 
 TEXTS = ['She said "no".', "One line.\nAnother.", "C:\\notes", "谢谢你的帮助", "Fine 🙂"]

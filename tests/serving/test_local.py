@@ -12,10 +12,10 @@ import duologue
 from duologue.config.models import LocalModel
 from duologue.engine.model import ChatRequest, Sampling, Schema, strict_object
 from duologue.errors import ModelError, RunError
+from duologue.serving.hosting import hosted
+from duologue.serving.local_engine import LocalEngine, _sample
+from duologue.serving.openai_format import Conversation
 from duologue.store.folder import Folder
-from serving.hosting import hosted
-from serving.local_engine import LocalEngine, _sample
-from serving.openai_format import Conversation
 from tests.serving.adapters import SMOL, prose, unlike_adapters
 
 CONFIG = LocalModel(backend="local", model=SMOL)

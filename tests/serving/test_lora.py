@@ -5,7 +5,7 @@ import safetensors.torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from duologue.methods.adapter import CONFIG, WEIGHTS
-from serving.lora import check_effect, matrices_for_vllm, renamed_for, with_adapter
+from duologue.serving.lora import check_effect, matrices_for_vllm, renamed_for, with_adapter
 from tests.serving.adapters import random_adapter
 
 TINY = {"hidden_size": 18, "intermediate_size": 8, "num_hidden_layers": 2}

@@ -1,7 +1,7 @@
 import pytest
 
 from duologue.engine.model import ChatRequest, Sampling, Schema
-from serving.openai_format import request_body
+from duologue.serving.openai_format import request_body
 
 
 @pytest.mark.parametrize("schema_in_prompt", [False, True])

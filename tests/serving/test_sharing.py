@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import ray
 from ray import serve
 
-from serving.sharing import pass_on_environment
+from duologue.serving.sharing import pass_on_environment
 
 
 def test_a_deployment_with_variables_of_its_own_gets_the_jobs_too(monkeypatch):

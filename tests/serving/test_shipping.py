@@ -4,7 +4,7 @@ import pytest
 import ray
 
 from duologue.methods.adapter import WEIGHTS, Adapter
-from serving.shipping import shipped
+from duologue.serving.shipping import shipped
 
 
 def test_adapters_travel_beside_the_arguments_for_as_long_as_they_are_hosted(ray_cluster):

@@ -8,10 +8,10 @@ from ray import serve
 import duologue
 from benchmarks.scripted_replica import ScriptedReplica, scripted_vllm
 from duologue.errors import StartupError
-from serving.replica_logs import last_error
-from serving.replicas import starting_replica
-from serving.startup import MAX_TRIES
-from serving.vllm import llm_settings
+from duologue.serving.replica_logs import last_error
+from duologue.serving.replicas import starting_replica
+from duologue.serving.startup import MAX_TRIES
+from duologue.serving.vllm import llm_settings
 from tests.support import invoke
 
 KEY = "hf_a_key_in_the_options"
@@ -36,7 +36,7 @@ def run_with_failures(ray_cluster, tmp_path, monkeypatch):
             return serve.deployment(**llm_settings(config)["deployment_config"])(Failing).bind()
 
         with scripted_vllm(0) as model, monkeypatch.context() as patches:
-            patches.setattr("serving.hosting.vllm_application", application)
+            patches.setattr("duologue.serving.hosting.vllm_application", application)
             models = {"m": model | {"engine_kwargs": {"hf_token": KEY}}}
             job = {"out": tmp_path / "run", "models": models, "tasks": {"limit": 1}, "max_turns": 2}
             return duologue.run(job)

@@ -9,10 +9,10 @@ from benchmarks.scripted_replica import ScriptedReplica
 from duologue.config.models import VllmModel
 from duologue.engine.model import ChatRequest, Sampling, Schema
 from duologue.errors import InputError
-from serving.engine_stats import read_engine_stats
-from serving.replicas import ServeBackend
-from serving.shipping import Shipment
-from serving.vllm import check_vllm, llm_settings
+from duologue.serving.engine_stats import read_engine_stats
+from duologue.serving.replicas import ServeBackend
+from duologue.serving.shipping import Shipment
+from duologue.serving.vllm import check_vllm, llm_settings
 
 
 def settings(**keys):

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.scripted_replica import replica_group
-from cluster.connection import Cluster, environment
+from duologue.cluster.connection import Cluster, environment
 from duologue.config.models import VllmModel
-from serving.shipping import Shipment
-from serving.vllm import llm_settings
+from duologue.serving.shipping import Shipment
+from duologue.serving.vllm import llm_settings
 from tests.cluster.presets import SIZES, stages_of
 
 pytestmark = pytest.mark.vllm
@@ -53,7 +53,7 @@ def gpu_ids_of_workers(options, size):
 @pytest.mark.parametrize("preset", SIZES)
 def test_each_worker_of_each_model_gets_a_gpu_of_its_own_in_its_bundle(preset, logical_gpus):
     """test_placement.py puts the bundles of `replica_group` on clusters of the presets' sizes."""
-    from serving.vllm_replica import VllmReplica, checked_llm_config
+    from duologue.serving.vllm_replica import VllmReplica, checked_llm_config
 
     models = [
         (name, model, Shipment(("adapter",) * (name in stage.with_adapters)))

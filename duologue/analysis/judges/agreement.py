@@ -7,7 +7,7 @@ import polars as pl
 
 from duologue.analysis.blocks import Block, Chart, Note, Table
 from duologue.analysis.charts import MAX_SERIES
-from duologue.analysis.judges.evidence import OVERALL, SEAT, Evidence, Scored, is_repeat
+from duologue.analysis.judges.evidence import SEAT, Evidence, Scored, is_repeat
 from duologue.analysis.judges.pairs import (
     INTERVALS,
     NO_INTERVAL,
@@ -17,6 +17,7 @@ from duologue.analysis.judges.pairs import (
     table_of,
 )
 from duologue.analysis.judges.plots import dot_plot
+from duologue.analysis.stats.seats import OVERALL
 
 _PAIR = ["First", "Second", "Dimension"]
 _FIGURES = ["First mean", "Second mean", "Difference", "Difference low", "Difference high"]

@@ -9,7 +9,7 @@ from duologue.analysis.blocks import Block, Chart, Note, Table
 from duologue.analysis.charts import MAX_SERIES
 from duologue.analysis.judges.agreement import counts_table, means_table
 from duologue.analysis.judges.estimates import Estimate
-from duologue.analysis.judges.evidence import OVERALL, SEAT, Evidence, Scale, Scored, overall_of
+from duologue.analysis.judges.evidence import SEAT, Evidence, Scale, Scored, overall_of
 from duologue.analysis.judges.pairs import (
     INTERVALS,
     NO_INTERVAL,
@@ -20,6 +20,7 @@ from duologue.analysis.judges.pairs import (
     table_of,
 )
 from duologue.analysis.judges.plots import dot_plot, score_scatter
+from duologue.analysis.stats.seats import OVERALL
 from duologue.store.manifest import Player
 
 PEOPLE = "People"

@@ -25,9 +25,9 @@ from duologue.analysis.papers.frames import (
 )
 from duologue.analysis.papers.labelled import Labels
 from duologue.analysis.stats.paired import SELF_PLAY, differences, matched_seats
-from duologue.analysis.stats.pooling import PAIRING
 from duologue.analysis.stats.results import against_baseline
 from duologue.analysis.study import Panel, Study
+from duologue.analysis.summary import PAIRING
 from duologue.judging.labels.files import SCENARIO_TYPES, TYPES_FILE, read_types
 from duologue.store.task_table import read_task_table
 

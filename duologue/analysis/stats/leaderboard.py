@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from duologue.analysis.stats.intervals import SCENARIO, SEED, means_of_cells
+from duologue.analysis.stats.intervals import SCENARIO, means_of_cells
 from duologue.analysis.stats.matching import SLOT, settled_seats
 from duologue.analysis.stats.means import COUNTS
+from duologue.analysis.stats.seats import SEED
 from duologue.analysis.study import Panel
 
 # One policy that has met few scenarios is left unranked, and does not shrink everyone's ground.

@@ -6,9 +6,9 @@ import polars as pl
 from scipy.special import stdtrit
 
 from duologue.analysis.stats.intervals import ALPHA, SCENARIO, means_of_cells, totals
-from duologue.analysis.stats.pooling import PAIRING
 from duologue.analysis.stats.seats import OVERALL
 from duologue.analysis.study import Panel
+from duologue.analysis.summary import PAIRING
 
 COUNTS = ["planned", "scored", "failed"]
 

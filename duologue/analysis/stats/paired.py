@@ -8,7 +8,6 @@ import polars as pl
 from duologue.analysis.stats.intervals import (
     ALPHA,
     SCENARIO,
-    SEED,
     Errors,
     error_part,
     joint_part,
@@ -18,7 +17,7 @@ from duologue.analysis.stats.intervals import (
 )
 from duologue.analysis.stats.matching import SLOT, settled_seats
 from duologue.analysis.stats.means import COUNTS, ranges_of, scores_of
-from duologue.analysis.stats.seats import OVERALL
+from duologue.analysis.stats.seats import OVERALL, SEED
 from duologue.analysis.study import Panel
 
 POWER = 0.8

@@ -11,10 +11,10 @@ from duologue.analysis.stats.identity import Entrant
 from duologue.analysis.stats.leaderboard import Ground, leaderboard
 from duologue.analysis.stats.means import benchmark_table, mean_table, scores_of
 from duologue.analysis.stats.paired import differences
-from duologue.analysis.stats.pooling import PAIRING
 from duologue.analysis.stats.seats import OVERALL
 from duologue.analysis.stats.skill import effects
 from duologue.analysis.study import Panel, Study
+from duologue.analysis.summary import PAIRING
 from duologue.errors import InputError, suggest
 from duologue.judging.dimensions import ABBREVIATIONS
 

@@ -14,16 +14,15 @@ from scipy import sparse
 
 from duologue.analysis.stats.intervals import (
     SCENARIO,
-    SEED,
     cluster_variance,
     joint_part,
     seed_part,
     with_interval,
 )
 from duologue.analysis.stats.means import COUNTS, scored_seats, scores_of
-from duologue.analysis.stats.pooling import PAIRING
-from duologue.analysis.stats.seats import PARTNER_SEED
+from duologue.analysis.stats.seats import PARTNER_SEED, SEED
 from duologue.analysis.study import Panel
+from duologue.analysis.summary import PAIRING
 
 Array = NDArray[np.float64]
 _KEYS = ["role", "name", "dimension"]

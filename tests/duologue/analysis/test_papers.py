@@ -17,11 +17,11 @@ from duologue.analysis.papers.scenario_types import matched, type_scores
 from duologue.analysis.study import Study
 from duologue.config.loading import load
 from duologue.data.dataset import read_dataset_manifest
+from duologue.jobs.running import bookkeeping
 from duologue.judging.labels.files import SCENARIO_TYPES
 from duologue.store.folder import Folder
 from duologue.store.manifest import Meaning, Training
 from duologue.store.snapshot import Snapshot
-from jobs.running import bookkeeping
 from tests.labelled import JUDGE, Analysed, play
 from tests.local_jobs import commit, run_locally
 from tests.scored import PLAY_FAILS, UNPLAYED, policies, write_scored

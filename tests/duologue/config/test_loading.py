@@ -7,7 +7,7 @@ from duologue.config import loading
 from duologue.config.loading import load_config, preset_names
 from duologue.config.pipeline import Pipeline
 from duologue.errors import InputError
-from jobs.pipeline.checks import check_wiring
+from duologue.jobs.pipeline.checks import check_wiring
 
 BASE = """\
 out: runs/x

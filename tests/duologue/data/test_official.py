@@ -3,7 +3,7 @@ from hashlib import sha256
 
 import pytest
 
-from duologue.config.schema import TasksConfig
+from duologue.config.tasks import TasksConfig
 from duologue.data.official import SHA256, cache_folder, fetch_official
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError

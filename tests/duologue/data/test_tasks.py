@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from duologue.config.loading import load_config
-from duologue.config.schema import TasksConfig
+from duologue.config.tasks import TasksConfig
 from duologue.data.catalog import read_catalog
 from duologue.data.official import HARD_SEATS
 from duologue.data.selection import BUNDLED, select_tasks

@@ -10,10 +10,10 @@ from rich.console import Console
 
 from duologue.config.tasks import TasksConfig
 from duologue.data.selection import select_tasks
+from duologue.jobs.play.moves import NotAMove, parse_move
+from duologue.jobs.play.screen import Screen
 from duologue.methods.person import Ending, Opening, PersonGone, PersonPlay, YourMove, person_among
 from duologue.world.episode import ACTION_TYPES, WORDLESS_TYPES, Action, Move, Rules
-from jobs.play.moves import NotAMove, parse_move
-from jobs.play.screen import Screen
 from tests.leaks import assert_nothing_leaks
 from tests.support import ScriptedModel, act, built_in_prompts, make_policy, make_task, run_here
 

@@ -1,7 +1,7 @@
 import pytest
 from msgspec import structs
 
-from duologue.config.schema import TasksConfig
+from duologue.config.tasks import TasksConfig
 from duologue.data.selection import select_tasks
 from duologue.world.tasks import Relationship
 from tests.leaks import assert_nothing_leaks
