@@ -14,15 +14,15 @@ from ray.exceptions import RayError
 from duologue.actors.channel import ChannelServer
 from duologue.actors.limiter import Limiter
 from duologue.actors.load import ActorLoad, CpuMeter
-from duologue.engine.model import ChatRequest
-from duologue.engine.questions import Answer, Ask, answer
+from duologue.core.model import ChatRequest
+from duologue.core.questions import Answer, Ask, answer
 from duologue.prompts import Prompts
 from duologue.serving.backend import Backend
 from duologue.serving.delivery import ManagedModel
-from duologue.serving.gate import Gate
 from duologue.serving.http_client import allow_many_sockets
 from duologue.serving.limits import Lease, Limits, Report
 from duologue.serving.load import ModelLoad
+from duologue.serving.rate_limiter import Gate
 
 LEASE_INTERVAL_S = 0.2
 # A large pool reports less often, to stay within what one limiter can answer.

@@ -1,8 +1,8 @@
 """The bandit controller actor: it takes a bandit's state, and returns its next choice."""
 
 from duologue.actors.channel import ChannelServer
-from duologue.engine.decisions import Decide, Decided, decide
-from duologue.methods.services import Services
+from duologue.core.decisions import Decide, Decided, decide
+from duologue.core.services import Services
 from duologue.prompts import Prompts
 from duologue.serving.embedders import Cached
 

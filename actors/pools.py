@@ -17,7 +17,7 @@ from duologue.actors.limiter import Limiter
 from duologue.actors.runner import LoneRunner, Runner
 from duologue.actors.writer import Writer
 from duologue.config.schema import ClusterConfig
-from duologue.methods.services import Services
+from duologue.core.services import Services
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 
@@ -61,12 +61,14 @@ class ObjectStoreWriter(Writer):
     The variables are an argument because Ray logs and lists a runtime_env, and not arguments.
     """
 
-    def __init__(self, addresses: Sequence[str], variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, addresses: Sequence[str], schemas: Mapping[str, Any], variables: Mapping[str, str]
+    ) -> None:
         # Or the node's session token or profile would be mixed with the driver's key.
         for name in _object_store_variables():
             del os.environ[name]
         os.environ.update(variables)
-        super().__init__(addresses)
+        super().__init__(addresses, schemas)
 
 
 def _object_store_variables() -> dict[str, str]:
@@ -106,6 +108,7 @@ def actor_pools(
     models: Mapping[str, ModelAccess],
     services: Services | None,
     folders: Sequence[Folder],
+    schemas: Mapping[str, Any],
     max_tries: int,
     *,
     uses_serve: bool,
@@ -135,10 +138,10 @@ def actor_pools(
         addresses = [folder.address for folder in folders]
         options = {"max_task_retries": -1, **beside_driver}
         if all(folder.is_local for folder in folders):
-            writer = start(Writer, "writer", addresses, **options)
+            writer = start(Writer, "writer", addresses, schemas, **options)
         else:
             variables = _object_store_variables()
-            writer = start(ObjectStoreWriter, "writer", addresses, variables, **options)
+            writer = start(ObjectStoreWriter, "writer", addresses, schemas, variables, **options)
         controllers = [
             start(
                 ControllerActor,

@@ -14,10 +14,10 @@ from duologue.actors.caller import Caller, ModelAccess
 from duologue.actors.channel import ActorLost, Channel, ChannelServer
 from duologue.actors.load import ActorLoad, CpuMeter
 from duologue.actors.tally import Tallies, tally_call
-from duologue.engine.decisions import Decide, Decided
-from duologue.engine.questions import Answer, Ask, Call
-from duologue.engine.scope import Entry, History, Ledger
-from duologue.engine.units import Result, Unit, run_unit
+from duologue.core.decisions import Decide, Decided
+from duologue.core.questions import Answer, Ask, Call
+from duologue.core.scope import Entry, History, Ledger
+from duologue.core.units import Result, Unit, run_unit
 from duologue.errors import RunError
 from duologue.plugin import TIMEOUT_S
 from duologue.prompts import Prompts

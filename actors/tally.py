@@ -1,7 +1,7 @@
 """What a runner counts of its calls, for the driver's progress, budget and metrics."""
 
-from duologue.engine.questions import Call
-from duologue.engine.usage import Usage, add_call
+from duologue.core.questions import Call
+from duologue.core.usage import Usage, add_call
 
 
 class Tally(Usage):

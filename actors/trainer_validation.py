@@ -11,11 +11,11 @@ import torch
 
 from duologue.actors.caller import LEASE_INTERVAL_S, ModelAccess
 from duologue.config.models import LocalModel
-from duologue.engine.questions import Call
+from duologue.core.questions import Call
 from duologue.serving.delivery import ManagedModel
-from duologue.serving.gate import Gate
 from duologue.serving.limits import Allocator
 from duologue.serving.local_engine import LocalEngine
+from duologue.serving.rate_limiter import Gate
 from duologue.training.conversations import Conversations, Played, converse, record_score
 from duologue.training.fit import Validate, from_all_workers, own_share
 from duologue.training.model import load_tokenizer

@@ -7,11 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from duologue.engine.units import Result
+from duologue.core.units import Result
 from duologue.store.folder import Folder
 from duologue.store.journal import Batch, JournalWriter
 from duologue.store.parts import PartWriter
-from duologue.store.tables import UNIT_TABLES
 
 # A unit's last calls can reach the journal a little after its commit.
 NUM_COMMITS_REMEMBERED = 3
@@ -24,8 +23,8 @@ class Writer:
     A job has a folder for each cell of its grid, and a cell goes by its place in `addresses`.
     """
 
-    def __init__(self, addresses: Sequence[str]) -> None:
-        self._cells = [_FolderWriter(Folder(address, must_exist=True)) for address in addresses]
+    def __init__(self, addresses: Sequence[str], schemas: Mapping[str, pa.Schema]) -> None:
+        self._cells = [_FolderWriter(Folder(one, must_exist=True), schemas) for one in addresses]
 
     async def journal(self, batches: Mapping[int, Batch]) -> None:
         await asyncio.gather(*(self._cells[cell].journal(one) for cell, one in batches.items()))
@@ -35,7 +34,8 @@ class Writer:
 
 
 class _FolderWriter:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, schemas: Mapping[str, pa.Schema]) -> None:
+        self._schemas = schemas
         self._parts = PartWriter(folder)
         self._journal = JournalWriter(folder)
         self._journal_lock = asyncio.Lock()
@@ -62,5 +62,6 @@ class _FolderWriter:
             for table, unit_rows in result.rows().items():
                 rows[table] += unit_rows
         self._parts.commit(
-            {table: [pa.Table.from_pylist(rows[table], UNIT_TABLES[table])] for table in rows}
+            {table: [pa.Table.from_pylist(rows[table], self._schemas[table])] for table in rows},
+            self._schemas.__getitem__,
         )

@@ -19,7 +19,7 @@ from ray import serve
 import duologue
 from benchmarks.cpu_vllm import Throughput
 from benchmarks.pilot import official_tasks
-from duologue.engine.model import ChatReply, ChatRequest
+from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
 from duologue.serving import hosting
 from duologue.serving.vllm_replica import VllmReplica

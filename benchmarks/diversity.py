@@ -9,12 +9,12 @@ from pathlib import Path
 from statistics import fmean
 
 import duologue
-from duologue.config.omega import SifConfig
 from duologue.config.services import LocalEmbedder
+from duologue.core.episode import WORDLESS_TYPES
 from duologue.jobs.importing import import_episodes
-from duologue.judging.sif import seat_scores, similarities
+from duologue.methods.omega.config import SifConfig
+from duologue.methods.omega.sif import seat_scores, similarities
 from duologue.serving.embedders import Cached, Encoder
-from duologue.world.episode import WORDLESS_TYPES
 
 _OPENINGS = (
     "As I said,",
@@ -48,7 +48,7 @@ def seats_of(files: Sequence[Path]) -> list[list[str]]:
     """The texts of each imported seat that has at least two."""
     with tempfile.TemporaryDirectory() as out:
         for file in files:
-            import_episodes(str(file), out, None, lambda _: None)
+            import_episodes(str(file), out, None)
         episodes = duologue.open_run(out).episodes.sort("episode_id")["turns"].to_list()
     seats = (
         [

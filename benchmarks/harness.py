@@ -70,7 +70,13 @@ def peak_memory_of_job(config: dict[str, Any], scratch: Path) -> int:
     """Run `duologue run` to its end. Gives the peak of all its processes' memory, Ray's too."""
     path, log = scratch / "job.json", scratch / "job.log"
     path.write_text(json.dumps(config))
-    command = [sys.executable, "-P", "-c", "import duologue, sys; duologue.run(sys.argv[1])", path]
+    command = [
+        sys.executable,
+        "-P",
+        "-c",
+        "import duologue, sys; duologue.run(sys.argv[1])",
+        str(path),
+    ]
     peak = 0
     with log.open("w") as output, psutil.Popen(command, stdout=output, stderr=output) as job:
         while job.poll() is None:

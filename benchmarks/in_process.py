@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from duologue.methods.also.surrogate.engine import SurrogateEngine
-from duologue.methods.also.surrogate.requests import Fitted, Refit, UcbFitted, UcbRefit, Weights
+from duologue.methods.also.surrogate.requests import Weights
 
 BATCH_WAIT_S = 0.001
 
@@ -33,11 +33,7 @@ class _Batcher:
 
 class LocalFitter:
     def __init__(self, saved: Mapping[str, Weights] | None = None) -> None:
-        engine = SurrogateEngine(saved=saved or {})
-        self._refit, self._refit_ucb = _Batcher(engine.refit), _Batcher(engine.refit_ucb)
+        self._fit = _Batcher(SurrogateEngine(saved=saved or {}).fit)
 
-    async def refit(self, request: Refit) -> Fitted:
-        return await self._refit(request)
-
-    async def refit_ucb(self, request: UcbRefit) -> UcbFitted:
-        return await self._refit_ucb(request)
+    async def refit(self, request: Any) -> Any:
+        return await self._fit(request)

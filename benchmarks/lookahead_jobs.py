@@ -10,12 +10,11 @@ import duologue
 from benchmarks.harness import mock_endpoint, mock_stats, peak_memory_of_job
 from duologue.config.loading import load_config
 from duologue.config.models import EndpointModel
-from duologue.engine.decisions import decide
-from duologue.engine.model import ChatRequest, Delivery
-from duologue.engine.questions import answer
-from duologue.engine.scope import Ledger
-from duologue.engine.units import run_unit
-from duologue.jobs.lookahead.job import plan_lookahead
+from duologue.core.decisions import decide
+from duologue.core.model import ChatRequest, Delivery
+from duologue.core.questions import answer
+from duologue.core.scope import Ledger
+from duologue.core.units import run_unit
 from duologue.prompts import Prompts
 from duologue.serving.endpoint import Endpoint
 from duologue.store.folder import Folder
@@ -95,7 +94,7 @@ def run_serially(source: str) -> Looked:
             if isinstance(one, EndpointModel)
         }
         respond = partial(answer, prompts=prompts, models=models)
-        for unit in plan_lookahead(config, prompts, stored).streams(stored)[0]:
+        for unit in config.KIND(config, stored).streams(stored)[0]:
             recall = partial(decide, prompts=prompts, services=None)
             await run_unit(unit, Ledger(unit.id, unit.seed, respond, recall, max_tries=1))
         for model in models.values():

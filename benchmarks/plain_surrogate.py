@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from duologue.engine.embedder import Floats
+from duologue.core.embedder import Floats
 from duologue.hashing import derive_seed
 from duologue.methods.also.surrogate.network import draw_weights
 from duologue.methods.also.surrogate.requests import Network, Refit, Weights

@@ -13,26 +13,27 @@ from msgspec import structs
 from scipy import stats
 
 from benchmarks.planted_world import PlantedWorld, expected_reward, mood
+from duologue.agents.play import Play
+from duologue.agents.policy import Policy
 from duologue.config.policies import PolicyConfig
 from duologue.config.services import LocalEmbedder
 from duologue.config.tasks import TasksConfig
+from duologue.core.decisions import decide
+from duologue.core.questions import answer
+from duologue.core.scope import Ledger
+from duologue.core.services import Services
+from duologue.core.tasks import Task
+from duologue.core.units import run_unit
 from duologue.data.selection import select_tasks
-from duologue.engine.decisions import decide
-from duologue.engine.questions import answer
-from duologue.engine.scope import Ledger
-from duologue.engine.units import run_unit
+from duologue.envs.sotopia.environment import Sotopia
 from duologue.methods.also.bandit import Also, weights_key
+from duologue.methods.also.controller import StrategyController
 from duologue.methods.also.features import arm_text, history_text, persona_text
 from duologue.methods.also.strategies import load_pool
 from duologue.methods.also.transfer import Example, fit_pooled
-from duologue.methods.play import Play
-from duologue.methods.policy import Policy
-from duologue.methods.services import Services
 from duologue.prompts import Prompts
 from duologue.serving.embedders import Cached, Encoder
 from duologue.store.episodes import stored_episode
-from duologue.world.episode import Rules
-from duologue.world.tasks import Task
 
 NUM_EPISODES = 200
 NUM_TRAINING_SCENARIOS = 4
@@ -139,7 +140,7 @@ async def _test(variant: Variant, max_turns: int) -> list[dict[str, Any]]:
     policy, services = _policy(variant.controller), Services(_embedder(), LocalFitter())
     if variant.transfer:
         controller = policy.controller
-        assert controller
+        assert isinstance(controller, StrategyController)
         rule = controller.rule
         assert isinstance(rule, Also)
         assert rule.surrogate
@@ -165,7 +166,7 @@ async def _examples(tasks: Sequence[Task], max_turns: int, services: Services) -
     for rows in await _play(policy, tasks, max_turns, services):
         (row,) = rows["episodes"]
         task = by_id[row["task_id"]]
-        persona = persona_text(policy.view_of(task, 0).participants[0])
+        persona = persona_text(policy.view_of(task, 0, Sotopia()).participants[0])
         moves = stored_episode(row, task).moves
         examples += [
             Example(
@@ -182,9 +183,9 @@ async def _examples(tasks: Sequence[Task], max_turns: int, services: Services) -
 async def _play(
     policy: Policy, tasks: Sequence[Task], max_turns: int, services: Services
 ) -> list[dict[str, Any]]:
-    policies, rules = (policy, PolicyConfig(model="m").build("partner")), Rules(max_turns=max_turns)
+    policies, env = (policy, PolicyConfig(model="m").build("partner")), Sotopia(max_turns=max_turns)
     plays = [
-        Play(task, policies, None, repeat, 0, rules)
+        Play(task, policies, None, repeat, 0, env)
         for repeat in range(NUM_EPISODES // len(tasks))
         for task in tasks
     ]

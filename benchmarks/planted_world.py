@@ -10,7 +10,7 @@ import random
 import re
 from collections.abc import Mapping
 
-from duologue.engine.model import ChatReply, ChatRequest, Delivery
+from duologue.core.model import ChatReply, ChatRequest, Delivery
 from duologue.judging.dimensions import SOTOPIA_EVAL
 from duologue.methods.also.strategies import BARE, Strategy, load_pool
 

@@ -15,11 +15,11 @@ from ray import serve
 from benchmarks.mock_endpoint import fill
 from duologue.cluster.capacity import num_workers
 from duologue.config.models import VllmModel
-from duologue.engine.model import ChatReply, ChatRequest
-from duologue.engine.usage import CHARS_PER_TOKEN
+from duologue.core.model import ChatReply, ChatRequest
+from duologue.core.usage import CHARS_PER_TOKEN
+from duologue.serving.adapter_upload import Shipment
 from duologue.serving.engine_stats import EngineStats
 from duologue.serving.replicas import REPLICA_CPUS
-from duologue.serving.shipping import Shipment
 from duologue.serving.vllm import llm_settings
 
 

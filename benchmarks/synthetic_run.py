@@ -14,22 +14,19 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from benchmarks.mock_endpoint import WORDS
+from duologue.agents.play import Play
 from duologue.config.loading import load_config
+from duologue.core.tasks import NUM_SEATS, Task
 from duologue.data.selection import select_tasks
-from duologue.jobs.running import bookkeeping
-from duologue.jobs.running.meaning import describe
+from duologue.jobs.running import run_folder
 from duologue.judging.dimensions import SOTOPIA_EVAL
 from duologue.judging.judging import judging_id, judging_kind
-from duologue.methods.play import Play
-from duologue.prompts import Prompts
 from duologue.store.compaction import UNITS_PER_PART
 from duologue.store.folder import Folder
-from duologue.store.manifest import Meaning, for_record
 from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot
-from duologue.store.tables import UNIT_TABLES
+from duologue.store.tables import unit_tables
 from duologue.store.task_table import append_tasks
-from duologue.world.tasks import NUM_SEATS, Task
 
 POLICIES = [f"policy-{letter}" for letter in "abcdef"]
 JUDGE = "judge"
@@ -55,24 +52,18 @@ def write_synthetic_run(out: Path, repeats: int, num_scenarios: int = 90) -> int
     bundled = {one.task.scenario.id: one.task for one in select_tasks(config.tasks, 0).assignments}
     tasks = _copies(list(bundled.values()), num_scenarios)
     plays = _plays(tasks, repeats)
-    prompts, folder = Prompts.load(), Folder(out)
-    policies = {one.name: one for pairing in config.paired_policies() for one in pairing}
-    meaning = Meaning(
-        config.seed,
-        for_record(config.rules),
-        has_tested_seats=False,
-        policies=describe(policies.values(), config, prompts),
-        judges=describe(config.judges(), config, prompts),
+    folder = Folder(out)
+    job = config.KIND(config, Snapshot(folder))
+    run_folder.begin_job(
+        folder, manifest := run_folder.prepare_manifest(job, {Play.kind: plays.height}), {}
     )
-    manifest = bookkeeping.open_books(config, meaning, {Play.kind: plays.height}, Snapshot(folder))
-    bookkeeping.begin_job(folder, manifest, {}, print)
     append_tasks(folder, tasks)
     maker, writer = _Maker(min(plays.height, 100_000)), PartWriter(folder)
     writer.delete(0)
     for some in plays.iter_slices(UNITS_PER_PART // 2):
         tables = maker.tables(some)
         writer.commit({name: _pieces(name, frame) for name, frame in tables.items()})
-    bookkeeping.finish(folder, manifest)
+    run_folder.finish(folder, manifest)
     return plays.height
 
 
@@ -107,7 +98,7 @@ def _ids(rng: np.random.Generator, count: int) -> pl.Series:
 
 
 def _pieces(table: str, frame: pl.DataFrame) -> list[pa.Table]:
-    schema = UNIT_TABLES[table]
+    schema = unit_tables()[table]
     whole = pl.concat([pl.DataFrame(schema.empty_table()), frame], how="diagonal_relaxed")
     rows = whole.rechunk().to_arrow().cast(schema)
     return [rows.slice(start, ROWS_PER_PIECE) for start in range(0, len(rows), ROWS_PER_PIECE)]
@@ -166,7 +157,7 @@ class _Maker:
             turns.all()["turns"], stop_reason=pl.coalesce("reason", ending)
         )
         return episodes.select(
-            name for name in episodes.columns if name in UNIT_TABLES["episodes"].names
+            name for name in episodes.columns if name in unit_tables()["episodes"].names
         )
 
     def _scores(self, judgings: pl.DataFrame) -> pl.DataFrame:

@@ -6,6 +6,7 @@ so that importing the package stays quick.
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from duologue.errors import DuologueError, InputError, RunError
@@ -16,9 +17,45 @@ if TYPE_CHECKING:
 
     from polars import DataFrame
 
+    from duologue.agents.policy import Policy
+    from duologue.core.episode import Episode
+    from duologue.core.tasks import Task
+    from duologue.kinds.base import JobKind
+    from duologue.kinds.context import UnitContext
+    from duologue.kinds.user_kind import Settings
     from duologue.store.run import Run
 
-__all__ = ["DuologueError", "InputError", "RunError", "compare", "open_run", "run"]
+__all__ = [
+    "DuologueError",
+    "Episode",
+    "InputError",
+    "JobKind",
+    "Policy",
+    "Run",
+    "RunError",
+    "Settings",
+    "Task",
+    "UnitContext",
+    "compare",
+    "open_run",
+    "run",
+]
+# The module of each public class that is imported when it is first used.
+_CLASSES = {
+    "Episode": "core.episode",
+    "JobKind": "kinds.base",
+    "Policy": "agents.policy",
+    "Run": "store.run",
+    "Settings": "kinds.user_kind",
+    "Task": "core.tasks",
+    "UnitContext": "kinds.context",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _CLASSES:
+        raise AttributeError(f"module 'duologue' has no attribute '{name}'")
+    return getattr(import_module(f"duologue.{_CLASSES[name]}"), name)
 
 
 def run(config: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Run:

@@ -1,12 +1,11 @@
-"""A user's own class, named by import path: an agent, a controller or a judge."""
+"""A user's own class, named by import path: an agent, a controller, a judge or a kind of job."""
 
 import asyncio
 import inspect
 import json
 import sys
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -49,8 +48,13 @@ class Plugin(Struct, frozen=True):
     def for_record(self) -> "Plugin":
         return Plugin(self.path, self.source, self.options)
 
-    def create(self) -> Any:
+    def load(self) -> Any:
+        """The class itself."""
         raise Failure("not_recorded", f"a run folder holds only the hash of {self.path}")
+
+    def create(self) -> Any:
+        with self.blamed():
+            return self.load()(**json.loads(self.options))
 
     async def call(self, method: Callable[[], Awaitable[T]]) -> T:
         """Runs the class's own code, for at most `TIMEOUT_S` apart from its waits for a model.
@@ -112,12 +116,12 @@ class _WithCode(Plugin, frozen=True):
     def can_run(self) -> bool:
         return True
 
-    def create(self) -> Any:
+    def load(self) -> Any:
         if refusal := _REFUSAL.get():
             raise refusal
         module, _, name = self.path.partition(":")
         with self.blamed():
-            return getattr(_load(module, self.text), name)(**json.loads(self.options))
+            return getattr(_load(module, self.text), name)
 
 
 @contextmanager
@@ -156,10 +160,14 @@ def _module_file(path: str, key: str) -> Path:
     return Path(str(spec.origin))
 
 
+def read_plugin(path: str, options: dict[str, Any], key: str) -> Plugin:
+    text = read_text(_module_file(path, key))
+    return _WithCode(path, digest(text), json.dumps(options, sort_keys=True), text)
+
+
 def find_plugin(path: str, options: dict[str, Any], key: str, method: str, given: str) -> Plugin:
     """The class, if it takes its options and has `async def method(self, given)`."""
-    text = read_text(_module_file(path, key))
-    plugin = _WithCode(path, digest(text), json.dumps(options, sort_keys=True), text)
+    plugin = read_plugin(path, options, key)
     try:
         found = getattr(plugin.create(), method, None)
     except Failure as failure:
@@ -167,17 +175,6 @@ def find_plugin(path: str, options: dict[str, Any], key: str, method: str, given
     if not (inspect.iscoroutinefunction(found) and _takes_one_argument(found)):
         raise InputError(f"{key}: {path} needs a method `async def {method}(self, {given})`.")
     return plugin
-
-
-def try_out(calls: Coroutine[Any, Any, object]) -> None:
-    """Runs a class before any work. In a thread, since this one may have a loop, as in Jupyter."""
-    try:
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, calls).result()
-    except Failure as failure:
-        raise InputError(
-            f"{failure.detail}\nThat was a trial on a made-up conversation, before any work."
-        ) from None
 
 
 def plain(value: Any) -> Any:

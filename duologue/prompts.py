@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from jinja2.meta import find_referenced_templates
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from msgspec import Struct
 
+from duologue import registry
 from duologue.errors import Failure, InputError, suggest
 from duologue.files import is_stray, read_text, suffix_of, user_path
 
@@ -46,6 +48,12 @@ def _with_texts_joined(parts: Iterable[Any]) -> list[Any]:
     return joined
 
 
+@cache
+def _built_in_templates() -> dict[str, str]:
+    folders = (BUILT_IN, *(one / "templates" for one in registry.folders()))
+    return {name: text for folder in folders for name, text in read_templates(folder).items()}
+
+
 class _Sandbox(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         """Our records' fields are safe, and checking each one is slow."""
@@ -77,7 +85,7 @@ class Prompts:
     @classmethod
     def load(cls, folder: str | None = None) -> "Prompts":
         """The built-in templates, each replaced by the file of the same name in `folder`."""
-        built_in = read_templates(BUILT_IN)
+        built_in = dict(_built_in_templates())
         own = read_templates(user_path(folder), built_in) if folder else {}
         if folder and not own:
             raise InputError(

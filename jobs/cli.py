@@ -24,7 +24,7 @@ from duologue.jobs.commands import (
     submit,
 )
 from duologue.jobs.commands.arguments import ConfigArgument, Overrides
-from duologue.jobs.terminal import escape_controls, speaker
+from duologue.terminal import escape_controls
 
 app = typer.Typer(
     help="Play and judge goal-driven conversations between language models.",
@@ -43,15 +43,18 @@ def run(
     overrides: Overrides = None,
 ) -> None:
     """Run a job. The same `out` again resumes it."""
+    from duologue import registry
     from duologue.jobs.launch import launch
     from duologue.jobs.status.summary import print_status
+    from duologue.store.folder import Folder
+    from duologue.store.manifest import read_manifest
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     out, finished, num_failed = launch(config, overrides or ())
     console = Console()
     console.print()
     print_status(out, console)
-    if finished.info["meaning"]["job"] in ("episodes", "lookahead", "corpus"):
+    if registry.kind_of(read_manifest(Folder(finished.path))).transcript_table:
         console.out(escape_controls(f"Transcripts: duologue show {finished.path}"), highlight=False)
     raise typer.Exit(1 if num_failed else 0)
 
@@ -77,7 +80,7 @@ def import_(
     from duologue.jobs.importing import import_episodes
     from duologue.jobs.status.summary import print_status
 
-    import_episodes(source, out, tasks, speaker(Console(stderr=True)))
+    import_episodes(source, out, tasks)
     print_status(out, Console())
 
 

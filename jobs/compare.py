@@ -9,8 +9,7 @@ from duologue.analysis.blocks import Note, Table
 from duologue.analysis.stats.results import require_judge
 from duologue.analysis.stats.sections import sections
 from duologue.analysis.study import Study
-from duologue.jobs.tables import make_table, print_table
-from duologue.jobs.terminal import plain
+from duologue.terminal import make_table, plain, print_table
 
 SMALLEST_P_SHOWN = 0.001
 

@@ -16,7 +16,7 @@ from duologue.analysis.study import Panel, Study
 from duologue.config.tasks import SPLIT_SUFFIXES
 from duologue.errors import InputError, suggest
 from duologue.jobs.compare import print_frame
-from duologue.jobs.terminal import speaker
+from duologue.terminal import printer
 
 
 def write_hard_split(
@@ -28,7 +28,7 @@ def write_hard_split(
     judge: str | None,
     console: Console,
 ) -> None:
-    path, say = Path(out).expanduser(), speaker(console)
+    path, echo = Path(out).expanduser(), printer(console)
     if "://" in out or path.suffix.lower() not in SPLIT_SUFFIXES:
         raise InputError(
             f"--out: {out} should be a file on this machine, ending in .yaml or .json."
@@ -55,12 +55,12 @@ def write_hard_split(
     _write_new(path, {"description": description, "entries": hardest.to_dicts()})
     print_frame(hardest.rename(str.capitalize), console)
     planned, scored, failed = panel.counts.filter(policy=name).select(COUNTS).sum().row(0)
-    say(f"{description} Its seats: {planned:,} planned, {scored:,} scored, {failed:,} failed.")
+    echo(f"{description} Its seats: {planned:,} planned, {scored:,} scored, {failed:,} failed.")
     if (num_tied := every.filter(difficulty=hardest["difficulty"][-1]).height) > hardest.filter(
         difficulty=hardest["difficulty"][-1]
     ).height:
-        say(f"{num_tied:,} entries tie at the last difficulty. Those with lower means were kept.")
-    say(
+        echo(f"{num_tied:,} entries tie at the last difficulty. Those with lower means were kept.")
+    echo(
         f"Wrote {path}. Use it as tasks.split={path} with a new out and seed: the scores that "
         "chose these entries are low partly by chance."
     )

@@ -1,12 +1,13 @@
 """`duologue import`: makes a run folder of episodes that SOTOPIA logged, without Ray."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from duologue.agents.play import Play
 from duologue.data.catalog import read_catalog
 from duologue.data.credit import PUBLISHED_CREDIT
 from duologue.data.imported.episodes import EpisodeSource, ImportedEpisode
@@ -15,15 +16,16 @@ from duologue.data.imported.spool import Spool, spools
 from duologue.data.ratings import public
 from duologue.data.ratings.stored import PUBLIC, stored_ratings, write_ratings
 from duologue.data.selection import locate_source
+from duologue.envs.sotopia.environment import Sotopia
 from duologue.errors import InputError
-from duologue.jobs.running.bookkeeping import begin_job, finish
-from duologue.methods.play import Play
+from duologue.jobs.running.run_folder import begin_job, finish
+from duologue.logs import log
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
 from duologue.store.manifest import (
     FILE,
+    Fingerprint,
     Manifest,
-    Meaning,
     for_record,
     read_manifest,
     write_manifest,
@@ -31,21 +33,22 @@ from duologue.store.manifest import (
 from duologue.store.parts import PartWriter, part_name, part_numbers, write_part
 from duologue.store.run import count_units
 from duologue.store.snapshot import Snapshot
-from duologue.store.tables import TASKS, UNIT_TABLES
-from duologue.world.episode import Rules
+from duologue.store.tables import TASKS, unit_tables
 
 # As part of the folder's meaning, this also keeps a job from playing episodes into it.
 IMPORTED = {"imported": True}
-_SCHEMAS = {"tasks": TASKS} | {name: UNIT_TABLES[name] for name in ("episodes", "scores", "units")}
+_SCHEMAS = {"tasks": TASKS} | {
+    name: unit_tables()[name] for name in ("episodes", "scores", "units")
+}
 
 
-def import_episodes(source: str, out: str, tasks: str | None, say: Callable[[str], None]) -> None:
+def import_episodes(source: str, out: str, tasks: str | None) -> None:
     """The folder is not touched until every record has been read."""
     path = _locate(source)
     if public.holds_ratings(path):
         if tasks:
             raise InputError("--tasks: rated episodes keep the text that was judged. Remove it.")
-        import_ratings(source, out, say)
+        import_ratings(source, out)
         return
     catalog = read_catalog(locate_source(tasks, "--tasks")) if tasks else None
     episodes = EpisodeSource(path, catalog)
@@ -58,14 +61,12 @@ def import_episodes(source: str, out: str, tasks: str | None, say: Callable[[str
             advice = "Give episodes that SOTOPIA exported or logged. Profiles are a tasks.source."
             raise InputError("\n".join([f"{path}: holds no episodes. {advice}", *episodes.notes()]))
         check_lock()
-        _commit(
-            manifest, {"source": source, "out": out, "tasks": tasks}, maker, stored, tables, say
-        )
+        _commit(manifest, {"source": source, "out": out, "tasks": tasks}, maker, stored, tables)
     for line in [_summary(maker), *(episodes.notes() if maker.num_units else ())]:
-        say(line)
+        log.info(line)
 
 
-def import_ratings(source: str, out: str, say: Callable[[str], None]) -> None:
+def import_ratings(source: str, out: str) -> None:
     """SOTOPIA-π's human ratings, with the episodes that they rate."""
     published, folder = public.read_published(_locate(source)), Folder(out)
     with locked(folder) as check_lock, spools(_SCHEMAS) as tables:
@@ -80,11 +81,11 @@ def import_ratings(source: str, out: str, say: Callable[[str], None]) -> None:
         check_lock()
         manifest.credit = public.CREDIT
         manifest.warnings = list(dict.fromkeys([*manifest.warnings, *published.warnings]))
-        _commit(manifest, {"source": source, "out": out}, maker, stored, tables, say)
+        _commit(manifest, {"source": source, "out": out}, maker, stored, tables)
         write_manifest(folder, manifest)
         own = [one for one in stored_ratings(folder).values() if one.source != PUBLIC]
         write_ratings(folder, [*published.ratings, *own])
-    say(f"{_summary(maker)} Scores by people: {len(published.ratings):,}.")
+    log.info(f"{_summary(maker)} Scores by people: {len(published.ratings):,}.")
 
 
 def _spool(
@@ -103,11 +104,10 @@ def _commit(
     maker: RowMaker,
     stored: Snapshot,
     tables: Mapping[str, Spool],
-    say: Callable[[str], None],
 ) -> None:
     if maker.num_units:
         _extend(manifest, {"job": "import"} | arguments, maker, stored)
-        begin_job(stored.folder, manifest, {}, say)
+        begin_job(stored.folder, manifest, {})
         _store(stored.folder, tables)
     if manifest.jobs[-1].ended is None and manifest.config.get("job") == "import":
         finish(stored.folder, manifest)
@@ -123,7 +123,7 @@ def _locate(source: str) -> Path:
 def _manifest_so_far(folder: Folder) -> Manifest:
     if folder.exists(FILE):
         manifest = read_manifest(folder)
-        if manifest.meaning.method != IMPORTED:
+        if manifest.fingerprint.method != IMPORTED:
             raise InputError(
                 f"--out: {folder.label} holds what Duologue itself played or made, and imported "
                 "episodes are kept apart from that. Choose another folder."
@@ -133,28 +133,32 @@ def _manifest_so_far(folder: Folder) -> Manifest:
         raise InputError(
             f"--out: {folder.label} holds other files and is not a run folder. Choose a new folder."
         )
-    meaning = Meaning(0, for_record(Rules()), False, {}, {}, job="episodes", method=IMPORTED)
-    return Manifest(config={}, counts={}, meaning=meaning, credit=PUBLISHED_CREDIT)
+    fingerprint = Fingerprint(
+        0, for_record(Sotopia()), False, {}, {}, job="episodes", method=IMPORTED
+    )
+    return Manifest(config={}, counts={}, fingerprint=fingerprint, credit=PUBLISHED_CREDIT)
 
 
 def _extend(manifest: Manifest, config: dict[str, Any], maker: RowMaker, stored: Snapshot) -> None:
     """The new units count as pending until they are stored, so a killed import looks unfinished."""
-    meaning = manifest.meaning
+    fingerprint = manifest.fingerprint
     if taken := [
         name
         for name in maker.judges
-        if name in meaning.judges and not meaning.judges[name].is_imported
+        if name in fingerprint.judges and not fingerprint.judges[name].is_imported
     ]:
         raise InputError(
             f"--out: {stored.folder.label} has a judge of yours called {taken[0]}, which is the "
             "name for imported scores. Choose another folder."
         )
-    manifest.meaning = meaning = replace(
-        meaning, policies=meaning.policies | maker.policies, judges=meaning.judges | maker.judges
+    manifest.fingerprint = fingerprint = replace(
+        fingerprint,
+        policies=fingerprint.policies | maker.policies,
+        judges=fingerprint.judges | maker.judges,
     )
     num_units = Counter(stored.units["kind"]) + maker.num_units
     planned = {Play.kind: num_units[Play.kind]}
-    for name, judge in meaning.judges.items():
+    for name, judge in fingerprint.judges.items():
         kind = f"judge:{name}"
         planned[kind] = num_units[kind if judge.is_imported else Play.kind]
     manifest.counts = count_units(stored.units, planned.items())
@@ -166,7 +170,7 @@ def _store(folder: Folder, tables: Mapping[str, Spool]) -> None:
         number = max(part_numbers(folder, "tasks"), default=-1) + 1
         write_part(folder, part_name("tasks", number), TASKS, tables["tasks"].pieces())
     PartWriter(folder).commit(
-        {name: spool.pieces() for name, spool in tables.items() if name in UNIT_TABLES}
+        {name: spool.pieces() for name, spool in tables.items() if name in unit_tables()}
     )
 
 

@@ -13,7 +13,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from duologue.engine.embedder import Embedder
+from duologue.core.embedder import Embedder
 from duologue.errors import Failure, suggest
 from duologue.serving.api_format import Chat, Embed, Refusal, completion, embeddings, parse
 from duologue.serving.backend import Backend

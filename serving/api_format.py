@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from duologue.engine.embedder import Floats
-from duologue.engine.model import ChatReply, Sampling, Schema
+from duologue.core.embedder import Floats
+from duologue.core.model import ChatReply, Sampling, Schema
 from duologue.hashing import digest
 from duologue.serving.openai_format import AFFINITY_HEADER, MAX_CHARS_HEADER, Conversation
 

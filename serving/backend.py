@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from duologue.engine.model import ChatReply, ChatRequest
+from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
 
 

@@ -7,14 +7,14 @@ from uuid import uuid4
 
 from msgspec import structs
 
-from duologue.engine.model import REJECTED_BY_SERVER, ChatReply, ChatRequest, Delivery
-from duologue.engine.usage import FEWEST_CHARS_PER_TOKEN
+from duologue.core.model import REJECTED_BY_SERVER, ChatReply, ChatRequest, Delivery
+from duologue.core.usage import FEWEST_CHARS_PER_TOKEN
 from duologue.errors import ModelError
 from duologue.serving.backend import Backend, PassingFault
 from duologue.serving.faults import THROTTLES, Health, Retries
-from duologue.serving.gate import Gate
 from duologue.serving.load import ModelLoad
 from duologue.serving.openai_errors import BAD_JSON, RAN_OUT
+from duologue.serving.rate_limiter import Gate
 
 
 class ManagedModel:

@@ -11,8 +11,8 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from duologue.config.services import EndpointEmbedder, LocalEmbedder
-from duologue.engine.embedder import Embedder, Floats
-from duologue.engine.scope import together
+from duologue.core.embedder import Embedder, Floats
+from duologue.core.scope import together
 from duologue.errors import ModelError
 from duologue.serving.backend import PassingFault
 from duologue.serving.http_client import MAX_REPLY_BYTES, HttpClient

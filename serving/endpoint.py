@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from duologue.config.models import EndpointModel
-from duologue.engine.model import ChatReply, ChatRequest
+from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
 from duologue.serving.http_client import HttpClient
 from duologue.serving.openai_format import parse_completion, request_body, request_headers

@@ -12,7 +12,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from duologue.engine.model import MODEL_DOWN_REASONS
+from duologue.core.model import MODEL_DOWN_REASONS
 from duologue.errors import ModelError
 from duologue.serving.backend import PassingFault
 

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 from uuid import uuid4
 
 from ray import serve
@@ -14,16 +15,15 @@ from ray.serve.schema import DeploymentStatus
 from duologue.config.models import LocalModel, Replicated, VllmModel
 from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder, SurrogateDeployment
 from duologue.errors import RunError
-from duologue.methods.adapter import Adapter
-from duologue.methods.also.surrogate.requests import Weights
+from duologue.serving.adapter_upload import Shipment, shipped
 from duologue.serving.local import local_application
 from duologue.serving.replica_logs import FETCH_TIMEOUT_S
 from duologue.serving.replicas import Device, ServeBackend, deployments
 from duologue.serving.services import embedder_application, surrogate_application
 from duologue.serving.sharing import janitor, pass_on_environment, start_serve
-from duologue.serving.shipping import Shipment, shipped
 from duologue.serving.startup import StartupWatch
 from duologue.serving.vllm import vllm_application
+from duologue.store.adapter import Adapter
 from duologue.store.manifest import SECRET_KEY
 
 POLL_S = 0.25
@@ -34,9 +34,8 @@ def hosted(
     models: Mapping[str, Hosted],
     gpus: Mapping[str, float],
     timeout_s: float,
-    saved: Mapping[str, Weights] | None = None,
+    saved: Mapping[str, Any] | None = None,
     adapters: Mapping[str, Sequence[Adapter]] | None = None,
-    say: Callable[[str], None] = lambda _: None,
 ) -> Iterator[dict[str, ServeBackend]]:
     """Each goes by its section of the config. `gpus` is its share of a GPU for one worker."""
     logging.getLogger("ray.serve").disabled = True
@@ -62,7 +61,7 @@ def hosted(
             targets, wait_for_ingress_deployment_creation=False, wait_for_applications_running=False
         )
         watches = {
-            names[section]: StartupWatch(section, _keys_of(config), say)
+            names[section]: StartupWatch(section, _keys_of(config))
             for section, config in models.items()
         }
         _wait_until_running(watches, timeout_s)
@@ -82,7 +81,7 @@ def take_down(applications: set[str]) -> None:
 
 
 def _application(
-    section: str, config: Hosted, device: Device, saved: Mapping[str, Weights], adapters: Shipment
+    section: str, config: Hosted, device: Device, saved: Mapping[str, Any], adapters: Shipment
 ) -> serve.Application:
     if isinstance(config, VllmModel):
         return vllm_application(section.removeprefix("models."), config, adapters)

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from duologue.engine.model import ChatReply, ChatRequest
-from duologue.serving.gate import Gate
+from duologue.core.model import ChatReply, ChatRequest
+from duologue.serving.rate_limiter import Gate
 
 # Enough for a percentile, and few enough to send from hundreds of actors.
 MAX_LATENCIES = 200

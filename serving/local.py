@@ -6,12 +6,12 @@ from collections import Counter
 from ray import serve
 
 from duologue.config.models import LocalModel
-from duologue.engine.model import ChatReply, ChatRequest
+from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
+from duologue.serving.adapter_upload import Shipment
 from duologue.serving.batching import Batcher
 from duologue.serving.engine_stats import EngineStats, gpu_readings, gpu_uuid
 from duologue.serving.replicas import Device, batching_options
-from duologue.serving.shipping import Shipment
 
 # Long enough for the next turns of the batch just answered to arrive, and short beside a turn.
 BATCH_WAIT_S = 0.1

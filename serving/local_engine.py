@@ -14,12 +14,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from duologue.config.models import LocalModel
-from duologue.engine.model import ChatReply, ChatRequest, Sampling, Schema
+from duologue.core.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.errors import ModelError
 from duologue.hashing import derive_seed
-from duologue.methods.adapter import Adapter
 from duologue.serving.grammars import prose_pattern, with_json_layout
 from duologue.serving.openai_format import messages_of, served_name, unknown_adapter
+from duologue.store.adapter import Adapter
 
 # peft's name, in a batch of mixed adapters, for none.
 _BASE = "__base__"

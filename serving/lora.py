@@ -11,7 +11,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from duologue.methods.adapter import CONFIG, WEIGHTS, Adapter
+from duologue.store.adapter import CONFIG, WEIGHTS, Adapter
 
 # Each of these alters the base model, or cannot share a batch with it.
 _BEYOND_PLAIN_LORA = (

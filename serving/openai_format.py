@@ -6,7 +6,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Raw, Struct
 
-from duologue.engine.model import ChatReply, ChatRequest, token_count
+from duologue.core.model import ChatReply, ChatRequest, token_count
 from duologue.errors import ModelError
 from duologue.serving.backend import PassingFault
 from duologue.serving.openai_errors import error_text

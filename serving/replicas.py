@@ -20,7 +20,7 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import DeploymentDetails, ReplicaDetails
 
-from duologue.engine.model import ChatReply, ChatRequest
+from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
 from duologue.serving.backend import PassingFault
 

@@ -12,10 +12,10 @@ from uuid import uuid4
 import numpy as np
 from ray import serve
 
+from duologue import registry
 from duologue.config.services import EndpointEmbedder, LocalEmbedder, SurrogateDeployment
-from duologue.engine.embedder import Floats
+from duologue.core.embedder import Floats
 from duologue.errors import Failure, ModelError
-from duologue.methods.also.surrogate.requests import Fitted, Refit, UcbFitted, UcbRefit, Weights
 from duologue.serving.backend import PassingFault
 from duologue.serving.batching import Batcher
 from duologue.serving.embedders import Cached, EmbeddingEndpoint, Encoder
@@ -74,12 +74,11 @@ class SurrogateReplica:
     """Holds saved weights and a cache, so a restart loses only the refits in flight."""
 
     def __init__(
-        self, config: SurrogateDeployment, saved: Mapping[str, Weights], device: Device
+        self, config: SurrogateDeployment, saved: Mapping[str, Any], device: Device
     ) -> None:
-        from duologue.methods.also.surrogate.engine import SurrogateEngine
-
+        engine = registry.controller_method().surrogate_engine()
         with device.starting():
-            self._engine = SurrogateEngine(device.claim(), int(config.memory_gb * GB), saved)
+            self._engine = engine(device.claim(), int(config.memory_gb * GB), saved)
         self._thread = ThreadPoolExecutor(1)
         self._batcher = Batcher(self._fit_batch, config.max_batch_size, BATCH_WAIT_S)
         self._num_alone = 0
@@ -87,20 +86,15 @@ class SurrogateReplica:
     async def batch_sizes(self) -> Counter[int]:
         return self._batcher.sizes + Counter({1: self._num_alone})
 
-    async def fit(self, request: Refit | UcbRefit) -> Fitted | UcbFitted:
+    async def fit(self, request: Any) -> Any:
         """A refit that would have a chunk to itself gains nothing by waiting for a batch's end."""
-        if isinstance(request, Refit) and self._engine.fills_a_chunk(request):
+        if self._engine.fills_a_chunk(request):
             self._num_alone += 1
             return (await self._fit_batch([request]))[0]
         return await self._batcher(request)
 
-    async def _fit_batch(self, requests: list[Refit | UcbRefit]) -> list[Fitted | UcbFitted]:
-        return await asyncio.wrap_future(self._thread.submit(self._fit, requests))
-
-    def _fit(self, requests: list[Refit | UcbRefit]) -> list[Fitted | UcbFitted]:
-        plain = iter(self._engine.refit([one for one in requests if isinstance(one, Refit)]))
-        ucb = iter(self._engine.refit_ucb([one for one in requests if isinstance(one, UcbRefit)]))
-        return [next(plain) if isinstance(one, Refit) else next(ucb) for one in requests]
+    async def _fit_batch(self, requests: list[Any]) -> list[Any]:
+        return await asyncio.wrap_future(self._thread.submit(self._engine.fit, requests))
 
 
 def embedder_application(
@@ -114,7 +108,7 @@ def embedder_application(
 
 
 def surrogate_application(
-    config: SurrogateDeployment, saved: Mapping[str, Weights], device: Device
+    config: SurrogateDeployment, saved: Mapping[str, Any], device: Device
 ) -> serve.Application:
     options = batching_options(config.replicas, config.max_batch_size, device.gpus)
     if config.replicas > 1:  # A warm start finds its agent's last weights on one replica.
@@ -177,8 +171,5 @@ class EmbedderClient(_Client):
 
 
 class SurrogateClient(_Client):
-    async def refit(self, request: Refit) -> Fitted:
-        return await self._call("fit", request, str(request.seed))
-
-    async def refit_ucb(self, request: UcbRefit) -> UcbFitted:
+    async def refit(self, request: Any) -> Any:
         return await self._call("fit", request, str(request.seed))

@@ -1,12 +1,13 @@
 """Watches a deployment start, and decides how often Serve may start a failed replica again."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from ray.serve.schema import DeploymentDetails, DeploymentStatus, ReplicaDetails, ReplicaState
 
 from duologue.errors import RunError, StartupError
 from duologue.keys import masked_log
+from duologue.logs import log
 from duologue.serving.replica_logs import ReplicaLog, last_error, read_replica_log
 from duologue.serving.replicas import CONSTRUCTOR_FAILED
 
@@ -36,8 +37,8 @@ def is_transient(error: str) -> bool:
 class StartupWatch:
     """Follows the replicas of one section of the config. `keys` are masked in all that it says."""
 
-    def __init__(self, section: str, keys: Collection[str], say: Callable[[str], None]) -> None:
-        self._section, self._keys, self._say = section, keys, say
+    def __init__(self, section: str, keys: Collection[str]) -> None:
+        self._section, self._keys = section, keys
         self._seen_dead: set[str] = set()
         self._num_running = self._num_failures = 0
         self._last_failure = ReplicaLog("", "", "")
@@ -50,16 +51,16 @@ class StartupWatch:
         self._num_running = num_running
         num_missing = max(1, deployment.target_num_replicas - num_running)
         for replica in self._newly_dead(deployment):
-            log = read_replica_log(replica, self._keys)
-            has_raised = CONSTRUCTOR_FAILED in log.text and log.error
-            cause = log.error if has_raised else self._serves_cause(deployment)
-            self._last_failure = log._replace(error=cause)
+            output = read_replica_log(replica, self._keys)
+            has_raised = CONSTRUCTOR_FAILED in output.text and output.error
+            cause = output.error if has_raised else self._serves_cause(deployment)
+            self._last_failure = output._replace(error=cause)
             self._num_failures += 1
             if has_raised and not is_transient(cause):
-                raise self._error(f"failed to load: {cause}", log)
+                raise self._error(f"failed to load: {cause}", output)
             if self._num_failures >= MAX_TRIES * num_missing:
-                raise self._error(f"failed to load in {self._num_failures} tries: {cause}", log)
-            self._say(f"A replica of {self._section} failed to start, and starts again: {cause}")
+                raise self._error(f"failed to load in {self._num_failures} tries: {cause}", output)
+            log.info(f"A replica of {self._section} failed to start, and starts again: {cause}")
         is_stopping = any(one.state == ReplicaState.STOPPING for one in deployment.replicas)
         if deployment.status == DeploymentStatus.DEPLOY_FAILED and not is_stopping:
             cause = self._serves_cause(deployment)
@@ -70,18 +71,18 @@ class StartupWatch:
         replicas = deployment.replicas if deployment else []
         loading = [one for one in replicas if one.state == ReplicaState.STARTING and one.worker_id]
         if loading:
-            log = read_replica_log(loading[0], self._keys)
+            output = read_replica_log(loading[0], self._keys)
             problem += " It was still loading, so a higher limit may be enough."
-            if log.error or log.last_line:
-                problem += f" Its log ends with: {log.error or log.last_line}"
+            if output.error or output.last_line:
+                problem += f" Its log ends with: {output.error or output.last_line}"
         else:
-            log = self._last_failure
+            output = self._last_failure
             problem += " A replica had no place on the cluster. Another job may hold its GPUs."
             if deployment:
                 problem += f" {masked_log(deployment.message, self._keys)}"
         if earlier := self._last_failure.error:
             problem += f" An earlier try failed with: {earlier}"
-        return self._error(problem.rstrip(), log)
+        return self._error(problem.rstrip(), output)
 
     def explained(self, error: RunError, deployment: DeploymentDetails) -> StartupError | None:
         """For a job that a replica's death stopped: `error` and the engine's last error."""
@@ -90,10 +91,10 @@ class StartupWatch:
         is_down = num_running < deployment.target_num_replicas or "replica_error" in str(error)
         if not (dead and is_down):
             return None
-        log = read_replica_log(dead[-1], self._keys)
-        cause = log.error or self._serves_cause(deployment)
+        output = read_replica_log(dead[-1], self._keys)
+        cause = output.error or self._serves_cause(deployment)
         message = f"{error}\nA replica of {self._section} stopped with: {cause}"
-        return StartupError(message, self._section, log.text)
+        return StartupError(message, self._section, output.text)
 
     def _newly_dead(self, deployment: DeploymentDetails) -> list[ReplicaDetails]:
         recent = deployment.recent_dead_replicas
@@ -105,5 +106,5 @@ class StartupWatch:
         message = masked_log(deployment.message, self._keys)
         return last_error(message) or message or "Its process ended, or its node was lost."
 
-    def _error(self, problem: str, log: ReplicaLog) -> StartupError:
-        return StartupError(f"{self._section} {problem}", self._section, log.text)
+    def _error(self, problem: str, output: ReplicaLog) -> StartupError:
+        return StartupError(f"{self._section} {problem}", self._section, output.text)

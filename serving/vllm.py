@@ -9,9 +9,9 @@ from ray import serve
 
 from duologue.config.models import VllmModel
 from duologue.errors import InputError
+from duologue.serving.adapter_upload import NO_ADAPTERS, Shipment
 from duologue.serving.backend import Backend
 from duologue.serving.replicas import REPLICA_CPUS, ServeBackend, affinity_router, common_options
-from duologue.serving.shipping import NO_ADAPTERS, Shipment
 
 # vLLM's default share of a whole GPU's memory.
 GPU_MEMORY_UTILIZATION = 0.9

@@ -8,8 +8,8 @@ import safetensors.torch
 from vllm import SamplingParams
 from vllm.entrypoints.serve.lora.protocol import LoadLoRAAdapterRequest
 
-from duologue.methods.adapter import CONFIG, WEIGHTS, Adapter
 from duologue.serving.lora import PROBE_TEXT, Matrices, check_effect, renamed_for, spellings
+from duologue.store.adapter import CONFIG, WEIGHTS, Adapter
 
 # Each token gives one log-probability to compare.
 PROBE_TOKENS = 8

@@ -17,9 +17,9 @@ from vllm.entrypoints.launchers.cli_args import FrontendArgs
 from vllm.platforms import current_platform
 from vllm.transformers_utils.repo_utils import any_pattern_in_repo_files
 
-from duologue.engine.model import ChatReply, ChatRequest
+from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import InputError, ModelError, suggest
-from duologue.methods.adapter import Adapter
+from duologue.serving.adapter_upload import Shipment
 from duologue.serving.engine_stats import EngineStats, gpu_readings
 from duologue.serving.grammars import prose_grammar, prose_pattern, with_json_layout
 from duologue.serving.openai_errors import classify
@@ -30,9 +30,9 @@ from duologue.serving.openai_format import (
     unknown_adapter,
 )
 from duologue.serving.replicas import starting_replica
-from duologue.serving.shipping import Shipment
 from duologue.serving.vllm import WORKER_EXTENSION, check_memory_share
 from duologue.serving.vllm_metrics import StepTotals
+from duologue.store.adapter import Adapter
 
 
 def checked_llm_config(name: str, settings: dict[str, Any]) -> LLMConfig:

@@ -6,8 +6,9 @@ import pytest
 import duologue
 from benchmarks.harness import mock_endpoint
 from duologue.cluster.connection import Cluster
-from tests.faults import long_job, results
-from tests.servers import ScriptedServer
+from duologue.logs import copied_to
+from tests.helpers.faults import long_job, results
+from tests.helpers.servers import ScriptedServer
 
 # The tests of one of these run in the same process, so that it is built once.
 COSTLY_FIXTURES = ("undisturbed", "engine", "tiny", "trained", "looked", "made", "_played")
@@ -69,6 +70,13 @@ def undisturbed(ray_cluster, tmp_path_factory):
     with ScriptedServer() as running:
         duologue.run(long_job(running.url, out, concurrency=100))
     return results(out)
+
+
+@pytest.fixture
+def logged():
+    """The messages that Duologue logs during the test."""
+    with copied_to((messages := []).append):
+        yield messages
 
 
 @pytest.fixture

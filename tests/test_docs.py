@@ -7,7 +7,7 @@ import typer
 from duologue.config.loading import preset_names
 from duologue.data.catalog import read_catalog
 from duologue.jobs.cli import app
-from duologue.store.tables import TASKS, UNIT_TABLES
+from duologue.store.tables import TASKS, unit_tables
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
@@ -32,7 +32,7 @@ def test_every_command_and_option_is_documented():
 
 
 def test_every_column_is_documented():
-    columns = {name for table in (TASKS, *UNIT_TABLES.values()) for name in table.names}
+    columns = {name for table in (TASKS, *unit_tables().values()) for name in table.names}
     assert columns - in_code_font("runs.md", "omega.md", "training.md", "analyses.md") == set()
 
 

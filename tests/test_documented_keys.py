@@ -9,12 +9,15 @@ import pytest
 import yaml
 
 from duologue.config.pipeline import PipelineConfig
-from duologue.config.schema import Config
+from duologue.config.schema import config_class
+from duologue.kinds.episodes import EpisodesJob
+from duologue.methods.also.config import ControllerConfig
 from duologue.validation import Checked
 
 DOCS = Path(__file__).parents[1] / "docs"
 # Read before the schema is.
 EXPANDED = {"substitutes", "extends", "grid"}
+TOP = (config_class(EpisodesJob), PipelineConfig)
 
 
 def sections_in(annotation):
@@ -23,13 +26,13 @@ def sections_in(annotation):
     return [section for inner in get_args(annotation) for section in sections_in(inner)]
 
 
-def real_sections(path="top", kinds=(Config, PipelineConfig)):
+def real_sections(path="top", kinds=TOP):
     """Each section's path without names, such as `policies.thought`, and its classes."""
     yield path, kinds
     inner = defaultdict(list)
     for kind in kinds:
         for key, field in kind.model_fields.items():
-            inner[key] += sections_in(field.annotation)
+            inner[key] += sections_in(ControllerConfig if key == "controller" else field.annotation)
     for key, found in inner.items():
         if found:
             yield from real_sections(f"{path}.{key}".removeprefix("top."), found)

@@ -13,9 +13,9 @@ import yaml
 import duologue
 from duologue.analysis.study import Study
 from duologue.errors import InputError
-from tests.local_jobs import run_locally
-from tests.steering import Improviser
-from tests.support import invoke
+from tests.helpers.local_jobs import run_locally
+from tests.helpers.steering import Improviser
+from tests.helpers.support import invoke
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
@@ -47,7 +47,7 @@ def prompts_shown(run):
 
 
 def test_the_manual_shows_the_examples_as_they_are():
-    page = (ROOT / "docs/extending.md").read_text()
+    page = "".join((ROOT / "docs" / one).read_text() for one in ("extending.md", "methods.md"))
     files = [path.read_text() for path in EXAMPLES.glob("*.py")]
     files += [path.read_text().partition("\n")[2] for path in EXAMPLES.glob("*.yaml")]
     assert sorted(re.findall(r"```(?:python|yaml)\n(.*?)```", page, re.S)) == sorted(files)

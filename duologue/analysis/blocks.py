@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
@@ -44,3 +44,20 @@ class Section:
     name: str
     title: str
     blocks: Sequence[Block]
+
+
+class Annotation(NamedTuple):
+    """What a transcript shows beside a move, such as its strategy or its rating.
+
+    Without a `seat` it is about the whole turn, and without a `turn` about the whole episode.
+    `figures` and `details` are labelled texts, of which a terminal prints only the figures.
+    `level`, from 0 to 1, is drawn as a bar.
+    """
+
+    turn: int | None
+    seat: int | None
+    label: str
+    text: str
+    level: float | None = None
+    figures: Sequence[tuple[str, str]] = ()
+    details: Sequence[tuple[str, str]] = ()

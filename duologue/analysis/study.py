@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 
 import polars as pl
 
-from duologue.analysis.stats.identity import Entrant, fingerprint, name_policies, unused
+from duologue import registry
+from duologue.analysis.stats.identity import Entrant, name_policies, player_hash, unused
 from duologue.analysis.stats.pooling import Share, pool
 from duologue.analysis.stats.seats import OVERALL, counted_seats, with_scores
 from duologue.errors import InputError
@@ -20,8 +21,6 @@ from duologue.store.manifest import FILE, Manifest, Player, read_manifest
 from duologue.store.pipeline import read_stages
 from duologue.store.run import read_consistently
 from duologue.store.snapshot import Snapshot
-
-_JOBS_WITH_EPISODES = ("episodes", "corpus")
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class Study:
         folders = dict(zip(_short_names(list(found)), found.values(), strict=True))
         manifests = {name: read_manifest(folder) for name, folder in folders.items()}
         entrants = name_policies(
-            {name: one for name, one in manifests.items() if one.meaning.job in _JOBS_WITH_EPISODES}
+            {name: one for name, one in manifests.items() if registry.kind_of(one).has_episodes}
         )
         runs, members = [], defaultdict(list)
         for name, folder in folders.items():
@@ -116,14 +115,19 @@ def _read_run(
     name: str, manifest: Manifest, entrants: Mapping[str, Entrant], snapshot: Snapshot
 ) -> tuple[StudyRun, dict[str, _Member]]:
     """With its seats under each judge, by a key that is the same where they may be pooled."""
-    run, meaning = StudyRun(name, snapshot.folder, manifest, snapshot, entrants), manifest.meaning
-    judges = {name: one for name, one in meaning.judges.items() if one.settings.get("dimensions")}
+    run, fingerprint = (
+        StudyRun(name, snapshot.folder, manifest, snapshot, entrants),
+        manifest.fingerprint,
+    )
+    judges = {
+        name: one for name, one in fingerprint.judges.items() if one.settings.get("dimensions")
+    }
     if not (entrants and judges):
         return run, {}
     seats, members, uses = counted_seats(snapshot, name, entrants), {}, Counter[str]()
     for judge_name, judge in judges.items():
         # One judge under two names has scored each episode twice, and gives two panels.
-        uses[key := digest(fingerprint(judge), meaning.rules)] += 1
+        uses[key := digest(player_hash(judge), fingerprint.env)] += 1
         names = [dimension["name"] for dimension in judge.settings["dimensions"]]
         columns = {
             one: f"{one} score" if one in (*seats.columns, OVERALL) else one for one in names
@@ -137,7 +141,7 @@ def _panels(groups: Sequence[Sequence[_Member]]) -> Iterator[Panel]:
     uses, taken = Counter(members[0].judge_name for members in groups), set[str]()
     for members in groups:
         first, runs = members[0], [member.run for member in members]
-        judge, label = first.run.manifest.meaning.judges[first.judge_name], first.judge_name
+        judge, label = first.run.manifest.fingerprint.judges[first.judge_name], first.judge_name
         if (model := judge.model.get("model")) and model not in label:
             label += f" ({model})"
         if uses[first.judge_name] > 1:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from duologue.world.tasks import NUM_SEATS
+from duologue.core.tasks import NUM_SEATS
 
 PAIRING = ["policy", "partner"]
 
@@ -36,37 +36,6 @@ def mean_scores(episodes: pl.LazyFrame, scores: pl.LazyFrame, judge: str) -> pl.
     totals = counted.group_by(PAIRING).agg(num_seats=pl.len())
     table = totals.join(means, on=PAIRING, how="left")
     return table.with_columns(pl.col("num_scored").fill_null(0)).sort(PAIRING).collect()
-
-
-def step_rewards(episodes: pl.LazyFrame, steps: pl.LazyFrame) -> pl.DataFrame:
-    """For each steered policy, the steps of its finished episodes, and their rewards."""
-    policies = pl.concat_list(f"policy_{seat}" for seat in range(NUM_SEATS))
-    return (
-        steps.select("episode_id", "seat", "reward", "reward_error", "num_written")
-        .join(episodes.filter(status="ok").select("episode_id", policies=policies), on="episode_id")
-        .group_by(policy=pl.col("policies").list.get(pl.col("seat")))
-        .agg(
-            steps=pl.len(),
-            rewarded=pl.col("reward").count(),
-            failed=pl.col("reward_error").count(),
-            mean_reward=pl.col("reward").mean(),
-            written=pl.when(pl.col("num_written").count() > 0).then(pl.col("num_written").sum()),
-        )
-        .sort("policy")
-        .collect()
-    )
-
-
-def candidate_counts(candidates: pl.LazyFrame, threshold: float | None) -> pl.DataFrame:
-    score = pl.col("score")
-    return candidates.select(
-        candidates=pl.len(),
-        scored=score.count(),
-        passing=pl.lit(None) if threshold is None else (score >= threshold).sum(),
-        kept=pl.col("kept").sum(),
-        mean=score.mean(),
-        mean_of_kept=score.filter("kept").mean(),
-    ).collect()
 
 
 def usage(calls: pl.LazyFrame) -> pl.DataFrame:

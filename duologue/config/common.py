@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from duologue.engine.model import Sampling
+from duologue.core.model import Sampling
+from duologue.core.roles import Role
 from duologue.validation import Checked, Count, Number, Positive, Text
 
 
@@ -35,6 +36,10 @@ def shorthand(key: str) -> BeforeValidator:
     return BeforeValidator(lambda data: {key: data} if isinstance(data, str) else data)
 
 
+# Lets a list of one text be written as that text.
+LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
 def given(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
@@ -45,6 +50,8 @@ Temperature = Annotated[Number, Field(ge=0)]
 
 
 class Prompted(Checked):
+    """The keys of a model that is asked through a template."""
+
     model: Text
     prompt: Name = "sotopia"
     temperature: Temperature | None
@@ -55,3 +62,26 @@ class Prompted(Checked):
     @property
     def sampling(self) -> Sampling:
         return Sampling(self.temperature, self.top_p, self.max_tokens)
+
+
+Score = Annotated[Number, Field(ge=0, le=10)]
+
+
+TopP = Annotated[Positive, Field(le=1)]
+
+
+class RoleConfig(Checked):
+    """The keys of a model that works behind the scenes, such as a rater."""
+
+    model: Text
+    temperature: Temperature | None = 1.0
+    top_p: TopP | None = 0.95
+    max_tokens: Count = 8192
+    max_chars: Count = 2000
+
+    def role(self, name: str, *templates: str) -> Role:
+        sampling = Sampling(self.temperature, self.top_p, self.max_tokens)
+        return Role(name, self.model, sampling, self.max_chars, templates)
+
+
+RoleField = Annotated[RoleConfig, shorthand("model")]

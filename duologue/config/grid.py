@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+from duologue import registry
 from duologue.config.axes import Axis, cells_of, flat_grid, read_axes, refuse_overrides, set_value
 from duologue.config.overrides import plain
 from duologue.config.pipeline import (
@@ -23,7 +24,7 @@ from duologue.config.pipeline import (
     stages_by_name,
 )
 from duologue.config.references import resolved
-from duologue.config.schema import WORKING_ON_A_RUN, Config
+from duologue.config.schema import Config, validate_config
 from duologue.config.variants import path_in, with_variants
 from duologue.errors import InputError, suggest
 from duologue.store.folder import join_path
@@ -45,10 +46,11 @@ def expand(data: Keys, overrides: Sequence[str], origin: str) -> Config | Pipeli
         if all(axis.policy_key for axis in axes):
             keys = resolved(data, origin)
             axes = read_axes(keys.pop("grid", None), origin)
-            return validate(Config, _varied({"": keys}, axes, origin)[""], origin)
+            return validate_config(_varied({"": keys}, axes, origin)[""], origin)
         job = data.pop("job", None) or "episodes"
-        is_in_place = job in WORKING_ON_A_RUN and not data.get("source")
-        data["stages"] = {"episodes" if is_in_place else str(job): {"job": job}}
+        kind = registry.kind_named(job, origin)
+        is_in_place = kind.works_in_place and not data.get("source")
+        data["stages"] = {"episodes" if is_in_place else kind.name: {"job": job}}
     return _Grid(data, origin).pipeline()
 
 
@@ -76,7 +78,7 @@ class _Grid:
             data, keys = self._resolve(self._axes, cell, names)
             for stage, inputs in stage_inputs(keys, origin).items():
                 if (name := names[stage]) not in stages:
-                    config = validate(Config, keys[stage], f"{origin}: stage {name}")
+                    config = validate_config(keys[stage], f"{origin}: stage {name}")
                     stages[name] = Stage(config, frozenset(names[one] for one in inputs))
         own = {key: data[key] for key in PipelineConfig.model_fields if key in data}
         settings, order = validate(PipelineConfig, own, origin), list(reach)
@@ -141,7 +143,7 @@ def _varied(stages: dict[str, Keys], axes: Sequence[Axis], origin: str) -> dict[
     varied, unused = dict(stages), {axis.key for axis in axes}
     for name, keys in stages.items():
         policies = keys.get("policies")
-        if keys.get("job", "episodes") in ("episodes", "label", *WORKING_ON_A_RUN) and isinstance(
+        if registry.kind_named(keys.get("job"), origin).reads_policies and isinstance(
             policies, dict
         ):
             own = [one for one in axes if one.policy_key and one.policy_key[0] in (None, name)]

@@ -1,12 +1,12 @@
 """The keys of a judge."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from msgspec import structs
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from duologue.config.common import ImportPath, Name, Prompted, Temperature, refuse_repeats
-from duologue.engine.model import Sampling
+from duologue.core.model import Sampling
 from duologue.errors import suggest
 from duologue.judging.dimensions import SOTOPIA_EVAL, Dimension
 from duologue.judging.judge import Judge
@@ -52,6 +52,8 @@ def _built_in_dimension(item: Any) -> Any:
 
 class JudgeConfig(Prompted):
     """`model` is empty for a user's class that needs none."""
+
+    ROLES: ClassVar = ("judge",)
 
     model: Annotated[str, BeforeValidator(lambda name: "" if name is None else name)] = ""
     kind: ImportPath | None = None
@@ -134,6 +136,8 @@ class JudgeConfig(Prompted):
 
 class RolloutJudgeConfig(Prompted):
     """Scores one seat's goal in each call."""
+
+    ROLES: ClassVar = ("judge",)
 
     prompt: Name = "rollout"
     temperature: Temperature | None = 1.0

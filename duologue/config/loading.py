@@ -7,12 +7,13 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from duologue import registry
 from duologue.advice import same_name
 from duologue.config.ambiguities import doubt_about, refuse_other_case, refuse_windows_paths
 from duologue.config.grid import expand
 from duologue.config.overrides import overridden, plain
 from duologue.config.pipeline import Pipeline, overlay, stages_by_name
-from duologue.config.schema import WORKING_ON_A_RUN, Config
+from duologue.config.schema import Config
 from duologue.errors import InputError, suggest
 from duologue.files import read_document, user_path
 from duologue.paths import PACKAGE
@@ -53,7 +54,7 @@ def load(
     data = overridden(data, overrides, origin)
     refuse_windows_paths(data, origin)
     if data.get("out") is None:
-        if data.get("job") in WORKING_ON_A_RUN and not data.get("source"):
+        if registry.kind_named(data.get("job"), origin).works_in_place and not data.get("source"):
             raise InputError(
                 f"{origin}: out: Missing. Name the run folder that holds the episodes."
             )

@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from duologue.engine.usage import Usage
+from duologue.config.paths import WEIGHTS
+from duologue.core.usage import Usage
 from duologue.errors import suggest
 from duologue.validation import Checked, Count, Integer, Number, Positive, Text
 
@@ -49,7 +50,7 @@ class Price(Checked):
 
 class _Model(Checked):
     # The keys that decide what a model says. The others may change when a run is resumed.
-    MEANING: ClassVar[set[str]]
+    FINGERPRINT_KEYS: ClassVar[set[str]]
 
     model: Text
     max_concurrency: Count | None = None
@@ -65,8 +66,8 @@ class _Model(Checked):
         limits = {"requests": self.requests_per_minute, "tokens": self.tokens_per_minute}
         return {unit: limit for unit, limit in limits.items() if limit}
 
-    def meaning(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", include=self.MEANING)
+    def fingerprint(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=self.FINGERPRINT_KEYS)
 
 
 class Reachable(Checked):
@@ -111,7 +112,7 @@ class Reachable(Checked):
 
 
 class EndpointModel(Reachable, _Model):
-    MEANING: ClassVar = {"backend", "model", "extra_body"}
+    FINGERPRINT_KEYS: ClassVar = {"backend", "model", "extra_body"}
 
     backend: Literal["openai"]
     response_format: Literal["auto", "never"] = "auto"
@@ -140,9 +141,10 @@ class Replicated(Checked):
 
 
 class LocalModel(Replicated, _Model):
-    MEANING: ClassVar = {"backend", "model", "revision", "dtype", "chat_template_kwargs"}
+    FINGERPRINT_KEYS: ClassVar = {"backend", "model", "revision", "dtype", "chat_template_kwargs"}
 
     backend: Literal["local"]
+    model: Annotated[Text, WEIGHTS]
     revision: Text | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     max_batch_size: Count = 8
@@ -184,9 +186,10 @@ _SPEED_ONLY_ENGINE_KWARGS = {
 
 
 class VllmModel(_Model):
-    MEANING: ClassVar = {"backend", "model", "revision", "chat_template_kwargs"}
+    FINGERPRINT_KEYS: ClassVar = {"backend", "model", "revision", "chat_template_kwargs"}
 
     backend: Literal["vllm"]
+    model: Annotated[Text, WEIGHTS]
     revision: Text | None = None
     replicas: Count | None = None
     autoscaling: Autoscaling | None = None
@@ -211,9 +214,9 @@ class VllmModel(_Model):
     def concurrency_limit(self) -> int:
         return self.max_concurrency or self.max_ongoing_requests * self.max_replicas
 
-    def meaning(self) -> dict[str, Any]:
+    def fingerprint(self) -> dict[str, Any]:
         kwargs = {k: v for k, v in self.engine_kwargs.items() if k not in _SPEED_ONLY_ENGINE_KWARGS}
-        return super().meaning() | {"engine_kwargs": kwargs}
+        return super().fingerprint() | {"engine_kwargs": kwargs}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

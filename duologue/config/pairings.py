@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
 from duologue.config.common import Name, refuse_repeats
+from duologue.core.tasks import NUM_SEATS
 from duologue.validation import Checked
-from duologue.world.tasks import NUM_SEATS
 
 
 def _distinct_names(names: Any) -> Any:

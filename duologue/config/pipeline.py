@@ -6,7 +6,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from duologue.config.schema import JOB_SECTIONS, Config
+from duologue import registry
+from duologue.config.schema import Config
 from duologue.errors import InputError
 from duologue.validation import Checked, Number, Text
 
@@ -99,17 +100,24 @@ def stage_keys(data: dict[str, Any], origin: str) -> dict[str, dict[str, Any]]:
     if data.get("job"):
         raise InputError(f"{origin}: job: Does nothing beside stages. Move it into a stage.")
     common = {key: value for key, value in data.items() if key not in PipelineConfig.model_fields}
+    built_in = registry.built_in_kinds()
+    sections = [name for name, kind in built_in.items() if kind.Settings and not kind.section]
+    jobs = {
+        name: own.get("job") or next((one for one in sections if one in (*own, name)), "episodes")
+        for name, own in data["stages"].items()
+    }
+    kinds = {
+        name: registry.kind_named(job, f"{origin}: stage {name}") for name, job in jobs.items()
+    }
+    of_one_kind = {
+        one.section_key() for one in (*built_in.values(), *kinds.values()) if one.Settings
+    }
     stages = {}
     for name, own in data["stages"].items():
-        job = own.get("job") or next(
-            (one for one in JOB_SECTIONS if one in own or one == name), "episodes"
-        )
-        shared = {
-            key: value for key, value in common.items() if key == job or key not in JOB_SECTIONS
-        }
-        if job == "train":  # A shared budget is for the stages that can keep one.
-            shared.pop("budget", None)
-        stages[name] = overlay(shared, own) | {"job": job}
+        kind = kinds[name]
+        unread = of_one_kind - {kind.section_key()} | (set() if kind.keeps_budget else {"budget"})
+        shared = {key: value for key, value in common.items() if key not in unread}
+        stages[name] = overlay(shared, own) | {"job": jobs[name]}
     return stages
 
 

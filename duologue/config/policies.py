@@ -1,24 +1,29 @@
 """The keys of a policy."""
 
 from functools import cached_property
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
 
 from msgspec import structs
-from pydantic import Field, JsonValue, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
+from duologue import registry
+from duologue.agents.policy import Policy
+from duologue.agents.thought import Thought, ThoughtKind
 from duologue.config.common import ImportPath, Prompted, Temperature, shorthand
-from duologue.config.controllers import ControllerConfig
+from duologue.config.paths import PathKind
+from duologue.core.views import ViewKind
+from duologue.envs.sotopia.markup import GOAL_TAGS, GoalTag
 from duologue.errors import InputError
-from duologue.methods.adapter import Adapter, read_adapter
-from duologue.methods.policy import Policy
-from duologue.methods.thought import Thought, ThoughtKind
 from duologue.plugin import find_plugin
+from duologue.store import adapter as adapters
+from duologue.store.adapter import Adapter, read_adapter
 from duologue.validation import Checked, Count, Text
-from duologue.world.markup import GOAL_TAGS, GoalTag
-from duologue.world.views import ViewKind
 
 
 class ThoughtConfig(Checked):
+    ROLES: ClassVar = ("thought",)
+
     kind: ThoughtKind = "mental_state"
     max_tokens: Count = 400
     max_chars: Count | None = None
@@ -34,17 +39,34 @@ class ThoughtConfig(Checked):
         return Thought(self.kind, self.max_tokens, self.max_chars, self.second_order)
 
 
+def _adapter_files(path: Path) -> list[Path]:
+    folder = path if (path / adapters.CONFIG).exists() else path / adapters.DIRECTORY
+    return [folder / name for name in (adapters.CONFIG, adapters.WEIGHTS, adapters.RECORD)]
+
+
 class AdapterConfig(Checked):
-    path: Text
+    path: Annotated[Text, PathKind("adapter", _adapter_files)]
     allow_mismatch: bool = False
 
     @cached_property
     def adapter(self) -> Adapter:
         return read_adapter(self.path)
 
+    def standing_for(self, adapter: Adapter) -> "AdapterConfig":
+        """For planning with an adapter that has yet to be trained."""
+        return _AdapterToCome(path=self.path, allow_mismatch=self.allow_mismatch).model_copy(
+            update={"adapter": adapter}
+        )
+
+
+class _AdapterToCome(AdapterConfig):
+    """Differs from the section that it replaces, which a copy of the same class would not."""
+
 
 class PlayerConfig(Prompted):
     """What any policy has. A lookahead's target and partner have no more."""
+
+    ROLES: ClassVar = ("agent", "think", "speak")
 
     temperature: Temperature | None = 1.0
     max_tokens: Count = 1024
@@ -54,7 +76,7 @@ class PlayerConfig(Prompted):
     adapter: Annotated[AdapterConfig, shorthand("path")] | None = None
 
     @property
-    def shown(self) -> tuple[ViewKind, tuple[GoalTag, ...]]:
+    def visibility(self) -> tuple[ViewKind, tuple[GoalTag, ...]]:
         """The view, with its default filled in, and the goal tags in their fixed order."""
         view = self.view or ("no_bios" if self.prompt == "toma" else "standard")
         return view, tuple(tag for tag in GOAL_TAGS if tag in self.goal_tags)
@@ -65,14 +87,20 @@ class PlayerConfig(Prompted):
         except InputError as error:
             raise InputError(f"{key}.adapter: {error}") from None
         sampling = structs.replace(self.sampling, adapter=adapter)
-        return Policy(name, self.model, self.prompt, *self.shown, sampling, self.max_chars)
+        return Policy(name, self.model, self.prompt, *self.visibility, sampling, self.max_chars)
+
+
+def _controller(data: Any) -> Any:
+    if data is None:
+        return None
+    return registry.controller_method().controller_config(data)
 
 
 class PolicyConfig(PlayerConfig):
     thought: Annotated[ThoughtConfig, shorthand("kind")] | None = None
     agent: ImportPath | None = None
     agent_options: dict[str, JsonValue] = Field(default_factory=dict)
-    controller: ControllerConfig | None = None
+    controller: Annotated[Any, BeforeValidator(_controller)] = None
 
     @model_validator(mode="after")
     def _options_are_used(self) -> Self:

@@ -2,42 +2,44 @@
 
 import os
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import (
+    BaseModel,
     BeforeValidator,
     Field,
+    create_model,
     model_validator,
 )
 
+from duologue import registry
+from duologue.agents.policy import Policy
 from duologue.config.common import Name, refuse_repeats
 from duologue.config.judges import JudgeConfig
-from duologue.config.labels import LabelConfig
-from duologue.config.lookahead import ExportConfig, LookaheadConfig
 from duologue.config.models import ModelConfig, Reachable
-from duologue.config.omega import CorpusConfig, MetricsConfig, ScenariosConfig
 from duologue.config.pairings import Pairings, pairs_of
+from duologue.config.paths import RUN_FOLDER, PathKind
 from duologue.config.policies import PolicyConfig
+from duologue.config.sections import sections_in
 from duologue.config.services import EmbedderConfig, LocalEmbedder, SurrogateDeployment
 from duologue.config.substitutes import with_substitutes
-from duologue.config.surrogates import FitConfig
 from duologue.config.tasks import TasksConfig
-from duologue.config.training import TrainConfig
+from duologue.core.episode import ACTION_TYPES, ActionType
+from duologue.envs.sotopia.environment import Sotopia, TurnOrder
 from duologue.errors import suggest
 from duologue.judging.judging import Scorer
-from duologue.methods.policy import Policy
 from duologue.plugin import DEFAULT_TIMEOUT_S
 from duologue.store.manifest import for_record
-from duologue.validation import Checked, Count, Integer, Positive, Text
-from duologue.world.episode import ACTION_TYPES, ActionType, Rules, TurnOrder
+from duologue.validation import Checked, Count, Integer, Positive, Text, validate
 
-# Each is read only by the job of its name.
+if TYPE_CHECKING:
+    from duologue.kinds.base import JobKind
+
 # A shorter one is a stand-in, such as EMPTY, that a config may hold by chance.
 MIN_KEY_CHARS = 16
-JOB_SECTIONS = ("lookahead", "corpus", "scenarios", "export", "train", "label")
-# Without `source`, these add to the run in `out`.
-WORKING_ON_A_RUN = ("judge", "surrogate")
 
 
 class BudgetConfig(Checked):
@@ -70,20 +72,18 @@ def _one_or_several(judges: Any) -> Any:
     return [judges] if isinstance(judges, dict) else judges or []
 
 
+def _template_files(folder: Path) -> list[Path]:
+    return list(folder.rglob("*.j2"))
+
+
 class Config(Checked):
-    job: Literal[
-        "episodes",
-        "judge",
-        "surrogate",
-        "lookahead",
-        "corpus",
-        "scenarios",
-        "export",
-        "train",
-        "label",
-    ] = "episodes"
+    """The keys that all jobs share. `config_class` adds the methods' own."""
+
+    KIND: ClassVar["type[JobKind]"]
+
+    job: Text = "episodes"
     out: Text
-    source: Text | None = None
+    source: Annotated[Text | None, RUN_FOLDER] = None
     seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 0
     concurrency: Count = 1000
     tasks: TasksConfig = TasksConfig()
@@ -96,7 +96,6 @@ class Config(Checked):
     )
     pairings: Pairings = "self"
     judge: Annotated[tuple[JudgeConfig, ...], BeforeValidator(_one_or_several)] = ()
-    metrics: MetricsConfig = MetricsConfig()
     repeats: Annotated[Count, Field(le=1_000_000)] = 1
     order: TurnOrder = "round-robin"
     max_turns: Count = 20
@@ -105,62 +104,65 @@ class Config(Checked):
     action_types: Annotated[tuple[ActionType, ...], Field(min_length=1)] = ACTION_TYPES
     max_tries: Count = 3
     plugin_timeout_s: Annotated[Positive, Field(le=10**6)] = DEFAULT_TIMEOUT_S
-    prompts: Text | None = None
-    lookahead: LookaheadConfig | None = None
-    corpus: CorpusConfig | None = None
-    scenarios: ScenariosConfig | None = None
-    export: ExportConfig | None = None
-    train: TrainConfig | None = None
-    label: LabelConfig | None = None
-    fit: FitConfig = FitConfig()
+    prompts: Annotated[Text | None, PathKind("folder of templates", _template_files)] = None
     budget: BudgetConfig = BudgetConfig()
     cluster: ClusterConfig = ClusterConfig()
 
     @classmethod
     def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:
-        return with_substitutes(data)
+        return with_substitutes(data, cls.model_fields.keys() - Config.model_fields.keys())
 
     @property
-    def rules(self) -> Rules:
+    def env(self) -> Sotopia:
         types = tuple(name for name in ACTION_TYPES if name in self.action_types)
-        return Rules(self.order, self.max_turns, self.max_passes, self.end_on_leave, types)
+        return Sotopia(self.max_turns, types, self.order, self.max_passes, self.end_on_leave)
 
     @property
     def has_plugins(self) -> bool:
-        """Whether it names a class of the user's, as an agent, a controller or a judge."""
+        """Whether it names a class of the user's, as the job, an agent, a controller or a judge."""
         controllers = (one.controller for one in self.policies.values() if one.controller)
-        paths = [one.agent for one in self.policies.values()]
+        paths = [self.job, *(one.agent for one in self.policies.values())]
         paths += [one.kind for one in (*controllers, *self.judge)]
         return any(":" in (path or "") for path in paths)
 
+    @property
+    def settings(self) -> Any:
+        """The section of this config's kind of job."""
+        return getattr(self, self.KIND.section_key()) if self.KIND.Settings else None
+
+    def metric_configs(self) -> list[Any]:
+        return [one for method in registry.methods() for one in method.metric_configs(self)]
+
+    def sections(self) -> Iterator[tuple[str, BaseModel]]:
+        """Each section that this job may read, with its dotted key."""
+        unread = {
+            kind.section_key() for kind in registry.built_in_kinds().values() if kind.Settings
+        }
+        unread -= {self.KIND.section_key()}
+        return (one for one in sections_in(self) if one[0].partition(".")[0] not in unread)
+
     def judges(self) -> tuple[Scorer, ...]:
         """The judges, and then the metrics."""
-        return tuple(one.build() for one in (*self.judge, *self.metrics.chosen.values()))
+        return tuple(one.build() for one in (*self.judge, *self.metric_configs()))
 
     def paired_policies(self) -> list[tuple[Policy, ...]]:
-        configs = self._policies()
+        configs = self.policy_configs()
         pairs = pairs_of(self.pairings, configs)
         built = {name: configs[name].build(name) for name in dict.fromkeys(chain(*pairs))}
         return [tuple(built[name] for name in pair) for pair in pairs]
 
-    def _policies(self) -> dict[str, PolicyConfig]:
+    def policy_configs(self) -> dict[str, PolicyConfig]:
         """With one model and no policies, that model plays under its own name."""
         if self.policies or len(self.models) > 1:
             return self.policies
         return {name: PolicyConfig(model=name) for name in self.models}
 
     def model_users(self) -> Iterator[tuple[str, str]]:
-        """Each key that names a model, and that name."""
-        yield from (("judge.model", judge.model) for judge in self.judge if judge.model)
-        for name, policy in self.policies.items():
-            yield f"policies.{name}.model", policy.model
-            for key, helper in policy.controller.users.items() if policy.controller else ():
-                yield f"policies.{name}.controller.{key}.model", helper.model
-        for job in ("lookahead", "corpus", "scenarios", "train", "label", "metrics"):
-            section = getattr(self, job)
-            yield from (
-                (f"{job}.{key}", name) for key, name in (section.users if section else {}).items()
-            )
+        """Each key that names an entry under `models`, and that name."""
+        for key, section in self.sections():
+            name = getattr(section, "model", None)
+            if name and key.partition(".")[0] not in ("models", "embedder"):
+                yield f"{key}.model", name
 
     @model_validator(mode="after")
     def _holds_no_key(self) -> Self:
@@ -179,41 +181,40 @@ class Config(Checked):
 
     @model_validator(mode="after")
     def _references_resolve(self) -> Self:
-        if self.job in JOB_SECTIONS and not getattr(self, self.job):
-            raise ValueError(f"{self.job}: Missing. job: {self.job} reads its settings there.")
-        if not self.models and self.job not in ("surrogate", "export", "judge"):
+        kind = self.KIND
+        if kind.Settings and not self.settings:
+            key = kind.section_key()
+            raise ValueError(f"{key}: Missing. job: {self.job} reads its settings there.")
+        if not self.models and kind.needs_models:
             raise ValueError("models: Missing. Add one, such as {small: {model: NAME}}.")
         for key, model in self.model_users():
             if model not in self.models:
                 raise ValueError(
                     f"{key}: '{model}' is not a name under models. {suggest(model, self.models)}"
                 )
-        names = [judge.label for judge in self.judge]
-        names += [metric.build().name for metric in self.metrics.chosen.values()]
+        names = [one.label for one in self.judge] + [one.name for one in self.metric_configs()]
         refuse_repeats(names, "Give each judge and metric its own name.")
-        borrows = self.job == "lookahead" and self.lookahead and not self.lookahead.judge
-        if borrows and self.judge and not self.judge[0].model:
-            raise ValueError("lookahead.judge: Missing, and judge has no model to lend. Name one.")
-        if self.job == "judge":
-            if not names:
-                raise ValueError("judge: Missing. Add judge: {model: NAME}, or metrics.")
-            return self
-        if self.source:
-            raise ValueError(
-                "source: Only job: judge reads a run. Did you mean "
-                + ("tasks" if self.job == "episodes" else self.job)
-                + ".source?"
-            )
-        if self.job == "train" and self.budget != BudgetConfig():
-            raise ValueError("budget: job: train cannot keep to one. Remove it.")
-        if self.job != "episodes":
-            return self
-        policies = self._policies()
-        if not policies:
-            raise ValueError("policies: Missing. Add one, such as {plain: {model: NAME}}.")
-        if not (pairs := pairs_of(self.pairings, policies)):
-            raise ValueError("pairings: Every policy is a partner. Name some under tested.")
-        for name in chain(*pairs):
-            if name not in policies:
-                raise ValueError(f"pairings: Unknown policy '{name}'. {suggest(name, policies)}")
+        kind.check_config(self)
         return self
+
+
+@cache
+def config_class(kind: "type[JobKind]") -> type[Config]:
+    """`Config` for this kind of job, with every method's keys and sections."""
+    fields: dict[str, Any] = {}
+    for method in registry.methods():
+        fields |= method.config_keys
+    for one in (*registry.built_in_kinds().values(), kind):
+        if section := one.Settings:
+            needs_keys = any(field.is_required() for field in section.model_fields.values())
+            fields[one.section_key()] = (
+                (section | None, None) if needs_keys else (section, section())
+            )
+    made = create_model("Config", __base__=Config, **fields)
+    made.KIND = kind
+    return made
+
+
+def validate_config(keys: dict[str, Any], origin: str) -> Config:
+    kind: Any = registry.kind_named(keys.get("job"), origin)
+    return validate(config_class(kind), keys, origin)

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from duologue.config.common import shorthand
 from duologue.config.models import Reachable, Replicated, VllmModel, with_backend
+from duologue.config.paths import WEIGHTS
 from duologue.validation import Checked, Count, Positive, Text
 
 
@@ -15,14 +16,14 @@ class _Embedder(Checked):
     timeout_s: Positive = 3600
     outage_s: Positive = 120
 
-    def meaning(self) -> dict[str, Any]:
+    def fingerprint(self) -> dict[str, Any]:
         keys = {"backend", "model", "revision", "max_tokens", "max_chars"}
         return self.model_dump(mode="json", include=keys)
 
 
 class LocalEmbedder(Replicated, _Embedder):
     backend: Literal["local"] = "local"
-    model: Text = "sentence-transformers/all-MiniLM-L6-v2"
+    model: Annotated[Text, WEIGHTS] = "sentence-transformers/all-MiniLM-L6-v2"
     revision: Text | None = None
     max_tokens: Count | None = None
 

@@ -5,18 +5,16 @@ working, and `substitutes: null` gives exactly the config that an earlier run wa
 """
 
 import re
+from collections.abc import Collection
 from typing import Any
 
-# The sections that refer to models and policies by name.
-_NAMING_SECTIONS = (
-    *("policies", "pairings", "judge", "metrics", "fit"),
-    *("lookahead", "corpus", "scenarios", "train", "label"),
-)
+# With the methods' own sections, these refer to models and policies by name.
+_NAMING_SECTIONS = ("policies", "pairings", "judge")
 # A model is retired by one provider, or dropped by one engine, and may live on elsewhere.
 _PROVIDER_KEYS = ("backend", "base_url")
 
 
-def with_substitutes(data: dict[Any, Any]) -> dict[Any, Any]:
+def with_substitutes(data: dict[Any, Any], sections: Collection[str]) -> dict[Any, Any]:
     """One job's plain data with its `substitutes` applied and taken out. Raises `ValueError`."""
     data = dict(data)
     substitutes = data.pop("substitutes", None) or {}
@@ -31,11 +29,13 @@ def with_substitutes(data: dict[Any, Any]) -> dict[Any, Any]:
                 "in for."
             )
         if isinstance(data.get("models"), dict):
-            data |= _substituted(data, str(name), keys)
+            data |= _substituted(data, str(name), keys, {*_NAMING_SECTIONS, *sections} - {"export"})
     return data
 
 
-def _substituted(data: dict[Any, Any], name: str, substitute: dict[Any, Any]) -> dict[Any, Any]:
+def _substituted(
+    data: dict[Any, Any], name: str, substitute: dict[Any, Any], sections: Collection[str]
+) -> dict[Any, Any]:
     """The sections that change. None does if no entry under `models` is the replaced model."""
     models = data["models"]
     old = next((key for key, entry in models.items() if _is_replaced(entry, substitute)), None)
@@ -46,7 +46,7 @@ def _substituted(data: dict[Any, Any], name: str, substitute: dict[Any, Any]) ->
     if not (isinstance(override, dict) and "model" in override):
         defaults = {key: value for key, value in substitute.items() if key != "replaces"}
         entry = defaults | entry | {"model": substitute["model"]}
-    changed = {key: _renamed(data[key], str(old), name) for key in _NAMING_SECTIONS if key in data}
+    changed = {key: _renamed(data[key], str(old), name) for key in sections if key in data}
     return changed | {"models": _with_key_renamed(models | {old: entry}, old, name)}
 
 

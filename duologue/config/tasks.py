@@ -4,8 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from duologue.config.paths import TASK_SOURCE, PathKind
+from duologue.core.tasks import NUM_SEATS
 from duologue.validation import Checked, Count, Integer, Text
-from duologue.world.tasks import NUM_SEATS
 
 SPLITS = ("all", "train", "hard", "hard-14", "hard-70", "hard-100", "hard-140")
 SPLIT_SUFFIXES = (".yaml", ".yml", ".json")
@@ -19,8 +20,10 @@ def _check_split(split: str) -> str:
 
 
 class TasksConfig(Checked):
-    source: Text = "bundled"
-    split: Annotated[Text, AfterValidator(_check_split)] = "all"
+    source: Annotated[Text, TASK_SOURCE] = "bundled"
+    split: Annotated[
+        Text, AfterValidator(_check_split), PathKind("split file", built_in=SPLITS)
+    ] = "all"
     scenarios: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     tested_seat: Annotated[Integer, Field(ge=0, lt=NUM_SEATS)] | None = None
     per_scenario: Count | None = None

@@ -1,15 +1,18 @@
 """The keys under `train`."""
 
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from duologue.config.common import Name, Temperature, refuse_repeats, shorthand
+from duologue.config.common import LISTED, Name, Temperature, refuse_repeats, shorthand
 from duologue.config.judges import RolloutJudgeConfig
+from duologue.config.paths import PathKind
 from duologue.config.policies import ThoughtConfig
 from duologue.config.tasks import TasksConfig
 from duologue.errors import suggest
+from duologue.store import dataset
 from duologue.validation import Checked, Count, Integer, Number, Positive, Text
 
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
@@ -107,15 +110,21 @@ def _with_kind(data: Any) -> Any:
 Validation = LossValidation | ConversationValidation | NoValidation
 
 
+def _training_files(path: Path) -> list[Path]:
+    found = [path / name for name in dataset.DEFAULT_NAMES if (path / name).exists()]
+    data = found[0] if found else path
+    return [data, Path(f"{data}{dataset.SUFFIX}")]
+
+
 class TrainConfig(Checked):
-    data: Text
+    data: Annotated[Text, PathKind("training data", _training_files)]
     model: Text
     rank: Rank = 32
     alpha: Count = 128
     dropout: BelowOne = 0.0
     target_modules: Annotated[
         tuple[Text, ...],
-        BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
+        LISTED,
         Field(min_length=1),
     ] = PROJECTIONS
     learning_rate: Positive = 1e-4
@@ -141,13 +150,6 @@ class TrainConfig(Checked):
     gpu_fraction: Share = 1
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     gradient_checkpointing: bool | None = None
-
-    @property
-    def users(self) -> dict[str, str]:
-        """The name under `models` that each key refers to."""
-        if isinstance(self.validation, ConversationValidation):
-            return {"model": self.model, "validation.judge.model": self.validation.judge.model}
-        return {"model": self.model}
 
     def points(self) -> list[GridPoint]:
         axes = (getattr(self.grid, key) or (getattr(self, key),) for key in GridPoint._fields)

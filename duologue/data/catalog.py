@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from duologue.core.tasks import NUM_SEATS, Character, Relationship, Scenario, Task, in_family_order
 from duologue.data.containers.json_file import is_keyed_dump
 from duologue.data.containers.kinds import CLASS_KINDS, is_metadata
 from duologue.data.containers.reading import is_local_store, is_redis_dump, list_folder
@@ -22,7 +23,6 @@ from duologue.errors import InputError, suggest
 from duologue.files import read_document, read_json_lines, suffix_of
 from duologue.hashing import digest
 from duologue.validation import validate
-from duologue.world.tasks import NUM_SEATS, Character, Relationship, Scenario, Task, in_family_order
 
 T = TypeVar("T")
 # Where a record was written, for messages, and its fields.

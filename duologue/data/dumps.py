@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from duologue.core.tasks import NUM_SEATS
 from duologue.data.containers.kinds import Found, Kind
 from duologue.data.containers.reading import read_records
 from duologue.data.omissions import FOR_GROUPS, Omissions
@@ -14,9 +15,8 @@ from duologue.data.records import (
     ScenarioRecord,
     TaskRecord,
 )
+from duologue.envs.sotopia.markup import mend_goal_tags
 from duologue.validation import validate
-from duologue.world.markup import mend_goal_tags
-from duologue.world.tasks import NUM_SEATS
 
 _RECORDS: dict[Kind, type[Record]] = {
     "scenarios": ScenarioRecord,

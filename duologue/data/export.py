@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from duologue.data.dataset import SUFFIX, DatasetManifest
 from duologue.errors import InputError
+from duologue.store.dataset import SUFFIX, DatasetManifest
 from duologue.store.folder import Folder
 from duologue.store.manifest import FILE
 from duologue.store.parts import write_part

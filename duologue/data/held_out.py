@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from duologue.data.dataset import ScenarioKey
+from duologue.core.tasks import Scenario
+from duologue.envs.sotopia.markup import visible_text
 from duologue.hashing import digest
-from duologue.world.markup import visible_text
-from duologue.world.tasks import Scenario
+from duologue.store.dataset import ScenarioKey
 
 # The id and `text_hash` of each of SOTOPIA's 90 evaluation scenarios.
 EVALUATION = Path(__file__).parent / "evaluation_scenarios.txt"

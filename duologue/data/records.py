@@ -5,12 +5,12 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from duologue.core.tasks import NUM_SEATS, Character, Relationship, Scenario
 from duologue.data.containers.kinds import field_name
 from duologue.data.literals import decode_literal, is_missing
+from duologue.envs.sotopia.markup import check_markup, viewers_in, visible_text
 from duologue.errors import suggest
 from duologue.validation import Checked, Integer, Text
-from duologue.world.markup import check_markup, viewers_in, visible_text
-from duologue.world.tasks import NUM_SEATS, Character, Relationship, Scenario
 
 MAX_FIELD_CHARS = 100_000
 # Chinese, Japanese and Korean names put the family name first, with no space after it. A family

@@ -2,10 +2,10 @@
 
 from itertools import permutations
 
+from duologue.core.tasks import NUM_SEATS, Character, Scenario, Task
 from duologue.data.catalog import Catalog, make_task
 from duologue.errors import InputError
 from duologue.hashing import digest
-from duologue.world.tasks import NUM_SEATS, Character, Scenario, Task
 
 # SOTOPIA's way of saying that any age will do.
 _UNCONSTRAINED = ((18, 70),) * NUM_SEATS

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from duologue.advice import same_name
 from duologue.config.tasks import TasksConfig
+from duologue.core.tasks import NUM_SEATS, Task, in_family_order
 from duologue.data.catalog import Catalog, read_catalog
 from duologue.data.credit import PUBLISHED_CREDIT
 from duologue.data.held_out import evaluation_scenarios
@@ -23,7 +24,6 @@ from duologue.errors import InputError, suggest
 from duologue.files import user_path
 from duologue.store.folder import Folder
 from duologue.store.task_table import read_tasks
-from duologue.world.tasks import NUM_SEATS, Task, in_family_order
 
 BUNDLED = Path(__file__).parent / "bundled.yaml"
 

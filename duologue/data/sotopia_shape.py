@@ -5,11 +5,12 @@ from itertools import groupby
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from duologue.core.episode import Episode, Move
+from duologue.core.tasks import NUM_SEATS
+from duologue.core.views import View
 from duologue.data.imported.record import ENVIRONMENT
+from duologue.envs.sotopia.views import judge_view
 from duologue.judging.judge import Score
-from duologue.world.episode import Episode, Move
-from duologue.world.tasks import NUM_SEATS
-from duologue.world.views import View, judge_view
 
 # SOTOPIA logs a zero here, and its loader wants a number for each seat. It reads this as NaN.
 _NO_REWARD: tuple[str, dict[str, float]] = ("NaN", {})

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import Field
 
+from duologue.core.tasks import NUM_SEATS
 from duologue.errors import InputError
 from duologue.files import read_document, user_path
 from duologue.validation import Checked, Count, Integer, Number, Text, validate
-from duologue.world.tasks import NUM_SEATS
 
 
 class Entry(Checked):

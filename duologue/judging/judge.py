@@ -7,19 +7,20 @@ from typing import Any, ClassVar
 
 from msgspec import Struct, structs
 
-from duologue.engine.decisions import Decision
-from duologue.engine.model import Sampling, Schema, strict_object
-from duologue.engine.questions import Question
-from duologue.engine.replies import expect_object, expect_text, expect_whole
-from duologue.engine.scope import Scope, if_possible, together
+from duologue.core.decisions import Decision
+from duologue.core.episode import Episode, Move
+from duologue.core.forms import Whole, Words, schema_of
+from duologue.core.model import Sampling, Schema
+from duologue.core.replies import expect_object, expect_text, expect_whole
+from duologue.core.scope import Scope, if_possible, together
+from duologue.core.tasks import NUM_SEATS
+from duologue.core.transcript import transcript
+from duologue.core.views import View
+from duologue.envs.sotopia.views import judge_view
 from duologue.errors import BadReply, Failure
 from duologue.judging.dimensions import Dimension
 from duologue.plugin import Plugin
 from duologue.prompts import Prompts
-from duologue.world.episode import Episode, Move
-from duologue.world.tasks import NUM_SEATS
-from duologue.world.transcript import transcript
-from duologue.world.views import View, judge_view
 
 # The last step of the place of a decision that holds what a user's class added to a prompt.
 NOTE = "note"
@@ -63,12 +64,6 @@ class Judge(Struct, frozen=True):
     @property
     def uses_embedder(self) -> bool:
         return False
-
-    def max_calls(self, max_moves: int) -> int:
-        return NUM_SEATS if self.per_seat else 1
-
-    def rehearsals(self, episode: Episode) -> list[Question[Any]]:
-        return [self.question(episode)]
 
     async def rows(self, episode: Episode, scope: Scope) -> dict[str, list[dict[str, Any]]]:
         return {"scores": [structs.asdict(score) for score in await self.score(episode, scope)]}
@@ -187,10 +182,8 @@ def _score(value: Any, seat: int, dimension: Dimension, label: str) -> Score:
 def _verdict_schema(
     keys: tuple[str, ...], dimensions: tuple[Dimension, ...], max_chars: int
 ) -> Schema:
-    def entry(dimension: Dimension) -> dict[str, Any]:
-        reasoning = {"type": "string", "minLength": 1, "maxLength": max_chars}
-        score = {"type": "integer", "minimum": dimension.low, "maximum": dimension.high}
-        return strict_object({"reasoning": reasoning, "score": score})
-
-    seat = strict_object({dimension.name: entry(dimension) for dimension in dimensions})
-    return Schema.of("verdict", strict_object(dict.fromkeys(keys, seat)))
+    seat = {
+        one.name: {"reasoning": Words(max_chars), "score": Whole(one.low, one.high)}
+        for one in dimensions
+    }
+    return Schema.of("verdict", schema_of(dict.fromkeys(keys, seat)))

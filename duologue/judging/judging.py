@@ -5,11 +5,10 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from duologue.engine.questions import Question
-from duologue.engine.scope import Scope
-from duologue.engine.units import Outcome
+from duologue.core.episode import Episode
+from duologue.core.scope import Scope
+from duologue.core.units import Outcome
 from duologue.hashing import digest
-from duologue.world.episode import Episode
 
 
 class Scorer(Protocol):
@@ -24,12 +23,6 @@ class Scorer(Protocol):
 
     @property
     def uses_embedder(self) -> bool: ...
-
-    def max_calls(self, max_moves: int) -> int: ...
-
-    def rehearsals(self, episode: Episode) -> list[Question[Any]]:
-        """One of each sort of question that it asks."""
-        ...
 
     async def rows(self, episode: Episode, scope: Scope) -> dict[str, list[dict[str, Any]]]:
         """Its results by table, or `Failure`."""

@@ -9,19 +9,18 @@ from typing import Any
 
 from msgspec import structs
 
-from duologue.engine.decisions import Decision
-from duologue.engine.questions import Question
-from duologue.engine.replies import expect_text, expect_whole
-from duologue.engine.scope import Scope
+from duologue.core.decisions import Decision
+from duologue.core.episode import Episode, Move
+from duologue.core.replies import expect_text, expect_whole
+from duologue.core.scope import DryRunState, Scope
+from duologue.core.tasks import NUM_SEATS
+from duologue.core.transcript import one_line
+from duologue.core.views import View
 from duologue.errors import BadReply
 from duologue.hashing import digest
 from duologue.judging.dimensions import Dimension
 from duologue.judging.judge import NOTE, Judge, Score
-from duologue.plugin import plain, try_out, waiting_for_model
-from duologue.world.episode import Episode, Move, sample_episode
-from duologue.world.tasks import NUM_SEATS
-from duologue.world.transcript import one_line
-from duologue.world.views import View
+from duologue.plugin import plain, waiting_for_model
 
 _AskModel = Callable[[str], Awaitable[list[Score]]]
 
@@ -56,23 +55,10 @@ class PluggedJudge(Judge, frozen=True):
         fields = {name: getattr(self, name) for name in Judge.__struct_fields__}
         return structs.replace(Judge(**fields), plugin=self.plugin.for_record())
 
-    def max_calls(self, max_moves: int) -> int:
-        return self.max_asks * super().max_calls(max_moves)
-
-    def rehearsals(self, episode: Episode) -> list[Question[Any]]:
-        async def made_up(note: str) -> list[Score]:
-            return [
-                Score(seat, one.name, (one.low + one.high) // 2, "...")
-                for seat in range(NUM_SEATS)
-                for one in self.dimensions
-            ]
-
-        if episode == sample_episode(episode.task):
-            try_out(self._score_by_class(episode, 0, made_up))
-        return self.for_record().rehearsals(episode) if self.model else []
-
     async def score(self, episode: Episode, scope: Scope) -> list[Score]:
         prompted, uses = self.for_record(), Counter[str]()
+        if scope.ledger.dry_run:
+            return await self._dry_run(episode, scope, scope.ledger.dry_run)
 
         async def ask(note: str) -> list[Score]:
             """The place goes by the note, since the class may ask in branches of its own."""
@@ -86,6 +72,27 @@ class PluggedJudge(Judge, frozen=True):
             return await prompted.ask(episode, here, note)
 
         return await self._score_by_class(episode, scope.seed, ask)
+
+    async def _dry_run(self, episode: Episode, scope: Scope, state: DryRunState) -> list[Score]:
+        """Asks as often as the class may, each time with the verdict before as a note."""
+        note, scores = (
+            "",
+            [
+                Score(seat, one.name, (one.low + one.high) // 2, "...")
+                for seat in range(NUM_SEATS)
+                for one in self.dimensions
+            ],
+        )
+        for number in range(self.max_asks):
+            scores = await self.for_record().ask(episode, scope.at(number), note)
+            note = " ".join(one.reasoning for one in scores)
+
+        async def made_up(note: str) -> list[Score]:
+            return scores
+
+        if state.should_try(self.plugin):
+            await self._score_by_class(episode, 0, made_up)
+        return scores
 
     async def _score_by_class(self, episode: Episode, seed: int, ask: _AskModel) -> list[Score]:
         plugin, num_asks = self.plugin, 0

@@ -1,1 +1,1 @@
-"""How a seat is played: policies and the episode loop."""
+"""The published methods. Each is one package, which only `duologue.registry` names."""

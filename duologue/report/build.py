@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from duologue import registry
 from duologue.analysis.blocks import Note, Section
 from duologue.analysis.judges.sections import sections as judge_sections
-from duologue.analysis.papers.sections import sections as paper_sections
 from duologue.analysis.stats.sections import sections as statistics
 from duologue.analysis.study import Study
 from duologue.errors import InputError
@@ -37,7 +37,7 @@ def build_report(
             sections = [
                 overview(study.runs),
                 *statistics(study, baseline=baseline, dimension=dimension),
-                *paper_sections(study, baseline=baseline),
+                *method_sections(study, baseline),
                 *judge_sections(study),
                 usage(study.runs),
                 throughput(study.runs),
@@ -54,6 +54,12 @@ def build_report(
             raise
         if _is_whole(study):
             return Report(_title(study), list(_with_own_names(sections)), transcripts)
+
+
+def method_sections(study: Study, baseline: str | None = None) -> list[Section]:
+    """The methods' analyses that this study has data for."""
+    every = (one for method in registry.methods() for one in method.report(study, baseline))
+    return [section for section in every if section.blocks]
 
 
 def _is_whole(study: Study) -> bool:

@@ -16,7 +16,7 @@ def frame_of(rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
 
 def policy_names(run: StudyRun) -> dict[str, str]:
     """What the statistics call the policies, since two runs may use one name for two."""
-    own = {name: name for name in run.manifest.meaning.policies}
+    own = {name: name for name in run.manifest.fingerprint.policies}
     return own | {name: entrant.name for name, entrant in run.entrants.items()}
 
 

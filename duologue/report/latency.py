@@ -17,7 +17,7 @@ _CONTROLLERS_ROLES = ["evaluator", "optimiser"]
 
 
 def latency_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
-    played = [run for run in runs if run.manifest.meaning.job == "episodes"]
+    played = [run for run in runs if run.manifest.fingerprint.job == "episodes"]
     figures = [_per_turn(run) for run in played]
     if not figures or (frame := pl.concat(figures)).is_empty():
         return

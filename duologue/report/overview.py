@@ -5,10 +5,9 @@ from typing import Any
 
 import polars as pl
 
+from duologue import registry
 from duologue.analysis.blocks import Block, Note, Section, Table
 from duologue.analysis.study import StudyRun
-from duologue.data.dataset import DEFAULT_NAMES, read_dataset_manifest
-from duologue.data.written import read_selected
 from duologue.report.frames import frame_of, policy_names, without_lone_run
 from duologue.store.lock import is_locked
 from duologue.store.manifest import Counts, Player
@@ -48,7 +47,7 @@ def _counts(run: StudyRun) -> dict[str, Counts]:
 def _state(run: StudyRun, counts: Mapping[str, Counts]) -> str:
     if is_locked(run.folder):
         return "running"
-    judges = run.manifest.meaning.judges
+    judges = run.manifest.fingerprint.judges
     final = {f"judge:{name}" for name, judge in judges.items() if judge.is_imported}
     is_unfinished = any(n.pending or (n.failed and kind not in final) for kind, n in counts.items())
     return "incomplete" if is_unfinished else "complete"
@@ -70,16 +69,16 @@ def _warnings(runs: Sequence[StudyRun], states: Mapping[str, str]) -> Iterator[N
 
 
 def _run_row(run: StudyRun, state: str) -> dict[str, Any]:
-    meaning, jobs = run.manifest.meaning, run.manifest.jobs
-    is_imported = meaning.method.get("imported", False)
-    rules = {} if is_imported else meaning.rules
+    fingerprint, jobs = run.manifest.fingerprint, run.manifest.jobs
+    is_imported = fingerprint.method.get("imported", False)
+    env = {} if is_imported else fingerprint.env
     return {
         "Run": run.name,
-        "Job": "import" if is_imported else meaning.job,
+        "Job": "import" if is_imported else fingerprint.job,
         "State": state,
-        "Seed": None if is_imported else str(meaning.seed),
-        "Turn limit": rules.get("max_turns"),
-        "Turn order": rules.get("order"),
+        "Seed": None if is_imported else str(fingerprint.seed),
+        "Turn limit": env.get("max_turns"),
+        "Turn order": env.get("order"),
         "Started (UTC)": jobs[0].started[:16].replace("T", " ") if jobs else None,
         "Duologue": ", ".join(dict.fromkeys(job.versions.get("duologue", "?") for job in jobs)),
         "Folder": run.folder.label,
@@ -88,16 +87,9 @@ def _run_row(run: StudyRun, state: str) -> dict[str, Any]:
 
 def _products(run: StudyRun) -> Iterator[Note]:
     """Of the jobs whose results are files, and so in no other section."""
-    job = run.manifest.meaning.job
-    if job == "scenarios" and (selected := read_selected(run.folder)):
-        yield Note(
-            f"{run.name} kept {selected.num_scenarios:,} of {selected.num_drafts:,} model-written "
-            f"scenarios, which make {selected.num_tasks:,} tasks."
-        )
-    for name in DEFAULT_NAMES if job == "export" else ():
-        if data := read_dataset_manifest(run.folder, name):
-            kind = f"{data.style.variant} {data.format}"
-            yield Note(f"{run.name} exported {data.num_rows:,} {kind} examples to {name}.")
+    return (
+        Note(f"{run.name} {one}.") for one in registry.kind_of(run.manifest).products(run.folder)
+    )
 
 
 def _unit_rows(counts: Mapping[str, Mapping[str, Counts]]) -> Iterator[dict[str, Any]]:
@@ -109,11 +101,11 @@ def _unit_rows(counts: Mapping[str, Mapping[str, Counts]]) -> Iterator[dict[str,
 
 def _policies(run: StudyRun) -> _Players:
     names = policy_names(run)
-    return [(names[name], player) for name, player in run.manifest.meaning.policies.items()]
+    return [(names[name], player) for name, player in run.manifest.fingerprint.policies.items()]
 
 
 def _judges(run: StudyRun) -> _Players:
-    return run.manifest.meaning.judges.items()
+    return run.manifest.fingerprint.judges.items()
 
 
 def _players(runs: Sequence[StudyRun], players_of: Callable[[StudyRun], _Players]) -> pl.DataFrame:

@@ -8,18 +8,19 @@ from typing import Any
 
 import polars as pl
 
+from duologue import registry
+from duologue.analysis.annotations import annotate, annotated_tables
+from duologue.analysis.blocks import Annotation
 from duologue.analysis.study import Study, StudyRun
+from duologue.core.tasks import NUM_SEATS, Task
+from duologue.envs.sotopia.views import judge_view
 from duologue.judging.dimensions import ABBREVIATIONS
 from duologue.judging.judging import judging_id
-from duologue.report.asides import Row, asides_of_moves, closing_asides
 from duologue.report.frames import policy_names
 from duologue.report.sample import choose_contexts, choose_episodes
 from duologue.store.task_table import read_tasks
-from duologue.world.tasks import NUM_SEATS, Task
-from duologue.world.views import judge_view
 
-_OF_PLAY = ("steps", "attempts")
-_OF_JUDGING = ("scores", "sif", "actions", "ratings", "deadlocks")
+Row = Mapping[str, Any]
 SHARE_FOR_CONTEXTS = 0.25
 
 
@@ -34,7 +35,9 @@ def read_transcripts(study: Study, limit: int) -> dict[str, Any]:
     for run in study.runs:
         found = [
             *_episodes(run, some_episodes.filter(run=run.name)),
-            *_contexts(run, some_contexts.filter(run=run.name)),
+            *registry.kind_of(run.manifest).branches(
+                run, some_contexts.filter(run=run.name)["unit_id"]
+            ),
         ]
         for task, item in found:
             number = numbers.setdefault(task, len(numbers))
@@ -60,24 +63,23 @@ def _episode_index(study: Study, run: StudyRun) -> pl.DataFrame:
 
 
 def _context_index(run: StudyRun) -> pl.DataFrame:
-    index = run.snapshot.scan("contexts").select("context_id", "status", "unit_id")
+    index = registry.kind_of(run.manifest).branch_index(run)
     return index.with_columns(run=pl.lit(run.name), has_failure=pl.col("status") != "ok").collect()
 
 
 def _episodes(run: StudyRun, chosen: pl.DataFrame) -> Iterator[tuple[Task, dict[str, Any]]]:
     if chosen.is_empty():
         return
-    ids, judges = set(chosen["episode_id"]), run.manifest.meaning.judges
+    ids, judges = set(chosen["episode_id"]), run.manifest.fingerprint.judges
     judgings = pl.Series([judging_id(id, name) for id in ids for name in judges], dtype=pl.String)
     own: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for tables, unit_ids in ((_OF_PLAY, chosen["unit_id"]), (_OF_JUDGING, judgings)):
-        for table in tables:
-            for row in _rows(run, table, unit_ids):
-                own[row["episode_id"]][table].append(row)
+    for table in ("scores", *annotated_tables()):
+        for row in run.snapshot.rows_of(table, pl.concat([chosen["unit_id"], judgings])):
+            own[row["episode_id"]][table].append(row)
     failed = run.snapshot.units.filter(pl.col("unit_id").is_in(judgings.implode()), status="failed")
     errors = {unit["unit_id"]: f"{unit['reason']}: {unit['error']}" for unit in failed.to_dicts()}
     tasks, names = read_tasks(run.folder), policy_names(run)
-    for row in _rows(run, "episodes", chosen["unit_id"]):
+    for row in run.snapshot.rows_of("episodes", chosen["unit_id"]):
         if (id := row["episode_id"]) in ids:
             verdicts = [
                 {"judge": name, "error": errors.get(judging_id(id, name))}
@@ -93,7 +95,7 @@ def _episodes(run: StudyRun, chosen: pl.DataFrame) -> Iterator[tuple[Task, dict[
 def _episode(
     row: Row, own: Mapping[str, Sequence[Row]], verdicts: list[dict[str, Any]], task: Task
 ) -> dict[str, Any]:
-    asides = asides_of_moves(own, row["turns"], task.names)
+    by_move, closing = annotate(own, row["turns"], task.names)
     if row["status"] != "ok":
         status = "failed"
     elif any(verdict["error"] for verdict in verdicts):
@@ -105,12 +107,11 @@ def _episode(
         "status": status,
         "attempt": "".join(f"attempt {one['attempt']} {one['verdict']}" for one in own["attempts"]),
         "turns": [
-            move
-            | {"asides": asides[move["turn"], move["seat"]] + asides.pop((move["turn"], None), [])}
-            for move in row["turns"]
+            move | {"asides": list(map(_aside, notes))}
+            for move, notes in zip(row["turns"], by_move, strict=True)
         ],
         "verdicts": verdicts,
-        "closing": list(closing_asides(own, task.names)),
+        "closing": list(map(_aside, closing)),
     }
 
 
@@ -127,31 +128,12 @@ def _verdicts(scores: Sequence[Row], judge: str) -> list[list[tuple[str, float, 
     return seats
 
 
-def _contexts(run: StudyRun, chosen: pl.DataFrame) -> Iterator[tuple[Task, dict[str, Any]]]:
-    if chosen.is_empty():
-        return
-    candidates = defaultdict(list)
-    for row in _rows(run, "candidates", chosen["unit_id"]):
-        candidates[row["context_id"]].append(row)
-    tasks = read_tasks(run.folder)
-    for row in _rows(run, "contexts", chosen["unit_id"]):
-        branches = candidates[row["context_id"]]
-        is_scored = any(branch["score"] is not None for branch in branches)
-        target = row["target_seat"]
-        item = {
-            "id": row["context_id"],
-            "policies": ["target" if seat == target else "partner" for seat in range(NUM_SEATS)],
-            "tested_seat": target,
-            "status": "failed" if row["status"] != "ok" else "scored" if is_scored else "unjudged",
-            "turns": row["turns"],
-            "candidates": branches,
-        }
-        yield tasks[row["task_id"]], item
-
-
-def _rows(run: StudyRun, table: str, unit_ids: pl.Series) -> Iterator[dict[str, Any]]:
-    for piece in run.snapshot.pieces_of(table, unit_ids):
-        yield from piece.to_pylist()
+def _aside(note: Annotation) -> dict[str, Any]:
+    level = {} if note.level is None else {"level": note.level}
+    details = [*note.details, *note.figures]
+    return (
+        {"label": note.label, "text": note.text} | level | ({"details": details} if details else {})
+    )
 
 
 def _task(task: Task) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import polars as pl
 from duologue.analysis.blocks import Block, Note, Section, Table
 from duologue.analysis.study import StudyRun
 from duologue.config.models import Price
-from duologue.engine.usage import Usage
+from duologue.core.usage import Usage
 from duologue.report.cells import written
 from duologue.report.frames import without_lone_run
 from duologue.report.latency import latency_blocks

@@ -7,14 +7,14 @@ import msgspec
 import polars as pl
 import pyarrow as pa
 
-from duologue.engine.decisions import Decision
-from duologue.engine.questions import Call
-from duologue.engine.scope import Entry
+from duologue.agents.play import episode_seed
+from duologue.core.decisions import Decision
+from duologue.core.episode import Episode, Move
+from duologue.core.questions import Call
+from duologue.core.scope import Entry
+from duologue.core.tasks import Task
 from duologue.judging.judging import Judging, Scorer
-from duologue.methods.play import episode_seed
 from duologue.store.snapshot import Snapshot
-from duologue.world.episode import Episode, Move
-from duologue.world.tasks import Task
 
 
 def stored_episode(row: Mapping[str, Any], task: Task) -> Episode:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from duologue.engine.model import TOKEN_COLUMNS, token_count
-from duologue.engine.questions import Call
-from duologue.engine.scope import Entry
+from duologue.core.model import TOKEN_COLUMNS, token_count
+from duologue.core.questions import Call
+from duologue.core.scope import Entry
 
 if TYPE_CHECKING:  # Runners only pack batches, and so need not load pyarrow.
     from duologue.store.folder import Folder

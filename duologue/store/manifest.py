@@ -46,11 +46,11 @@ class Player(Struct, frozen=True):
         return self.settings.get("metric")
 
 
-class Meaning(Struct, frozen=True):
+class Fingerprint(Struct, frozen=True):
     """All that decides a run's results. A later job may add policies and judges, and no more."""
 
     seed: int
-    rules: dict[str, Any]
+    env: dict[str, Any] = msgspec.field(name="rules")
     has_tested_seats: bool
     policies: dict[str, Player]
     judges: dict[str, Player]
@@ -84,7 +84,7 @@ class Manifest(Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     config: dict[str, Any]
     counts: dict[str, Counts]
-    meaning: Meaning
+    fingerprint: Fingerprint = msgspec.field(name="meaning")
     # How many counted seats the folder will hold, by policy and then partner.
     planned_seats: dict[str, dict[str, int]] = {}
     # By the adapter's id, which a policy's settings give.
@@ -93,6 +93,18 @@ class Manifest(Struct, kw_only=True):
     # What a reader of the results should know, such as that they are not held out.
     warnings: list[str] = []
     jobs: list[Job] = []
+
+    def plan_seats(self, counts: Mapping[tuple[str, str], int]) -> None:
+        """Raises `planned_seats`. A smaller job does not make an unfinished run complete."""
+        for (policy, partner), count in counts.items():
+            partners = self.planned_seats.setdefault(policy, {})
+            partners[partner] = max(partners.get(partner, 0), count)
+
+    def inherit(self, earlier: "Manifest") -> None:
+        """From the folder's earlier jobs, or from the run whose episodes are copied into it."""
+        self.adapters |= earlier.adapters
+        for policy, partners in earlier.planned_seats.items():
+            self.plan_seats({(policy, partner): n for partner, n in partners.items()})
 
 
 def read_manifest(folder: Folder) -> Manifest:
@@ -170,6 +182,7 @@ def for_record(value: Any) -> Any:
     """`value` as run.json will hold it: plain JSON, with whatever is named like a key masked."""
     if isinstance(value, Struct):
         config, fields = value.__struct_config__, structs.asdict(value)
+        fields = dict(zip(value.__struct_encode_fields__, fields.values(), strict=True))
         tag = {config.tag_field: config.tag} if config.tag_field else {}
         defaults = zip(reversed(fields), reversed(value.__struct_defaults__), strict=False)
         value = _settings(tag | fields, (name for name, one in defaults if fields[name] == one))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from duologue.store.folder import Folder
-from duologue.store.tables import UNIT_TABLES
+from duologue.store.tables import CORE_TABLES, unit_tables
 
 # Bounds the memory that writing a part needs, however large the part.
 ROW_GROUP_BYTES = 16 * 2**20
@@ -71,7 +71,7 @@ class PartWriter:
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self._tables = {*UNIT_TABLES, *_other_tables(folder)}
+        self._tables = {*CORE_TABLES, *_other_tables(folder)}
         committed = set(part_numbers(folder, "units"))
         for table in self._tables:
             for number in set(part_numbers(folder, table)) - committed:
@@ -82,7 +82,7 @@ class PartWriter:
     def commit(
         self,
         tables: Mapping[str, Iterable[pa.Table]],
-        schema_of: Callable[[str], pa.Schema] = UNIT_TABLES.__getitem__,
+        schema_of: Callable[[str], pa.Schema] = lambda table: unit_tables()[table],
     ) -> None:
         """Tables that are named get a part even without rows, so that their folders can be read."""
         number = self._next_number
@@ -99,9 +99,9 @@ class PartWriter:
 
 
 def _other_tables(folder: Folder) -> Iterator[str]:
-    """Those of a later version or of a user's method. Their parts say that they are tables."""
+    """Those of the methods, a user's included. Their parts say that they are tables."""
     for name in folder.names():
-        if name.isidentifier() and name not in UNIT_TABLES:
+        if name.isidentifier() and name not in CORE_TABLES:
             with suppress(OSError, ValueError):
                 with folder.open(part_name(name, max(part_numbers(folder, name)))) as file:
                     siblings = siblings_of(pq.read_schema(file))

@@ -13,11 +13,9 @@ from duologue.store.folder import Folder
 from duologue.store.manifest import Counts, read_manifest
 from duologue.store.parts import part_numbers
 from duologue.store.snapshot import UNREADABLE, Snapshot
-from duologue.store.tables import UNIT_TABLES
 from duologue.store.task_table import read_task_table
 
 T = TypeVar("T")
-TABLES = ("tasks", *UNIT_TABLES)
 
 
 class Run:

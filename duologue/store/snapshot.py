@@ -3,20 +3,23 @@
 import math
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from itertools import chain
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from duologue.engine.model import MAX_TOKEN_COUNT, TOKEN_COLUMNS
+from duologue import registry
+from duologue.core.model import MAX_TOKEN_COUNT, TOKEN_COLUMNS
 from duologue.errors import InputError
 from duologue.store.folder import Folder
 from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.parts import conformed, part_name, part_numbers, siblings_of
-from duologue.store.tables import TABLES_OF_JOB, UNIT_TABLES
+from duologue.store.tables import CORE_TABLES, unit_tables
 
 READ_BATCH_ROWS = 1024
 # What reading a part raises if it is damaged, or has been compacted away.
@@ -27,14 +30,15 @@ class Snapshot:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         manifest = read_manifest(folder) if folder.exists(FILE) else None
+        self._known = unit_tables()
         recorded = manifest.counts if manifest else {}
         present = {"units": set(listed := part_numbers(folder, "units"))}
-        present |= {name: set(part_numbers(folder, name)) for name in UNIT_TABLES.keys() - present}
+        present |= {name: set(part_numbers(folder, name)) for name in self._known.keys() - present}
         frames, missing = [], {}
         for number in listed:
             with _opened(folder, part_name("units", number)) as part:
                 units = part.read(use_threads=False)
-            known = conformed(units, UNIT_TABLES["units"])
+            known = conformed(units, CORE_TABLES["units"])
             frames.append(pl.DataFrame(known).with_columns(part=pl.lit(number, pl.Int64)))
             for table in siblings_of(units.schema):
                 if table not in present:
@@ -42,9 +46,9 @@ class Snapshot:
                 if units.num_rows and number not in present[table]:
                     missing[number] = table
         # Those that this version knows, and any other that a commit names.
-        self.tables = [*UNIT_TABLES, *sorted(present.keys() - UNIT_TABLES.keys())]
+        self.tables = [*self._known, *sorted(present.keys() - self._known.keys())]
         self._schemas: dict[str, pa.Schema] = {}
-        nothing = _empty(UNIT_TABLES["units"]).with_columns(part=pl.lit(0, pl.Int64))
+        nothing = _empty(CORE_TABLES["units"]).with_columns(part=pl.lit(0, pl.Int64))
         commits = pl.concat([nothing, *frames])
         # The commits that do not count. A job deletes their parts before it writes.
         self.incomplete = (
@@ -62,7 +66,9 @@ class Snapshot:
                 for number, table in missing.items():
                     raise damaged(folder, part_name(table, number), "it is missing")
                 raise damaged(folder, "units", f"{FILE} counts more finished units than it holds")
-        has_tasks = any(present[table] for table in ("episodes", "contexts"))
+        has_tasks = any(
+            present[name] for name, one in self._known.items() if "task_id" in one.names
+        )
         if recorded and has_tasks and self.units.height and not part_numbers(folder, "tasks"):
             raise damaged(folder, "tasks", "it is missing")
 
@@ -87,9 +93,14 @@ class Snapshot:
     def schema(self, table: str) -> pa.Schema:
         """This version's columns, and then any others that the table's parts have."""
         if table not in self._schemas:
-            own = UNIT_TABLES.get(table) or pa.schema({"unit_id": pa.string()})
-            stored = self._part_schemas(table).values()
-            self._schemas[table] = pa.unify_schemas([own, *stored]).remove_metadata()
+            own = self._known.get(table) or pa.schema({"unit_id": pa.string()})
+            fields = {field.name: field for field in own}
+            for field in chain.from_iterable(dict.fromkeys(self._part_schemas(table).values())):
+                # A struct may have gained a field. Any other difference is cast away on reading.
+                with suppress(pa.ArrowTypeError):
+                    both = [pa.schema([fields.get(field.name, field)]), pa.schema([field])]
+                    fields[field.name] = pa.unify_schemas(both)[0]
+            self._schemas[table] = pa.schema(fields.values())
         return self._schemas[table]
 
     def outdated(self) -> set[int]:
@@ -105,7 +116,7 @@ class Snapshot:
         schemas = {}
         for number in self._numbers(table):
             with _opened(self.folder, part_name(table, number)) as part:
-                schemas[number] = part.schema_arrow
+                schemas[number] = part.schema_arrow.remove_metadata()
         return schemas
 
     def scan(self, table: str) -> pl.LazyFrame:
@@ -155,6 +166,10 @@ class Snapshot:
                     for piece in _rows_of_units(part, pa.array(ids, pa.string())):
                         yield conformed(piece, self.schema(table))
 
+    def rows_of(self, table: str, unit_ids: pl.Series) -> Iterator[dict[str, Any]]:
+        for piece in self.pieces_of(table, unit_ids):
+            yield from piece.to_pylist()
+
     def _numbers(self, table: str) -> list[int]:
         return sorted(set(part_numbers(self.folder, table)) & set(self.numbers))
 
@@ -174,7 +189,7 @@ def _incomplete(
     needed = missing.keys() & set(commits.filter(pl.col("unit_id").is_last_distinct())["part"])
     was_running = manifest and manifest.jobs and manifest.jobs[-1].ended is None
     # These get an empty part when a job begins.
-    never_empty = ("calls", *TABLES_OF_JOB.get(manifest.meaning.job, ())) if manifest else ()
+    never_empty = ("calls", *registry.kind_of(manifest).first_tables()) if manifest else ()
     for number, table in missing.items():
         last = max(present[table], default=math.inf if table in never_empty else -1)
         if not was_running or (number in needed and number < last):

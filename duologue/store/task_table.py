@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from duologue.core.tasks import Character, Relationship, Scenario, Task
 from duologue.store.folder import Folder
 from duologue.store.parts import conformed, part_name, part_numbers, write_part
 from duologue.store.snapshot import read_part
 from duologue.store.tables import TASKS
-from duologue.world.tasks import Character, Relationship, Scenario, Task
 
 
 def read_task_table(folder: Folder) -> pa.Table:

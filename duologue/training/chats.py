@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from duologue.data.dataset import DEFAULT_NAMES, SUFFIX, DatasetManifest, read_dataset_manifest
 from duologue.errors import InputError, suggest
 from duologue.files import unique_keys
 from duologue.hashing import digest
+from duologue.store.dataset import DEFAULT_NAMES, SUFFIX, DatasetManifest, read_dataset_manifest
 from duologue.store.folder import Folder, join_path, split_path
 
 ROLES = ("system", "user", "assistant")

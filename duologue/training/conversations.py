@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
-from duologue.engine.decisions import decide
-from duologue.engine.model import FATAL_REASONS, ChatReply, ChatRequest, Delivery, Model
-from duologue.engine.questions import Call, answer
-from duologue.engine.scope import Ledger, Scope, together
+from duologue.agents.play import Play
+from duologue.core.decisions import decide
+from duologue.core.model import FATAL_REASONS, ChatReply, ChatRequest, Delivery, Model
+from duologue.core.questions import Call, answer
+from duologue.core.scope import Ledger, Scope, together
 from duologue.errors import Failure, ModelError, RunError
 from duologue.judging.judge import Judge
 from duologue.judging.judging import Judging
-from duologue.methods.play import Play
 from duologue.prompts import Prompts
 from duologue.training.trial import Step
 

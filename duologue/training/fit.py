@@ -13,7 +13,7 @@ import torch.distributed as dist
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from duologue.config.training import NoValidation
-from duologue.engine.questions import Call
+from duologue.core.questions import Call
 from duologue.errors import Failure
 from duologue.hashing import derive_seed
 from duologue.training.examples import Example, Examples

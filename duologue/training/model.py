@@ -16,7 +16,7 @@ from transformers.utils import logging as transformers_logging
 from duologue.config.training import ALL_LINEAR, LossValidation
 from duologue.errors import InputError, suggest
 from duologue.hashing import derive_seed
-from duologue.methods import adapter
+from duologue.store import adapter
 from duologue.training.chats import Chat
 from duologue.training.examples import Example, Examples, shortened, split, tokenise, within_budget
 from duologue.training.trial import Base, Files, Trial

@@ -7,12 +7,12 @@ import polars as pl
 import pyarrow as pa
 
 from duologue.errors import InputError
-from duologue.methods import adapter
-from duologue.methods.adapter import AdapterRecord
+from duologue.store import adapter
+from duologue.store.adapter import AdapterRecord
 from duologue.store.folder import Folder
 from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot, damaged
-from duologue.store.tables import UNIT_TABLES
+from duologue.store.tables import unit_tables
 from duologue.training.examples import Examples
 from duologue.training.trial import Checkpoint, Ended, Files, Trial
 
@@ -80,7 +80,7 @@ def store_trial(
         {
             table: [
                 pa.Table.from_pylist(
-                    [one | {"unit_id": trial.id} for one in rows], UNIT_TABLES[table]
+                    [one | {"unit_id": trial.id} for one in rows], unit_tables()[table]
                 )
             ]
             for table, rows in tables.items()

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec import Struct
 
 from duologue.config.training import GridPoint, TrainConfig
-from duologue.engine.questions import Call
+from duologue.core.questions import Call
 from duologue.hashing import digest
 
 Files = dict[str, bytes]

@@ -12,11 +12,11 @@ from duologue.analysis.study import Study
 from duologue.config.loading import load_config
 from duologue.errors import InputError
 from duologue.jobs.compare import print_frame
-from duologue.jobs.running.checks import Say
-from duologue.jobs.terminal import plain
+from duologue.logs import log
+from duologue.terminal import plain
 
 
-def judge_rated(config: str, overrides: Sequence[str], ratings: str, out: str, say: Say) -> int:
+def judge_rated(config: str, overrides: Sequence[str], ratings: str, out: str) -> int:
     """Gives the number of judgings that failed. A bad config stops it before it writes."""
     from duologue.jobs.importing import import_ratings
     from duologue.jobs.launch import launch
@@ -27,10 +27,10 @@ def judge_rated(config: str, overrides: Sequence[str], ratings: str, out: str, s
         raise InputError(
             f"{config}: judge: Missing. Add the judge to audit: judge: {{model: NAME}}."
         )
-    import_ratings(ratings, out, say)
+    import_ratings(ratings, out)
     if num_failed := launch(config, as_judging).num_failed:
-        say(
-            f"Warning: {num_failed:,} judgings failed. `duologue status {out}` says why, and the "
+        log.warning(
+            f"{num_failed:,} judgings failed. `duologue status {out}` says why, and the "
             "same command tries them again."
         )
     return num_failed

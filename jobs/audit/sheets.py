@@ -12,8 +12,8 @@ from duologue.data.ratings.sheets import guide_text, marking_items, scoring_item
 from duologue.data.ratings.stored import read_keys, stored_ratings, write_key, write_ratings
 from duologue.errors import Failure, InputError, suggest
 from duologue.hashing import digest
-from duologue.jobs.running.checks import Say
 from duologue.judging.dimensions import SOTOPIA_EVAL, Dimension
+from duologue.logs import log
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
@@ -30,7 +30,6 @@ def write_sheet(
     judge: str | None,
     only: Sequence[str],
     of_reasoning: bool,
-    say: Say,
 ) -> None:
     folder = Folder(run)
     manifest = read_manifest(folder)
@@ -62,11 +61,13 @@ def write_sheet(
         out.write_bytes(sheet_text(items).encode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"--out: {out} cannot be written ({error.strerror}).") from None
-    say(f"Wrote {out}, with {len(items):,} items, and {guide}. Give each rater a copy of both.")
-    say(f"To read their copies back: duologue sheet {run} FILLED.csv ...")
+    log.info(
+        f"Wrote {out}, with {len(items):,} items, and {guide}. Give each rater a copy of both."
+    )
+    log.info(f"To read their copies back: duologue sheet {run} FILLED.csv ...")
 
 
-def read_back(run: str, paths: Sequence[Path], say: Say, *, replace: bool) -> None:
+def read_back(run: str, paths: Sequence[Path], *, replace: bool) -> None:
     folder = Folder(run)
     read_manifest(folder)
     answers = read_sheets(paths, read_keys(folder))
@@ -76,10 +77,10 @@ def read_back(run: str, paths: Sequence[Path], say: Say, *, replace: bool) -> No
         write_ratings(folder, merge(stored_ratings(folder), answers, replace=replace).values())
     counts = Counter((one.rating.source, one.rating.rater) for one in answers)
     for (source, rater), count in counts.items():
-        say(f"{source}: {count:,} answers by {rater}.")
+        log.info(f"{source}: {count:,} answers by {rater}.")
     for path in paths:
         if not any(source == path.name for source, _ in counts):
-            say(f"Warning: {path} has no answer, or only those of another of these files.")
+            log.warning(f"{path} has no answer, or only those of another of these files.")
 
 
 def _check_destination(out: Path) -> Path:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -12,10 +13,7 @@ from rich.console import Console
 from duologue.analysis.summary import failures
 from duologue.jobs.check.projection import Projection, uncounted_models
 from duologue.jobs.check.throughput import Span
-from duologue.jobs.show.lookahead import show_context
-from duologue.jobs.show.transcript import show_episode
-from duologue.jobs.tables import make_table, print_table
-from duologue.jobs.terminal import plain, speaker
+from duologue.terminal import make_table, plain, print_table, printer
 
 MAX_SHARE_FAILED = 0.05
 MAX_REASONS_SHOWN = 5
@@ -61,28 +59,30 @@ def _figures(stages: Sequence[Projection]) -> dict[str, Any]:
 
 
 def print_transcript(stages: Sequence[Projection], console: Console) -> None:
-    """A scored episode of the pilot if there is one, or else any episode or lookahead context."""
-    for table, key, show in (
-        ("scores", "episode_id", show_episode),
-        ("contexts", "context_id", show_context),
-        ("episodes", "episode_id", show_episode),
-    ):
-        for run in (run for stage in stages for run in stage.runs):
-            if found := run.scan(table).select(key).head(1).collect().rows():
-                console.print(plain("One transcript of the pilot", "bold"))
-                show(run.path, found[0][0], None, console)
-                console.print()
-                return
+    """A scored episode of the pilot if there is one, or else any transcript."""
+    runs = [(run, stage.config.KIND) for stage in stages for run in stage.runs]
+    scored = ((run, kind, "scores", "episode_id") for run, kind in runs)
+    others = (
+        (run, kind, table, f"{table.removesuffix('s')}_id")
+        for run, kind in runs
+        if (table := kind.transcript_table)
+    )
+    for run, kind, table, key in chain(scored, others):
+        if found := run.scan(table).select(key).head(1).collect().rows():
+            console.print(plain("One transcript of the pilot", "bold"))
+            kind.show_item(run.path, found[0][0], None, console)
+            console.print()
+            return
 
 
 def print_check(stages: Sequence[Projection], console: Console) -> None:
-    say = speaker(console)
+    echo = printer(console)
     for stage in stages:
         console.print(plain(f"The pilot of {stage.name}", "bold"))
         if stage.runs:
             _print_pilot(stage, console)
         for note in stage.notes:
-            say(note)
+            echo(note)
         console.print()
 
     console.print(plain("The whole job, projected from the pilot", "bold"))
@@ -103,7 +103,7 @@ def print_check(stages: Sequence[Projection], console: Console) -> None:
     ]
     print_table(make_table(["", "Wall time", "GPU-hours", "Tokens", "Cost"], sums, 2), console)
     for warning in whole["warnings"]:
-        say(f"Warning: {warning}")
+        echo(f"Warning: {warning}")
 
 
 def _print_pilot(stage: Projection, console: Console) -> None:
@@ -120,7 +120,7 @@ def _print_pilot(stage: Projection, console: Console) -> None:
         headers = ["Model", "Role", "Most common fault", "Replies", "Unusable"]
         print_table(make_table(headers, rows, 3), console)
     for kind, reason, count, example in failures(units).head(MAX_REASONS_SHOWN).rows():
-        speaker(console)(f"{count:,} {kind} failed with {reason}, for example: {example}")
+        printer(console)(f"{count:,} {kind} failed with {reason}, for example: {example}")
 
 
 def _replies(stage: Projection) -> pl.DataFrame:

@@ -8,8 +8,8 @@ from msgspec.structs import astuple
 
 from duologue.config.models import EndpointModel
 from duologue.config.schema import Config
-from duologue.engine.model import TOKEN_COLUMNS
-from duologue.engine.usage import Usage
+from duologue.core.model import TOKEN_COLUMNS
+from duologue.core.usage import Usage
 from duologue.jobs.check.throughput import Span
 from duologue.judging.judging import judging_kind
 from duologue.store.run import Run

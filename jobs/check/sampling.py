@@ -4,14 +4,12 @@ import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import chain, islice, zip_longest
 
 from duologue.config.schema import Config
-from duologue.engine.units import Unit
-from duologue.jobs.running.plan import Plan, Planner
-from duologue.prompts import Prompts
-from duologue.store.snapshot import Snapshot
+from duologue.core.units import Unit
+from duologue.jobs.running.cell import Cell
+from duologue.kinds.base import JobKind
 
 MAX_SHARE = 0.1
 # With twice `concurrency`, places stay full while the first units end and their judgings start.
@@ -25,25 +23,28 @@ def pilot_size(num_units: int, concurrency: int) -> int:
     return min(num_units, max(MIN_UNITS, min(ROUNDS * concurrency, int(MAX_SHARE * num_units))))
 
 
-def sampled(planner: Planner, size: int, num_cells: int) -> Planner:
-    """A planner for one of several cells, which between them run `size` units of each kind."""
+class PilotCell(Cell):
+    """One of several cells, which between them run `size` units of each kind."""
 
-    def plan_pilot(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:
-        plan = planner(config, prompts, stored)
-        most = max(math.ceil(size / num_cells), len(plan.cohorts))
-        todo = {kind: min(count, most) for kind, count in plan.todo.items()}
+    def __init__(
+        self, config: Config, size: int, num_cells: int, coming: Mapping[str, JobKind] | None = None
+    ) -> None:
+        self._size, self._num_cells = size, num_cells
+        super().__init__(config, coming=coming)
 
-        def streams(snapshot: Snapshot) -> list[Iterator[Unit]]:
-            whole, rng = plan.streams(snapshot), random.Random(config.seed)
-            limit = max(most, MAX_CANDIDATES // (num_cells * len(whole)))
-            candidates = [list(islice(stream, limit)) for stream in whole]
-            for some in candidates:
-                rng.shuffle(some)
-            return list(map(iter, _in_turns(candidates, todo)))
+    def _plan(self) -> None:
+        super()._plan()
+        pairings = Counter(group.kind for group in self.job.groups)
+        self._most = max(math.ceil(self._size / self._num_cells), *pairings.values(), 1)
+        self.todo = {kind: min(count, self._most) for kind, count in self.todo.items()}
 
-        return replace(plan, todo=todo, streams=streams)
-
-    return plan_pilot
+    def streams(self) -> list[Iterator[Unit]]:
+        whole, rng = super().streams(), random.Random(self.config.seed)
+        limit = max(self._most, MAX_CANDIDATES // (self._num_cells * len(whole) or 1))
+        candidates = [list(islice(stream, limit)) for stream in whole]
+        for some in candidates:
+            rng.shuffle(some)
+        return list(map(iter, _in_turns(candidates, self.todo)))
 
 
 def _in_turns(streams: list[list[Unit]], quota: Mapping[str, int]) -> list[list[Unit]]:

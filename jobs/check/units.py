@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 
 import polars as pl
 from rich.console import Console
@@ -12,16 +11,16 @@ from duologue.analysis.bottleneck import run_bottleneck
 from duologue.cluster.capacity import cluster_gpus, gpu_shares, num_workers
 from duologue.config.schema import Config
 from duologue.config.services import Hosted
-from duologue.engine.usage import Usage
+from duologue.core.usage import Usage
 from duologue.jobs.check.projection import Projection, scaled_usage
-from duologue.jobs.check.sampling import pilot_size, sampled
+from duologue.jobs.check.sampling import PilotCell, pilot_size
 from duologue.jobs.check.throughput import Span, project_seconds
 from duologue.jobs.check.timing import Phase, TimedAdmission, Timings
 from duologue.jobs.estimate.counting import Stage
-from duologue.jobs.launch import PLANNERS
-from duologue.jobs.running.cell import Cell, Placed
+from duologue.jobs.running.cell import Placed
 from duologue.jobs.running.work import work
-from duologue.jobs.terminal import speaker
+from duologue.kinds.base import JobKind
+from duologue.logs import without_repeats
 from duologue.serving.limits import PACED_MINUTE_S
 from duologue.store.run import Run
 
@@ -29,13 +28,17 @@ _UNIT = ["cell", "unit_id"]
 
 
 def pilot_units(
-    stage: Stage, configs: Sequence[Config], size: int | None, console: Console
+    stage: Stage,
+    configs: Sequence[Config],
+    size: int | None,
+    console: Console,
+    coming: Mapping[str, JobKind] | None = None,
 ) -> Projection:
     """`configs` are those of the stage's cells, each with a scratch folder as its `out`."""
     began, timings, gpus = time.monotonic(), Timings(), 0.0
     size = size or pilot_size(max(stage.whole.units.values(), default=0), configs[0].concurrency)
-    planner, say = sampled(PLANNERS[configs[0].job], size, len(configs)), cache(speaker(console))
-    cells = [Cell(config, planner, lambda: None, say) for config in configs]
+    with without_repeats():
+        cells = [PilotCell(config, size, len(configs), coming) for config in configs]
 
     def admit(
         streams: Sequence[Iterator[Placed]], concurrency: int, max_seats: Mapping[str, int]

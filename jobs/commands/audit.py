@@ -8,7 +8,6 @@ import typer
 from rich.console import Console
 
 from duologue.errors import InputError
-from duologue.jobs.terminal import speaker
 
 app = typer.Typer()
 DEFAULT_SHEET_SIZE, MAX_SHEET_SIZE = 50, 2000
@@ -39,7 +38,7 @@ def audit(
     from duologue.jobs.audit.judges import judge_rated, print_agreement
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    num_failed = judge_rated(config, overrides or (), ratings, out, speaker(Console(stderr=True)))
+    num_failed = judge_rated(config, overrides or (), ratings, out)
     print_agreement([out], Console(), only_audit=True)
     raise typer.Exit(1 if num_failed else 0)
 
@@ -73,16 +72,13 @@ def sheet(
     """Write a blinded sheet of episodes for people to rate, or read filled ones back."""
     from duologue.jobs.audit.sheets import read_back, write_sheet
 
-    say = speaker(Console(stderr=True))
     if out and not filled:
         only = dimension or ()
-        write_sheet(
-            run, out, size=size, seed=seed, judge=judge, only=only, of_reasoning=reasoning, say=say
-        )
+        write_sheet(run, out, size=size, seed=seed, judge=judge, only=only, of_reasoning=reasoning)
     elif filled and not out:
         from duologue.jobs.audit.judges import print_agreement
 
-        read_back(run, filled, say, replace=replace)
+        read_back(run, filled, replace=replace)
         print_agreement([run], Console(), only_audit=True)
     else:
         raise InputError("Give --out FILE.csv to write a sheet, or else filled sheets to read.")

@@ -12,7 +12,7 @@ from rich.console import Console
 
 from duologue.errors import InputError, StartupError
 from duologue.jobs.commands.arguments import ConfigArgument, Overrides, PilotSize
-from duologue.jobs.terminal import speaker
+from duologue.terminal import printer
 
 app = typer.Typer()
 
@@ -43,7 +43,7 @@ def check(
         try:
             stages = check_job(config, overrides or (), scratch, pilot, log)
         except StartupError as error:
-            speaker(log)(error.log)
+            printer(log)(error.log)
             raise
         results.print()
         print_transcript(stages, results)

@@ -3,10 +3,8 @@
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from duologue.errors import InputError, suggest
-from duologue.jobs.terminal import speaker
 
 app = typer.Typer()
 AS_RUN = "as in the run"
@@ -51,10 +49,10 @@ def export(
 ) -> None:
     """Write training examples, or episodes in SOTOPIA's shape. No model is called."""
     from duologue.config.common import given
-    from duologue.config.lookahead import ExportConfig
+    from duologue.config.export import ExportConfig
     from duologue.data.export import check_destination
-    from duologue.jobs.export.episodes import export_episodes
-    from duologue.jobs.export.job import export
+    from duologue.jobs.export_episodes import export_episodes
+    from duologue.kinds.export import collect, write_dataset
     from duologue.store.folder import split_path
     from duologue.validation import validate
 
@@ -67,18 +65,18 @@ def export(
         "max_states": max_states,
         "max_actions": max_actions,
     }
-    (folder, name), say = split_path(out), speaker(Console(stderr=True))
+    folder, name = split_path(out)
     if format not in FORMATS:
         raise InputError(f"--format: Unknown format '{format}'. {suggest(format, FORMATS)}")
     if format == "sotopia":
         if unused := next(iter(given(**for_training)), None):
             flag = unused.replace("_", "-")
             raise InputError(f"--{flag} does nothing with --format sotopia. Remove it.")
-        export_episodes(runs, judge, folder, name, say)
+        export_episodes(runs, judge, folder, name)
         return
     if judge is not None:
         raise InputError(f"--judge does nothing with --format {format}. Remove it.")
     keys = {"source": runs, "format": format} | given(**for_training)
     settings = validate(ExportConfig, keys, "export")
     check_destination(folder, name)
-    export(settings, folder, name, say)
+    write_dataset(collect(settings), folder, name)

@@ -1,12 +1,9 @@
 """`duologue plan`."""
 
-from functools import cache
-
 import typer
 from rich.console import Console
 
 from duologue.jobs.commands.arguments import ConfigArgument, Overrides
-from duologue.jobs.terminal import speaker
 
 app = typer.Typer()
 
@@ -21,7 +18,7 @@ def plan(
     from duologue.jobs.estimate.printing import print_plan
     from duologue.jobs.estimate.stages import estimate
 
-    stages = estimate(config, overrides or (), cache(speaker(Console(stderr=True))))
+    stages = estimate(config, overrides or ())
     findings = findings_of(stages)
     print_plan(stages, Console(), findings)
     raise_misfits(findings, config)

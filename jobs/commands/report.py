@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from duologue.jobs.terminal import speaker
+from duologue.terminal import printer
 
 # A transcript takes about 10 kB of the file.
 NUM_TRANSCRIPTS, MAX_TRANSCRIPTS = 300, 20_000
@@ -46,7 +46,7 @@ def report(
     from duologue.report.formats import files_of
     from duologue.store.folder import join_path
 
-    say = speaker(Console())
+    echo = printer(Console())
     if out is not None:
         saving.check_page(out)
     if export is not None:
@@ -57,9 +57,9 @@ def report(
     blocks = [block for section in built.sections for block in section.blocks]
     files = {block.name: files_of(block) for block in blocks if not isinstance(block, Note)}
     if export is not None:
-        say(f"Wrote {saving.save_export(export, built, files):,} files to {export}")
+        echo(f"Wrote {saving.save_export(export, built, files):,} files to {export}")
     saving.save_page(out, to_html(built, files))
     num_shown, total = len(built.transcripts["items"]), sum(built.transcripts["totals"].values())
-    say(f"Wrote {out}" + (f", with {num_shown:,} of {total:,} transcripts" if total else ""))
+    echo(f"Wrote {out}" + (f", with {num_shown:,} of {total:,} transcripts" if total else ""))
     if num_warnings := sum(isinstance(block, Note) and block.is_warning for block in blocks):
-        say(f"Warnings in it, to read before quoting its numbers: {num_warnings}")
+        echo(f"Warnings in it, to read before quoting its numbers: {num_warnings}")

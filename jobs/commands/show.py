@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from duologue import registry
 from duologue.errors import InputError
 
 app = typer.Typer()
@@ -50,26 +51,20 @@ def show(
     skip: Annotated[int, typer.Option(min=0, help="How many to pass over first.")] = 0,
 ) -> None:
     """List a run's episodes or lookahead contexts, or show one with its scores."""
-    from duologue.jobs.show.listing import Wanted, list_contexts, list_episodes
-    from duologue.jobs.show.lookahead import show_context
-    from duologue.jobs.show.transcript import show_episode
+    from duologue.show.listing import Wanted
     from duologue.store.folder import Folder
     from duologue.store.manifest import read_manifest
 
-    is_lookahead = read_manifest(Folder(run)).meaning.job == "lookahead"
-    list_some, show_one = (
-        (list_contexts, show_context) if is_lookahead else (list_episodes, show_episode)
-    )
-
+    kind = registry.kind_of(read_manifest(Folder(run)))
     wanted = Wanted(policy or (), scenario, status and str(status), skip, limit)
     readers = [str(reader) for reader in ([seat] if seat else Reader)] if prompts or seat else None
     if episode is None and readers:
         raise InputError(f"Name an episode. `duologue show {run}` lists them.")
     if episode is None:
-        list_some(run, wanted, Console())
+        kind.list_items(run, wanted, Console())
     elif wanted.is_narrowed:
         raise InputError(
             "--policy, --scenario, --status and --skip are for the list. Drop them or the id."
         )
     else:
-        show_one(run, episode, readers, Console())
+        kind.show_item(run, episode, readers, Console())

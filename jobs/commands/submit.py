@@ -9,7 +9,7 @@ from rich.console import Console
 
 from duologue.errors import InputError
 from duologue.jobs.commands.arguments import PilotSize
-from duologue.jobs.terminal import speaker
+from duologue.logs import log
 
 app = typer.Typer()
 
@@ -68,7 +68,7 @@ def submit(
     from duologue.cluster.submission import Jobs
     from duologue.jobs.submit import watching
 
-    say, jobs = speaker(Console(stderr=True)), Jobs(address)
+    jobs = Jobs(address)
     if config:
         from duologue.jobs.submit.preparing import pack, passed_variables
 
@@ -80,22 +80,21 @@ def submit(
                 config,
                 overrides or (),
                 upload,
-                say,
                 include=include or (),
                 shared=shared or (),
                 command=command,
             )
             packages = job.requirements if install else ()
             jobs.submit(job.id, job.entrypoint, upload, job.out, variables, packages)
-        say(f"Submitted {job.id}." + " Ray installs its dependencies first." * install)
+        log.info(f"Submitted {job.id}." + " Ray installs its dependencies first." * install)
         if detach:
-            say(watching.next_steps(jobs, job.id))
+            log.info(watching.next_steps(jobs, job.id))
             print(job.id)
             return
         follow = job.id
     if follow:
-        raise typer.Exit(watching.follow(jobs, follow, say))
+        raise typer.Exit(watching.follow(jobs, follow))
     if stop:
-        watching.stop(jobs, stop, say)
+        watching.stop(jobs, stop)
     else:
         watching.print_jobs(jobs, Console())

@@ -3,27 +3,32 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from duologue.config.pipeline import stage_of
 from duologue.config.schema import Config
-from duologue.engine.usage import CHARS_PER_TOKEN
+from duologue.config.training import TrainConfig
+from duologue.core.cases import Case
+from duologue.core.questions import Question
 from duologue.errors import InputError
-from duologue.jobs.estimate.cases import Case
 from duologue.jobs.estimate.gpus import Gpus, gpus_of_models, gpus_of_training
-from duologue.jobs.estimate.meter import MOST_WRAPPING_TOKENS, Meter, Questions, Tally, Use
-from duologue.jobs.estimate.workload import Job, Workload
-from duologue.jobs.running.checks import CHECK_PROMPT
-from duologue.jobs.running.models import TOKENS_PER_MOVE, Demand, section_of
+from duologue.jobs.estimate.usage import MOST_WRAPPING_TOKENS, Tally, Use, reply_tokens, use_of_one
+from duologue.jobs.running.cell import Cell
+from duologue.jobs.running.models import Demand, section_of
+from duologue.jobs.running.preflight import CHECK_PROMPT
 from duologue.jobs.running.reply_check import HOSTED_CHECK_TOKENS as HOSTED_CHECK_TOKENS
-from duologue.methods.also.surrogate.requests import Weights
+from duologue.jobs.running.work import demand_of
+from duologue.kinds.base import JobKind
 from duologue.store import journal
 
 # The role of the questions that try each model before work starts. `calls` does not hold them.
 CHECK = "check"
+# With more groups of units than this, each is measured on one of the usual tasks.
+MAX_GROUPS_ON_ALL_TASKS = 20
 
 
 @dataclass
@@ -65,44 +70,47 @@ class Stage:
     seat_tokens: int
 
 
-def count_stage(name: str, cells: Sequence[tuple[Job, Workload]], awaits: list[str]) -> Stage:
-    whole, left, notes, counted = Count(), Count(), [], []
-    for job, workload in cells:
-        calls_before = _num_calls(whole)
-        for batch in workload.batches:
-            whole.units[batch.kind] += batch.total
-            left.units[batch.kind] += batch.left
-        for case in Case:
-            meter = Meter(case, job.config, job.prompts)
-            for batch in workload.batches:
-                asks = batch.asks(meter)
-                whole.use[case].add(asks, batch.total)
-                left.use[case].add(asks, batch.left)
-        whole.use[Case.RETRIED].add(_earlier_tries(job, [batch.kind for batch in workload.batches]))
-        counted.append(_count_cell(name, job, workload, _num_calls(whole) - calls_before))
-        notes += workload.notes
+def count_stage(name: str, cells: Sequence[Cell], awaits: list[str]) -> Stage:
+    whole, left, notes, counted = Count(), Count(), list[str](), []
+    has_many = sum(len(cell.job.groups) for cell in cells) > MAX_GROUPS_ON_ALL_TASKS
+    for cell in cells:
+        job, calls_before = cell.job, _num_calls(whole)
+        whole.units.update(cell.survey.whole.num_units)
+        left.units.update(cell.survey.left.num_units)
+        for (number, group), case in product(enumerate(job.groups), Case):
+            tasks = job.sample_tasks.for_case(case) if job.sample_tasks else []
+            tasks = [tasks[number % len(tasks)]] if has_many and tasks else tasks
+            if group.total or group.left:
+                use = use_of_one(job, group, tasks, case)
+                whole.use[case].add(use, group.total)
+                left.use[case].add(use, group.left)
+        whole.use[Case.RETRIED].add(_earlier_tries(job, list(cell.survey.whole.num_units)))
+        counted.append(_count_cell(name, cell, _num_calls(whole) - calls_before))
+        notes += job.plan_notes()
         if job.stored.folder.names(journal.DIRECTORY):
             notes.append(
                 "Units that were stopped midway count whole. A resume replays their replies."
             )
-
-    config, workloads = cells[0][0].config, [workload for _, workload in cells]
-    samples = [question for one in workloads for question in one.samples]
+    config, demand = cells[0].config, demand_of(cells, whole=True)
     for case in Case:
-        checks = _opening_checks(samples, config, case)
-        whole.use[case].add(checks)
-        left.use[case].add(checks, any(left.units.values()))
-    _check_budget(config, samples)
-    surrogates: dict[str, Weights] | None = (
-        {} if any(one.uses_surrogate for one in workloads) else None
-    )
-    demand = Demand(samples, surrogates, embeds=any(one.embeds for one in workloads))
-    gpus = _gpus(config, workloads, demand)
-    embeds = any(one.embeds or one.uses_surrogate for one in workloads)
-    notes = list(dict.fromkeys(notes))
-    seat = _seat_tokens(cells)
+        whole.use[case].add(_opening_checks(cells, case, whole=True))
+        left.use[case].add(_opening_checks(cells, case, whole=False))
+    _check_budget(config, demand.samples)
+    gpus, notes = _gpus(cells, demand), list(dict.fromkeys(notes))
+    tokens = demand.sequence_tokens(cells[0].job.prompts)
     return Stage(
-        name, config, len(cells), whole, left, gpus, embeds, awaits, notes, demand, counted, seat
+        name,
+        config,
+        len(cells),
+        whole,
+        left,
+        gpus,
+        demand.embeds,
+        awaits,
+        notes,
+        demand,
+        counted,
+        tokens,
     )
 
 
@@ -110,45 +118,46 @@ def _num_calls(count: Count) -> float:
     return sum(use.calls for use in count.use[Case.EXPECTED].values())
 
 
-def _count_cell(stage: str, job: Job, workload: Workload, num_calls: float) -> CellCount:
-    folder, plays = PurePath(job.config.out).name, job.config.job == "episodes"
+def _count_cell(stage: str, cell: Cell, num_calls: float) -> CellCount:
+    folder, survey = PurePath(cell.config.out).name, cell.survey
     return CellCount(
         folder if folder.startswith(f"{stage_of(stage)}+") else None,
-        [name for name in job.config.policies if plays and "+" in name],
-        sum(batch.total for batch in workload.batches),
-        sum(batch.left for batch in workload.batches),
+        [
+            name
+            for name in cell.config.policies
+            if "+" in name and name in cell.job.fingerprint.policies
+        ],
+        survey.whole.num_units.total(),
+        survey.left.num_units.total(),
         num_calls,
     )
 
 
-def _seat_tokens(cells: Sequence[tuple[Job, Workload]]) -> int:
-    """From the questions that the job itself will measure, where they are known already."""
-    first = cells[0][0]
-    samples = (one for job, workload in cells for one in (job.plan or workload).samples)
-    chars = max((len(one.prompt(first.prompts)) for one in samples), default=0)
-    return chars // CHARS_PER_TOKEN + first.config.rules.max_moves * TOKENS_PER_MOVE
-
-
-def _gpus(config: Config, workloads: Sequence[Workload], demand: Demand) -> Gpus:
+def _gpus(cells: Sequence[Cell], demand: Demand) -> Gpus:
+    config = cells[0].config
     hosted = demand.to_host(config)
-    if config.job == "train" and config.train:
-        return gpus_of_training(config.train, hosted)
-    needs = {tuple(batch.models) for one in workloads for batch in one.batches}
+    if isinstance(config.settings, TrainConfig):
+        return gpus_of_training(config.settings, hosted)
+    needs = {need for cell in cells for need in cell.survey.whole.models}
     sections = ([section_of(model) for model in need] for need in needs)
     return gpus_of_models(hosted, sections, has_waves=config.cluster.check_capacity)
 
 
-def _opening_checks(samples: Questions, config: Config, case: Case) -> Tally:
-    tally = Tally()
-    for model, schema, sampling in {(one.model, one.schema, one.sampling) for one in samples}:
-        is_endpoint = config.models[model].backend == "openai"
-        reply = case.reply_tokens(schema, sampling) if is_endpoint else HOSTED_CHECK_TOKENS
+def _opening_checks(cells: Sequence[Cell], case: Case, *, whole: bool) -> Tally:
+    requests, tally = {}, Tally()
+    for cell in cells:
+        for asked in (cell.survey.whole if whole else cell.survey.left).asked:
+            for one in cell.job.to_serve([asked.question]):
+                requests[one.model, one.schema, one.sampling] = asked
+    for (model, schema, sampling), asked in requests.items():
+        is_endpoint = cells[0].config.models[model].backend == "openai"
+        reply = reply_tokens(asked, case) if is_endpoint else HOSTED_CHECK_TOKENS
         prompt = case.tokens(len(CHECK_PROMPT + schema.text)) + MOST_WRAPPING_TOKENS
         tally.add(Tally({(model, CHECK): Use(1, prompt, reply * (sampling.n or 1))}))
     return tally
 
 
-def _earlier_tries(job: Job, kinds: list[str]) -> Tally:
+def _earlier_tries(job: JobKind, kinds: list[str]) -> Tally:
     """The calls of units that failed, or had more tries. Each has `max_tries` anew on a resume."""
     stored, calls = job.stored, job.stored.scan("calls")
     if stored.units.is_empty():
@@ -168,7 +177,7 @@ def _earlier_tries(job: Job, kinds: list[str]) -> Tally:
     return Tally({(model, role): Use(*sums) for model, role, *sums in totals.collect().rows()})
 
 
-def _check_budget(config: Config, samples: Questions) -> None:
+def _check_budget(config: Config, samples: Sequence[Question[Any]]) -> None:
     for name in sorted({question.model for question in samples}) if config.budget.money else ():
         if config.models[name].backend == "openai" and not config.models[name].price:
             raise InputError(

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from duologue.config.loading import ConfigSource, config_origin
 from duologue.config.models import VllmModel
 from duologue.config.pipeline import stage_of
+from duologue.core.tasks import NUM_SEATS
 from duologue.errors import InputError
 from duologue.jobs.estimate.architecture import UnknownSize
 from duologue.jobs.estimate.counting import Stage
 from duologue.jobs.estimate.memory import GIB, WORKING_BYTES, Fit, Replica
-from duologue.jobs.running.checks import Say
 from duologue.jobs.running.models import admitted_seats
-from duologue.world.tasks import NUM_SEATS
+from duologue.logs import log
 
 # A shorter context would not hold a judge's prompt and reply, so it is not offered as a fix.
 MIN_USEFUL_CONTEXT = 4096
@@ -27,7 +27,7 @@ class Finding(NamedTuple):
     verdict: str = ""
 
 
-def refuse_misfits(stages: Sequence[Stage], source: ConfigSource, say: Say) -> None:
+def refuse_misfits(stages: Sequence[Stage], source: ConfigSource) -> None:
     """Raises `InputError` if a vLLM model with work left cannot fit `cluster.gpu_memory_gb`.
 
     It warns of a tight fit, and of a model that could not be checked.
@@ -35,7 +35,7 @@ def refuse_misfits(stages: Sequence[Stage], source: ConfigSource, say: Say) -> N
     findings = findings_of([one for one in stages if one.config.cluster.gpu_memory_gb])
     for key, fit, needs, verdict in findings:
         if fit in (None, Fit.TIGHT):
-            say(f"Warning: {key}: {needs} {verdict}".strip())
+            log.warning(f"{key}: {needs} {verdict}".strip())
     raise_misfits(findings, source)
 
 

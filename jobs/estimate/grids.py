@@ -6,18 +6,17 @@ from itertools import zip_longest
 from rich.console import Console
 
 from duologue.jobs.estimate.counting import CellCount
-from duologue.jobs.tables import make_table, print_table
-from duologue.jobs.terminal import speaker
+from duologue.terminal import make_table, print_table, printer
 
 # A larger grid is given by the values of each of its keys.
 MAX_CELLS_LISTED = 32
 
 
 def print_cells(cells: Sequence[CellCount], console: Console) -> None:
-    say = speaker(console)
+    echo = printer(console)
     folders = [cell for cell in cells if cell.folder]
     if len(folders) > MAX_CELLS_LISTED:
-        say(_by_values("run folders", [cell.folder for cell in folders if cell.folder]))
+        echo(_by_values("run folders", [cell.folder for cell in folders if cell.folder]))
     elif folders:
         rows = [[one.folder, one.num_units, one.num_left, round(one.num_calls)] for one in folders]
         print_table(make_table(["Run folder", "Units", "Left", "Calls expected"], rows, 1), console)
@@ -28,9 +27,9 @@ def print_cells(cells: Sequence[CellCount], console: Console) -> None:
     for policy, names in variants.items():
         what = f"variants of the policy {policy}"
         if len(names) > MAX_CELLS_LISTED:
-            say(_by_values(what, names))
+            echo(_by_values(what, names))
         else:
-            say("\n  ".join([f"{len(names):,} {what}:", *names]))
+            echo("\n  ".join([f"{len(names):,} {what}:", *names]))
 
 
 def _by_values(what: str, names: Sequence[str]) -> str:

@@ -11,17 +11,16 @@ from rich.console import Console
 from duologue.config.models import EndpointModel, Price
 from duologue.config.pipeline import stage_of
 from duologue.config.services import EndpointEmbedder
-from duologue.engine.usage import CHARS_PER_TOKEN, FEWEST_CHARS_PER_TOKEN, Usage
+from duologue.core import cases
+from duologue.core.cases import Case
+from duologue.core.usage import CHARS_PER_TOKEN, FEWEST_CHARS_PER_TOKEN, Usage
 from duologue.errors import InputError
-from duologue.jobs.estimate import cases
-from duologue.jobs.estimate.cases import Case
 from duologue.jobs.estimate.counting import CHECK, Count, Stage
 from duologue.jobs.estimate.fitting import Finding
 from duologue.jobs.estimate.grids import print_cells
-from duologue.jobs.estimate.meter import Use
-from duologue.jobs.tables import make_table, print_table
-from duologue.jobs.terminal import plain, speaker
+from duologue.jobs.estimate.usage import Use
 from duologue.serving.endpoint import Endpoint
+from duologue.terminal import make_table, plain, print_table, printer
 
 _ASSUMPTIONS = f"""\
 Expected: every episode lasts max_turns and no reply is rejected. A text has {cases.TEXT_CHARS} \
@@ -33,7 +32,6 @@ Cost leaves out any discount for cached prompts. A model that thinks first write
 expected."""
 # When more of a grid's cells than this run one after another, they are printed as one stage.
 MAX_CELLS_APART = 4
-_CORPUS = "A corpus task is expected to take one attempt, and half of them to negotiate."
 
 
 class _Billed(NamedTuple):
@@ -42,7 +40,7 @@ class _Billed(NamedTuple):
 
 
 def print_plan(stages: Sequence[Stage], console: Console, findings: Sequence[Finding] = ()) -> None:
-    say = speaker(console)
+    echo = printer(console)
     is_begun = any(stage.left.units != stage.whole.units for stage in stages)
     for title, stage in _titled(stages):
         cells = f", in {stage.num_cells:,} cells" if stage.num_cells > 1 else ""
@@ -57,14 +55,12 @@ def print_plan(stages: Sequence[Stage], console: Console, findings: Sequence[Fin
     if len(stages) > 1:
         at_once = max(stage.gpus.at_once for stage in stages)
         fewest = max(stage.gpus.fewest for stage in stages)
-        say(f"GPUs, as the stages take turns: {_gpu_counts(at_once, fewest)}.\n")
+        echo(f"GPUs, as the stages take turns: {_gpu_counts(at_once, fewest)}.\n")
     _print_memory(findings, stages, console)
     if any(stage.whole.use[Case.MOST] for stage in stages):
-        say(_ASSUMPTIONS)
-    if any(stage.config.job == "corpus" for stage in stages):
-        say(_CORPUS)
+        echo(_ASSUMPTIONS)
     for warning in dict.fromkeys(warning for stage in stages for warning in _warnings(stage)):
-        say(f"Warning: {warning}")
+        echo(f"Warning: {warning}")
 
 
 def _titled(stages: Sequence[Stage]) -> Iterator[tuple[str, Stage]]:
@@ -103,34 +99,32 @@ def _added_up(name: str, stages: Sequence[Stage]) -> Stage:
 def _print_memory(findings: Sequence[Finding], stages: Sequence[Stage], console: Console) -> None:
     if not findings:
         return
-    say = speaker(console)
+    echo = printer(console)
     console.print(plain("GPU memory", "bold"))
     for key, _, needs, verdict in dict.fromkeys(findings):
-        say(f"{key}: {needs}" + f"\n  {verdict}" * bool(verdict))
+        echo(f"{key}: {needs}" + f"\n  {verdict}" * bool(verdict))
     if not any(stage.config.cluster.gpu_memory_gb for stage in stages):
-        say("Nothing was checked against a GPU. For that, set cluster.gpu_memory_gb, such as 80.")
+        echo("Nothing was checked against a GPU. For that, set cluster.gpu_memory_gb, such as 80.")
     console.print()
 
 
 def _print_stage(stage: Stage, console: Console) -> None:
-    say, whole, left, gpus = speaker(console), stage.whole, stage.left, stage.gpus
+    echo, whole, left, gpus = printer(console), stage.whole, stage.left, stage.gpus
     print_cells(stage.cells, console)
     if stage.awaits:
-        say(f"Counted from the most that {' and '.join(stage.awaits)} can leave.")
+        echo(f"Counted from the most that {' and '.join(stage.awaits)} can leave.")
     if whole.units:
         counts = (
             f"{kind} {total:,}" + (f" ({left.units[kind]:,} left)" * (left.units != whole.units))
             for kind, total in whole.units.items()
         )
-        say(f"Units: {', '.join(counts)}")
+        echo(f"Units: {', '.join(counts)}")
     holders = f" ({'; '.join(gpus.holders)})" if gpus.holders else ""
-    say(f"GPUs: {_gpu_counts(gpus.at_once, gpus.fewest)}{holders}")
+    echo(f"GPUs: {_gpu_counts(gpus.at_once, gpus.fewest)}{holders}")
     if gpus.optional:
-        say(f"On the CPU unless a GPU is left: {', '.join(gpus.optional)}")
-    if stage.config.job == "train" and stage.config.train and stage.config.train.device == "auto":
-        say("On a cluster with no GPU, it trains on the CPU.")
+        echo(f"On the CPU unless a GPU is left: {', '.join(gpus.optional)}")
     for note in stage.notes:
-        say(note)
+        echo(note)
     console.print()
 
     rows = []
@@ -157,7 +151,7 @@ def _print_totals(
                 billed = _Billed(model, config.price if config else None)
                 totals.setdefault(billed, dict.fromkeys(Case, Use()))[case] += use
     if not totals:
-        speaker(console)("No calls.\n")
+        printer(console)("No calls.\n")
         return
 
     rows = []
@@ -174,7 +168,7 @@ def _print_totals(
     headers = ["Model", "Case", "Calls", "Prompt tokens", "Completion tokens", "Cost"]
     print_table(make_table(headers, rows, 2), console)
     if unpriced:
-        speaker(console)(f"No price for {', '.join(unpriced)}. Give it as models.NAME.price.\n")
+        printer(console)(f"No price for {', '.join(unpriced)}. Give it as models.NAME.price.\n")
 
 
 def _warnings(stage: Stage) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +11,28 @@ import msgspec
 from pydantic import TypeAdapter, ValidationError
 from rich.console import Console
 
-from duologue.actors.desk import DeskEnd, DeskLine
+from duologue.actors.mailbox import DeskEnd, DeskLine
+from duologue.agents.person import PERSON, Ending, Opening, PersonGone, YourMove
 from duologue.config.common import Name
 from duologue.config.loading import load_config
 from duologue.config.schema import Config
-from duologue.engine.decisions import Decision
+from duologue.core.decisions import Decision
 from duologue.errors import Failure, InputError
 from duologue.hashing import digest
-from duologue.jobs.launch import run_planned
+from duologue.jobs.launch import run_jobs
+from duologue.jobs.pipeline.planning import Order
 from duologue.jobs.play.keyboard import read_line, terminal_restored
-from duologue.jobs.play.plan import Invitation, plan_play
+from duologue.jobs.play.plan import Invitation, PersonJob
 from duologue.jobs.play.screen import Screen
-from duologue.jobs.running.plan import Plan
-from duologue.jobs.terminal import speaker
-from duologue.methods.person import PERSON, Ending, Opening, PersonGone, YourMove
-from duologue.prompts import Prompts
+from duologue.logs import filtered
 from duologue.store.folder import Folder
 from duologue.store.journal import DIRECTORY, Batch
-from duologue.store.snapshot import Snapshot
+from duologue.terminal import printer
 
 
 def play(source: str, overrides: Sequence[str], asked: Invitation, console: Console) -> int:
     """Gives the number of units that failed. The end of input is a `KeyboardInterrupt`."""
-    config, say = _config(source, overrides), speaker(console)
+    config, echo = _config(source, overrides), printer(console)
     try:
         TypeAdapter(Name).validate_python(asked.participant)
     except ValidationError:
@@ -44,34 +43,42 @@ def play(source: str, overrides: Sequence[str], asked: Invitation, console: Cons
     start_up = Console(stderr=True, force_terminal=False)
     host = _Host(Folder(config.out), console, start_up)
 
-    def planner(config: Config, prompts: Prompts, stored: Snapshot) -> Plan:
-        plan, plays = plan_play(asked, host.line, config, prompts, stored)
-        try:
-            screens = {
-                one.id: Screen.of(one, f"Episode {n} of {len(plays)}", prompts, console, read_line)
-                for n, one in enumerate(plays, start=1)
-                if one.id not in stored.done
-            }
-        except Failure as failure:
-            raise InputError(failure.detail) from None
-        return replace(plan, set_up=lambda: host.begin(screens))
+    class Hosted(PersonJob):
+        def prepare(self) -> None:
+            super().prepare()
+            count = len(self.plays)
+            try:
+                self._screens = {
+                    one.id: Screen.of(
+                        one, f"Episode {n} of {count}", self.prompts, console, read_line
+                    )
+                    for n, one in enumerate(self.plays, start=1)
+                    if one.id not in self.stored.done
+                }
+            except Failure as failure:
+                raise InputError(failure.detail) from None
+
+        def set_up(self) -> None:
+            host.begin(self._screens)
 
     try:
-        with terminal_restored():
-            num_failed = run_planned(config, planner, start_up)
+        with terminal_restored(), filtered(lambda _: not start_up.quiet):
+            num_failed = run_jobs(
+                [Order(config)], None, start_up, partial(Hosted, asked, host.line)
+            )
     except (KeyboardInterrupt, PersonGone):
         if host.error:
             raise host.error from None
-        say(f"\nStopped. The same command goes on from here, in {config.out}.")
+        echo(f"\nStopped. The same command goes on from here, in {config.out}.")
         raise KeyboardInterrupt from None
     finally:
         host.end()
     if num_failed:
-        say(f"Some work failed: see `duologue status {config.out}`. The same command tries again.")
+        echo(f"Some work failed: see `duologue status {config.out}`. The same command tries again.")
     elif start_up.quiet:
-        say(f"Thank you. All is stored in {config.out}.")
+        echo(f"Thank you. All is stored in {config.out}.")
     else:
-        say(f"To play more than {asked.num_episodes:,}, raise --episodes.")
+        echo(f"To play more than {asked.num_episodes:,}, raise --episodes.")
     return num_failed
 
 
@@ -111,7 +118,7 @@ class _Host:
             for number, (unit_id, screen) in enumerate(screens.items(), start=1):
                 ending = self._converse(desk, unit_id, screen)
                 if number == len(screens):
-                    speaker(self._console)("Finishing. Please wait.")
+                    printer(self._console)("Finishing. Please wait.")
                 desk.answer(unit_id, ending, None)
         except Exception as error:
             self.error = None if isinstance(error, EOFError | PersonGone) else error

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from duologue.engine.replies import expect_speech
+from duologue.core.episode import WORDLESS_TYPES, Action, ActionType
+from duologue.core.replies import expect_speech
 from duologue.errors import BadReply
-from duologue.jobs.terminal import escape_controls
-from duologue.world.episode import WORDLESS_TYPES, Action, ActionType
+from duologue.terminal import escape_controls
 
 
 class Command(NamedTuple):
     word: str
-    meaning: str
+    fingerprint: str
 
 
 COMMANDS: dict[ActionType, Command] = {
@@ -30,7 +30,7 @@ class NotAMove(Exception):
 def menu(allowed: Sequence[ActionType]) -> list[str]:
     return [
         f"{COMMANDS[kind].word + ('' if kind in WORDLESS_TYPES else ' TEXT'):<15}"
-        + COMMANDS[kind].meaning
+        + COMMANDS[kind].fingerprint
         for kind in allowed
     ]
 

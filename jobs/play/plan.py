@@ -1,6 +1,5 @@
 """Plans the episodes that one person plays against one policy."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
@@ -8,34 +7,22 @@ from typing import Any, NamedTuple
 import msgspec
 import polars as pl
 
-from duologue.analysis.summary import seats
+from duologue.agents.person import PERSON, Line, PersonPlay, person_among
+from duologue.agents.play import Play
+from duologue.agents.policy import Policy
 from duologue.config.pairings import Against
 from duologue.config.schema import Config
-from duologue.data.selection import Assignment, select_tasks
-from duologue.engine.questions import Question
-from duologue.engine.units import Unit
+from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.units import Unit
+from duologue.data.selection import Assignment
 from duologue.errors import InputError, suggest
-from duologue.jobs.episodes import in_playing_order, questions_of, refuse_idle_optimisers
-from duologue.jobs.running.adapters import check_adapters
-from duologue.jobs.running.meaning import describe, templates_of
-from duologue.jobs.running.plan import (
-    Plan,
-    count_unjudged,
-    judge_rehearsals,
-    unjudged,
-    varied_episodes,
-)
-from duologue.jobs.running.transfer import check_transfers
-from duologue.judging.judging import judging_kind
-from duologue.methods.person import PERSON, Line, PersonPlay, person_among
-from duologue.methods.play import Play, max_calls
-from duologue.methods.policy import Policy
-from duologue.prompts import Prompts
+from duologue.kinds.base import JobKind
+from duologue.kinds.episodes import in_playing_order, seats_when_done
+from duologue.kinds.groups import UnitGroup
+from duologue.kinds.unjudged import unjudged
 from duologue.store.journal import read_journal
-from duologue.store.manifest import FILE, Meaning, for_record, read_manifest
+from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.snapshot import Snapshot
-from duologue.world.episode import sample_episode
-from duologue.world.tasks import NUM_SEATS
 
 # What run.json has in place of a person's model.
 AS_A_MODEL = {"backend": PERSON, "model": PERSON}
@@ -48,88 +35,55 @@ class Invitation(NamedTuple):
     num_episodes: int
 
 
-class Planned(NamedTuple):
-    """`plays` holds the finished ones too."""
+class PersonJob(JobKind):
+    """The episodes of one person. `plays` holds the finished ones too."""
 
-    plan: Plan
-    plays: list[PersonPlay]
+    name = "episodes"
 
+    def __init__(self, asked: Invitation, line: Line, *arguments: Any, **options: Any) -> None:
+        self._asked, self._line = asked, line
+        super().__init__(*arguments, **options)
 
-def plan_play(
-    asked: Invitation, line: Line, config: Config, prompts: Prompts, stored: Snapshot
-) -> Planned:
-    selection, judges, rules = (
-        select_tasks(config.tasks, config.seed, config.out),
-        config.judges(),
-        config.rules,
-    )
-    person, partner = _person(asked.participant, config, stored), _partner(asked.against, config)
-    refuse_idle_optimisers([partner], rules)
-
-    plays = []
-    for repeat, (task, tested_seat) in _first(asked, selection.assignments, config):
-        seat = (tested_seat or 0) if asked.seat is None else asked.seat
-        seated = (partner, person) if seat else (person, partner)
-        plays.append(
-            PersonPlay(task, seated, tested_seat, repeat, config.seed, rules, judges, line=line)
+    def prepare(self) -> None:
+        asked, config, stored, judges = self._asked, self.config, self.stored, tuple(self.judges)
+        person, partner = (
+            _person(asked.participant, config, stored),
+            _partner(asked.against, config),
         )
-    todo = [play for play in plays if play.id not in stored.done]
+        self.plays = []
+        for repeat, (task, tested_seat) in _first(asked, self.chosen.selection.assignments, config):
+            seat = (tested_seat or 0) if asked.seat is None else asked.seat
+            seated = (partner, person) if seat else (person, partner)
+            fields = (task, seated, tested_seat, repeat, config.seed, config.env, judges)
+            self.plays.append(PersonPlay(*fields, line=self._line))
+        todo = self._todo = [play for play in self.plays if play.id not in stored.done]
+        self.tasks = list({play.task.id: play.task for play in self.plays}.values())
+        self.check_policies({play.policies for play in self.plays})
+        self.warnings += _seen_before(person.name, todo, stored)
+        is_tested = self.plays[0].tested_seat is not None
+        self.fingerprint = self.describe(
+            [person, partner], judges, env=config.env, has_tested_seats=is_tested
+        )
+        players = self.fingerprint.policies
+        players[person.name] = msgspec.structs.replace(players[person.name], model=AS_A_MODEL)
+        known = {*stored.ids(kind=Play.kind), *_interrupted(stored), *(play.id for play in todo)}
+        self.planned = {Play.kind: len(known)}
 
-    def streams(snapshot: Snapshot) -> list[Iterator[Unit]]:
-        return [*unjudged(snapshot, judges, config.seed), iter(todo)]
+        def examples(tasks: Sequence[Task], _: object) -> list[Play]:
+            """The partner stands in for the person, who cannot be dry-run."""
+            seated = (partner,) * NUM_SEATS
+            return [Play(task, seated, None, 0, config.seed, config.env, judges) for task in tasks]
 
-    tasks = list({play.task.id: play.task for play in plays}.values())
-    example = sample_episode(tasks[0])
-    samples: list[Question[Any]] = [one for judge in judges for one in judge.rehearsals(example)]
-    samples += questions_of(partner, example, 0, rules) if todo else []
-    rehearsals = (
-        question
-        for episode in varied_episodes(tasks)
-        for seat in range(NUM_SEATS)
-        for question in questions_of(partner, episode, seat, rules)
-    )
-    transfers = check_transfers(config, {play.policies for play in plays}, tasks)
-    users = {f"policies.{partner.name}": (config.policies.get(partner.name), partner)}
-    adapters = check_adapters(config, users, prompts, tasks)
-    players = describe([person, partner], config, prompts)
-    players[person.name] = msgspec.structs.replace(players[person.name], model=AS_A_MODEL)
-    played = stored.ids("ok", Play.kind)
-    known = {*stored.ids(kind=Play.kind), *_interrupted(stored), *(play.id for play in todo)}
-    uses_surrogate = partner.controller and partner.controller.rule.uses_surrogate
-    plan = Plan(
-        meaning=Meaning(
-            seed=config.seed,
-            rules=for_record(rules),
-            has_tested_seats=plays[0].tested_seat is not None,
-            policies=players,
-            judges=describe(judges, config, prompts),
-        ),
-        templates=templates_of([person, partner, *judges], prompts),
-        tasks=tasks,
-        credit=selection.credit,
-        planned={Play.kind: len(known)},
-        todo={Play.kind: len(todo)}
-        | {
-            judging_kind(one.name): len(todo) + count_unjudged(played, one, stored)
-            for one in judges
-        },
-        max_calls={Play.kind: max(max_calls(play.policies, rules) for play in plays)}
-        | {judging_kind(one.name): one.max_calls(rules.max_moves) for one in judges},
-        samples=samples,
-        rehearsals=chain(rehearsals, judge_rehearsals(judges, tasks)),
-        streams=streams,
-        surrogates=transfers.weights if todo and uses_surrogate else None,
-        embeds=any(judge.uses_embedder for judge in judges),
-        adapters=adapters.by_model,
-        pairings=_counted_seats(person.name, todo, stored),
-        notes=selection.notes,
-        warnings=[
-            *transfers.warnings,
-            *adapters.warnings,
-            *_seen_before(person.name, todo, stored),
-        ],
-    )
-    return Planned(plan, plays)
+        self.groups = [
+            UnitGroup(Play.kind, len(self.plays), len(todo), examples),
+            *self.judging_groups(),
+        ]
+
+    def streams(self, snapshot: Snapshot) -> list[Iterator[Unit]]:
+        return [*unjudged(snapshot, self.judges, self.config.seed), iter(self._todo)]
+
+    def before_writing(self, manifest: Manifest) -> None:
+        manifest.plan_seats(seats_when_done(self.stored, self._todo))
 
 
 def _partner(name: str | None, config: Config) -> Policy:
@@ -145,7 +99,9 @@ def _partner(name: str | None, config: Config) -> Policy:
 
 def _person(name: str, config: Config, stored: Snapshot) -> Policy:
     """Within a folder, a participant keeps the view and the limits that they began with."""
-    earlier = read_manifest(stored.folder).meaning.policies if stored.folder.exists(FILE) else {}
+    earlier = (
+        read_manifest(stored.folder).fingerprint.policies if stored.folder.exists(FILE) else {}
+    )
     if name in (config.policies or config.models) or (
         name in earlier and earlier[name].model != AS_A_MODEL
     ):
@@ -186,17 +142,6 @@ def _interrupted(stored: Snapshot) -> list[str]:
 def _episodes_of(person: str, stored: Snapshot) -> pl.DataFrame:
     episodes = stored.scan("episodes").drop("turns")
     return episodes.filter(pl.any_horizontal(pl.col("^policy_.*$") == person)).collect()
-
-
-def _counted_seats(
-    person: str, todo: Sequence[PersonPlay], stored: Snapshot
-) -> Counter[tuple[str, str]]:
-    finished = seats(_episodes_of(person, stored).lazy().filter(status="ok"))
-    counts = Counter(finished.select("policy", "partner").collect().iter_rows())
-    for play in todo:
-        counted = range(NUM_SEATS) if play.tested_seat is None else [play.tested_seat]
-        counts.update((play.policies[seat].name, play.policies[1 - seat].name) for seat in counted)
-    return counts
 
 
 def _seen_before(person: str, todo: Sequence[PersonPlay], stored: Snapshot) -> list[str]:

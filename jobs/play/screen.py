@@ -9,12 +9,13 @@ from rich.console import Console
 from rich.control import Control
 from rich.segment import ControlType
 
+from duologue.agents.person import Ending, PersonPlay, scene_for
+from duologue.core.environment import Environment
+from duologue.core.episode import Action, Move
 from duologue.jobs.play.moves import NotAMove, menu, parse_move
-from duologue.jobs.show.transcript import print_indented, print_move
-from duologue.jobs.terminal import plain
-from duologue.methods.person import Ending, PersonPlay, scene_for
 from duologue.prompts import Prompts
-from duologue.world.episode import Action, Move, Rules
+from duologue.show.transcript import print_indented, print_move
+from duologue.terminal import plain
 
 DISCLOSURE = (
     "Your partner is a language model, not a person. The conversation is stored under the "
@@ -37,7 +38,7 @@ class Screen:
     seat: int
     participant: str
     max_chars: int
-    rules: Rules
+    env: Environment
     _shown: Sequence[Move] = ()
 
     @classmethod
@@ -50,13 +51,13 @@ class Screen:
         read_line: Callable[[str], str],
     ) -> "Screen":
         seat, person = next(pair for pair in enumerate(play.policies) if pair[1].is_person)
-        scene = scene_for(person, play.task, seat, play.rules, prompts)
-        known = (play.task.names, seat, person.name, person.max_chars, play.rules)
+        scene = scene_for(person, play.task, seat, play.env, prompts)
+        known = (play.task.names, seat, person.name, person.max_chars, play.env)
         return cls(console, read_line, title, scene, *known)
 
     def open(self) -> None:
-        self._say(f"\n===== {self.title} =====", "bold")
-        self._say(DISCLOSURE.format(participant=self.participant) + "\n")
+        self._print(f"\n===== {self.title} =====", "bold")
+        self._print(DISCLOSURE.format(participant=self.participant) + "\n")
         self._brief()
 
     @contextmanager
@@ -80,15 +81,15 @@ class Screen:
                 self._brief()
                 continue
             try:
-                action = parse_move(line, self.rules.action_types, self.max_chars)
+                action = parse_move(line, self.env.action_types, self.max_chars)
             except NotAMove as problem:
-                self._say(str(problem))
+                self._print(str(problem))
             else:
                 return action
 
     def acknowledge(self, moves: Sequence[Move], action: Action) -> None:
         """When both act at once, the turn is shown whole, with the partner's move."""
-        if self.rules.order != "simultaneous":
+        if self.env.order != "simultaneous":
             turn = moves[-1].turn + 1 if moves else 0
             self._catch_up([*moves, Move(turn, self.seat, action.action_type, action.argument)])
 
@@ -98,26 +99,26 @@ class Screen:
             f"The conversation broke off, since a model failed ({ending.reason}). "
             "The same command goes on from here."
         )
-        self._say("\n" + (broken if ending.has_failed else _ENDINGS[ending.reason]), "bold")
+        self._print("\n" + (broken if ending.has_failed else _ENDINGS[ending.reason]), "bold")
 
     def _brief(self) -> None:
-        self._say(self.scene)
-        self._say(f"\nYou are {self.names[self.seat]}.", "bold")
-        self._say(
+        self._print(self.scene)
+        self._print(f"\nYou are {self.names[self.seat]}.", "bold")
+        self._print(
             "Work towards your character's goal, in a way that fits who they are. On each of your "
             f"turns, type one line of up to {self.max_chars:,} characters:"
         )
-        for line in [*menu(self.rules.action_types), f"{'/help':<15}read all this again"]:
+        for line in [*menu(self.env.action_types), f"{'/help':<15}read all this again"]:
             print_indented(line, self.console)
         self.console.print()
 
     def _catch_up(self, moves: Sequence[Move]) -> None:
         if list(moves[: len(self._shown)]) != list(self._shown):
-            self._say("A reply was lost and has been given anew. The conversation now stands so:")
+            self._print("A reply was lost and has been given anew. The conversation now stands so:")
             self._shown = ()
         for move in moves[len(self._shown) :]:
             print_move(structs.asdict(move), self.names, self.console)
         self._shown = moves
 
-    def _say(self, text: str, style: str = "") -> None:
+    def _print(self, text: str, style: str = "") -> None:
         self.console.print(plain(text, style))

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from duologue.config.schema import Config
 from duologue.errors import DuologueError, InputError, RunError, StartupError
-from duologue.jobs.running.checks import Say
 from duologue.keys import masked_log
+from duologue.logs import log
 from duologue.store import job_status, manifest, pipeline
 from duologue.store.folder import Folder, join_path
 from duologue.store.job_status import ERROR_LOG, JobStatus, Step, Stop
@@ -63,15 +63,6 @@ class Activity:
             self._status.steps = [*self._status.steps, step][-MAX_STEPS:]
             self._write()
 
-    def recording(self, say: Say) -> Say:
-        """What is said through the result also becomes a step."""
-
-        def say_and_record(text: str) -> None:
-            say(text)
-            self.step(text)
-
-        return say_and_record
-
     def show(self, readings: Sequence[Reading]) -> None:
         self._status.readings = list(readings)
         self._write()
@@ -120,7 +111,7 @@ class Activity:
 
 @contextmanager
 def tracked(
-    folder: Folder, check_lock: Callable[[], None], configs: Sequence[Config], say: Say
+    folder: Folder, check_lock: Callable[[], None], configs: Sequence[Config]
 ) -> Iterator[Activity]:
     """Enter while holding the folder's lock. Someone else's folder is not written to."""
     is_ours = folder.exists(manifest.FILE) or folder.exists(pipeline.FILE)
@@ -138,7 +129,7 @@ def tracked(
                 else:
                     folder.delete(job_status.FILE)
         elif activity.stop(error):
-            say(f"The error and its log are kept in {join_path(folder.label, ERROR_LOG)}")
+            log.info(f"The error and its log are kept in {join_path(folder.label, ERROR_LOG)}")
         raise
     with suppress(OSError):
         folder.delete(job_status.FILE)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from duologue.config.schema import Config
-from duologue.engine.units import Result
-from duologue.engine.usage import Usage
+from duologue.core.units import Result
+from duologue.core.usage import Usage
 
 # A generous guess at one call, which the first finished units soon outweigh.
 GUESSED_CALL = Usage(calls=1, prompt_tokens=2000, completion_tokens=300)

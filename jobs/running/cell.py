@@ -1,17 +1,19 @@
 """One run folder's share of a job. A grid has several, which are worked on together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from duologue.config.schema import Config
-from duologue.engine.scope import History
-from duologue.engine.units import Unit
-from duologue.errors import RunError
-from duologue.jobs.running import bookkeeping
-from duologue.jobs.running.checks import Say, check_templates
-from duologue.jobs.running.plan import Planner
-from duologue.prompts import Prompts
+from duologue.core.units import Unit
+from duologue.core.usage import Usage
+from duologue.errors import InputError, RunError
+from duologue.jobs.running import run_folder
+from duologue.jobs.running.preflight import check_templates
+from duologue.kinds.base import JobKind
+from duologue.kinds.groups import Survey
+from duologue.logs import log
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
 
@@ -28,61 +30,76 @@ class Placed(NamedTuple):
 
 
 class Cell:
-    """Planned and checked when it is made, and written to only from `begin` on.
+    """One job and its run folder. It is planned when it is made, and written to from `begin` on.
 
-    What a later stage has begun with (`is_in_use`) must not change.
+    `coming` and `is_in_use` are as for `JobKind`. `make` replaces the config's own kind.
     """
 
     def __init__(
         self,
         config: Config,
-        planner: Planner,
-        check_lock: Callable[[], None],
-        say: Say,
+        check_lock: Callable[[], None] = lambda: None,
         *,
+        make: Callable[..., JobKind] | None = None,
+        coming: Mapping[str, JobKind] | None = None,
         is_in_use: bool = False,
     ) -> None:
-        self.config, self.check_lock = config, check_lock
-        self.folder, self.prompts = Folder(config.out), Prompts.load(config.prompts)
-        self._planner, self._say, self._is_in_use = planner, say, is_in_use
-        self._is_begun = False
-        self._make_plan()
-        for note in filter(None, [self.plan.credit, *self.plan.notes]):
-            say(note)
-        for warning in self.plan.warnings:
-            say(f"Warning: {warning}")
+        self.config, self.check_lock, self.folder = config, check_lock, Folder(config.out)
+        self._make = partial(make or config.KIND, config, coming=coming, is_in_use=is_in_use)
+        self._is_in_use, self._is_begun = is_in_use, False
+        self._plan()
+        # What a job says of the stand-ins for its inputs would mislead.
+        if not self.job.awaits:
+            for message in filter(None, [self.job.credit, *self.job.messages]):
+                log.info(message)
+            for warning in self._warnings:
+                log.warning(warning)
 
-    def _make_plan(self) -> None:
-        stored = open_snapshot(self.folder, is_in_use=self._is_in_use)
-        plan = self.plan = self._planner(self.config, self.prompts, stored)
-        check_templates(plan, self.prompts, self._say)
-        self._manifest = bookkeeping.open_books(
-            self.config, plan.meaning, plan.planned, stored, plan.tasks, plan.credit, plan.warnings
-        )
-        self.has_work = bool(any(plan.todo.values()) or plan.wrap_up or plan.then)
+    def _plan(self) -> None:
+        stored = Snapshot(self.folder)
+        if self._is_in_use:
+            stored.done |= set(stored.ids("failed"))
+        job = self.job = self._make(stored=stored)
+        self._warnings = [*job.warnings, *job.adapters.warnings]
+        self.survey = Survey(job.groups, job.tasks, job.prompts)
+        left = self.survey.left
+        # The units that this job has yet to run, by kind, and the most calls that one makes.
+        self.todo = {kind: n - job.waiting.get(kind, 0) for kind, n in left.num_units.items()}
+        self.max_calls = {kind: left.max_calls[kind] for kind in self.todo}
+        check_templates(job, self.survey.whole.samples)
+        follow_ups = {kind: len(stored.ids("ok", kind)) + n for kind, n in self.todo.items()}
+        self._manifest = run_folder.prepare_manifest(job, follow_ups | dict(job.planned))
+        self._manifest.warnings = list(dict.fromkeys([*self._manifest.warnings, *self._warnings]))
+        self.has_work = any(self.todo.values()) or job.needs_wrap_up
         if self.has_work and self._is_in_use:
-            raise bookkeeping.refuse_more_work(self.folder)
-        self.histories: dict[str, History] = (
-            bookkeeping.read_histories(stored) if self.has_work else {}
-        )
-        has_budget = self.config.budget.tokens or self.config.budget.money
-        self.spent = bookkeeping.spent_before(stored, plan, self.histories) if has_budget else {}
+            raise InputError(
+                f"a later stage has begun with what {self.folder.label} holds, and this config "
+                "would change that. Undo the change, or delete the later stages' folders."
+            )
+        self.histories = run_folder.read_histories(stored) if self.has_work else {}
+
+    def spent(self) -> dict[str, Usage]:
+        """What earlier jobs spent on this job's kinds of unit, so a resume resets no budget."""
+        return run_folder.spent_before(self.job.stored, list(self.todo), self.histories)
+
+    def streams(self) -> Sequence[Iterator[Unit]]:
+        return self.job.streams(Snapshot(self.folder))
 
     def begin(self, served: Mapping[str, str]) -> None:
         """`served` names each model as its server does."""
-        bookkeeping.begin(self.folder, self._manifest, self.plan, dict(served), self._say)
+        run_folder.begin(self.job, self._manifest, dict(served))
         self._is_begun = True
-        todo = ", ".join(f"{kind} {count:,}" for kind, count in self.plan.todo.items() if count)
+        todo = ", ".join(f"{kind} {count:,}" for kind, count in self.todo.items() if count)
         if todo:
             verb = "Resuming" if len(self._manifest.jobs) > 1 else "Writing to"
-            self._say(f"{verb} {self.folder.label}. To do: {todo}.")
+            log.info(f"{verb} {self.folder.label}. To do: {todo}.")
 
     def plan_more(self) -> bool:
         """Whether work follows from what has just been done. If so, it is now the plan."""
-        if not (self.plan.then and self.plan.then()):
+        if not (any(self.todo.values()) and self.job.has_another_round()):
             return False
         self.finish()
-        self._make_plan()
+        self._plan()
         return self.has_work
 
     def finish(self, *, quietly: bool = False) -> bool:
@@ -91,12 +108,6 @@ class Cell:
         if was_begun:
             with suppress(*([RunError, OSError] if quietly else [])):
                 self.check_lock()
-                bookkeeping.finish(self.folder, self._manifest)
+                run_folder.finish(self.folder, self._manifest)
+                self.job.after_finishing()
         return was_begun
-
-
-def open_snapshot(folder: Folder, *, is_in_use: bool) -> Snapshot:
-    stored = Snapshot(folder)
-    if is_in_use:
-        stored.done |= set(stored.ids("failed"))
-    return stored

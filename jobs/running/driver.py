@@ -13,9 +13,9 @@ from duologue.actors.channel import ActorLost, Channel
 from duologue.actors.pools import Pools
 from duologue.actors.runner import MAX_ACTOR_LOSSES
 from duologue.actors.tally import Tallies
-from duologue.engine.model import MODEL_DOWN_REASONS
-from duologue.engine.scope import Entry, History
-from duologue.engine.units import Result
+from duologue.core.model import MODEL_DOWN_REASONS
+from duologue.core.scope import Entry, History
+from duologue.core.units import Result
 from duologue.errors import DuologueError, RunError
 from duologue.jobs.running.admission import Admission
 from duologue.jobs.running.budget import Budget

@@ -14,8 +14,8 @@ import ray
 from ray.exceptions import RayError
 
 from duologue.actors.channel import ActorLost, Channel
-from duologue.engine.scope import History, Ledger
-from duologue.engine.units import Result, Unit, run_unit
+from duologue.core.scope import History, Ledger
+from duologue.core.units import Result, Unit, run_unit
 from duologue.errors import Failure
 from duologue.plugin import refusing_plugins
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from duologue.actors.tally import Tally
-from duologue.engine.units import Result
+from duologue.core.units import Result
 from duologue.hashing import digest
 
 MAX_TAG_CHARS = 100

@@ -11,24 +11,23 @@ from duologue.cluster.waves import Placement
 from duologue.config.models import EndpointModel, HostedModel, ModelConfig, VllmModel
 from duologue.config.schema import Config
 from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder
-from duologue.engine.model import ChatReply, ChatRequest
-from duologue.engine.questions import Question
-from duologue.engine.usage import CHARS_PER_TOKEN
+from duologue.core.model import ChatReply, ChatRequest
+from duologue.core.questions import Question
+from duologue.core.services import Services
+from duologue.core.usage import CHARS_PER_TOKEN
 from duologue.errors import InputError
-from duologue.jobs.running.checks import (
-    Say,
+from duologue.jobs.running.preflight import (
     check_embedding_endpoint,
     check_models,
     check_weights,
     opening_request,
 )
-from duologue.jobs.running.threads import run_async
-from duologue.methods.adapter import Adapter
-from duologue.methods.also.surrogate.requests import Weights
-from duologue.methods.services import Services
+from duologue.logs import log
 from duologue.prompts import Prompts
 from duologue.serving.backend import Backend
 from duologue.serving.endpoint import Endpoint
+from duologue.store.adapter import Adapter
+from duologue.threads import run_async
 
 if TYPE_CHECKING:
     from duologue.serving.replicas import ServeBackend
@@ -39,7 +38,7 @@ EMBEDDER, SURROGATE = "embedder", "cluster.surrogate"
 SEATS_PER_HOSTED_CALL = 4
 # More for an endpoint, whose queue hides the slow last episodes. Its cache is not ours to plan.
 SEATS_PER_ENDPOINT_CALL = 16
-# For an estimate of what one seat keeps in a KV cache by the end of its episode.
+# Added to the longest prompt, for what one sequence keeps in a KV cache at its end.
 TOKENS_PER_MOVE = 70
 
 
@@ -65,12 +64,16 @@ class Demand:
     """The models that `samples` ask, and the embedder and the surrogate if they are needed."""
 
     samples: Sequence[Question[Any]]
-    surrogates: Mapping[str, Weights] | None = None
+    surrogates: Mapping[str, Any] | None = None
     adapters: Mapping[str, Sequence[Adapter]] = field(default_factory=dict)
     embeds: bool = False
 
     def models(self, config: Config) -> dict[str, ModelConfig]:
         return {question.model: config.models[question.model] for question in self.samples}
+
+    def sequence_tokens(self, prompts: Prompts) -> int:
+        chars = max((len(one.prompt(prompts)) for one in self.samples), default=0)
+        return chars // CHARS_PER_TOKEN + TOKENS_PER_MOVE
 
     def to_host(self, config: Config) -> dict[str, Hosted]:
         """Each by its section of the config."""
@@ -91,14 +94,14 @@ def section_of(model: str) -> str:
 
 
 @contextmanager
-def ready_models(config: Config, demand: Demand, prompts: Prompts, say: Say) -> Iterator[Ready]:
+def ready_models(config: Config, demand: Demand, prompts: Prompts) -> Iterator[Ready]:
     """All of them at once."""
-    with open_fleet(config, demand, prompts, say) as fleet:
+    with open_fleet(config, demand, prompts) as fleet:
         yield fleet.serve([demand.models(config)])
 
 
 @contextmanager
-def open_fleet(config: Config, demand: Demand, prompts: Prompts, say: Say) -> Iterator["Fleet"]:
+def open_fleet(config: Config, demand: Demand, prompts: Prompts) -> Iterator["Fleet"]:
     used = demand.models(config)
     endpoints = {
         name: Endpoint(name, model)
@@ -109,12 +112,12 @@ def open_fleet(config: Config, demand: Demand, prompts: Prompts, say: Say) -> It
     with cluster.settings(), ExitStack() as stack:
         for section, one in demand.to_host(config).items():
             _check_before_ray(section, one, is_here=cluster.is_private)
-        replies = run_async(check_models(endpoints, used, demand.samples, prompts, say))
+        replies = run_async(check_models(endpoints, used, demand.samples, prompts))
         _check_budget_can_be_kept(config, replies)
 
-        say("Starting Ray." if cluster.is_private else "Using a running Ray cluster.")
+        log.info("Starting Ray." if cluster.is_private else "Using a running Ray cluster.")
         stack.enter_context(cluster.connected())
-        fleet = Fleet(config, demand, prompts, say, stack)
+        fleet = Fleet(config, demand, prompts, stack)
         fleet.admit(endpoints, replies)
         yield fleet
 
@@ -122,10 +125,8 @@ def open_fleet(config: Config, demand: Demand, prompts: Prompts, say: Say) -> It
 class Fleet:
     """A job's models. If the GPUs cannot hold them all, they take turns there, in waves."""
 
-    def __init__(
-        self, config: Config, demand: Demand, prompts: Prompts, say: Say, stack: ExitStack
-    ) -> None:
-        self._config, self._demand, self._prompts, self._say = config, demand, prompts, say
+    def __init__(self, config: Config, demand: Demand, prompts: Prompts, stack: ExitStack) -> None:
+        self._config, self._demand, self._prompts = config, demand, prompts
         self._stack = stack
         self._to_host = demand.to_host(config)
         with_adapters = {section_of(name) for name, own in demand.adapters.items() if own}
@@ -160,7 +161,7 @@ class Fleet:
             wave = self._placement.next_wave(frozenset(self._hosted), *needs)
             names = ", ".join(name for name in self._config.models if section_of(name) in wave)
             if names:
-                self._say(f"The models do not all fit on the GPUs. This wave has {names}.")
+                log.info(f"The models do not all fit on the GPUs. This wave has {names}.")
         self._unload(self._placement.to_unload(frozenset(self._hosted), wave))
         self._load([one for one in self._to_host if one in wave and one not in self._hosted])
         services = _services(self._config, self._hosted) if EMBEDDER in self._hosted else None
@@ -168,11 +169,10 @@ class Fleet:
 
     def admit(self, backends: Mapping[str, Backend], replies: Mapping[str, ChatReply]) -> None:
         """Takes in models that have passed their opening check."""
-        chars = max((len(one.prompt(self._prompts)) for one in self._demand.samples), default=0)
-        seat_tokens = chars // CHARS_PER_TOKEN + self._config.rules.max_moves * TOKENS_PER_MOVE
+        seat_tokens = self._demand.sequence_tokens(self._prompts)
         for name, backend in backends.items():
             model = self._config.models[name]
-            seats = _max_seats(name, model, backend, seat_tokens, self._say)
+            seats = _max_seats(name, model, backend, seat_tokens)
             # The shortest schema has the cheapest reply.
             own = (one for one in self._demand.samples if one.model == name)
             probe = opening_request(min(own, key=lambda one: len(one.schema.text)), self._prompts)
@@ -197,16 +197,16 @@ class Fleet:
             device = "GPU" if shares[section] else "CPU"
             if isinstance(model, HostedModel | LocalEmbedder):
                 name = section.removeprefix("models.")
-                self._say(f"Loading {model.model} as {name} ({model.backend}, {device}).")
+                log.info(f"Loading {model.model} as {name} ({model.backend}, {device}).")
             elif section == SURROGATE:
-                self._say(f"Starting the reward surrogate ({device}).")
+                log.info(f"Starting the reward surrogate ({device}).")
         adapters = {section_of(name): own for name, own in demand.adapters.items()}
         timeout_s = config.cluster.startup_timeout_s
         self._hosted |= self._stack.enter_context(
-            hosted(models, shares, timeout_s, demand.surrogates, adapters, self._say)
+            hosted(models, shares, timeout_s, demand.surrogates, adapters)
         )
         own = {k: self._hosted[section_of(k)] for k in config.models if section_of(k) in models}
-        checks = check_models(own, config.models, demand.samples, self._prompts, self._say)
+        checks = check_models(own, config.models, demand.samples, self._prompts)
         self.admit(own, run_async(checks))
 
 
@@ -243,14 +243,14 @@ def admitted_seats(config: ModelConfig, cache_tokens: int | None, seat_tokens: i
     return config.max_seats or seats
 
 
-def _max_seats(name: str, config: ModelConfig, backend: Backend, seat_tokens: int, say: Say) -> int:
+def _max_seats(name: str, config: ModelConfig, backend: Backend, seat_tokens: int) -> int:
     if not isinstance(config, VllmModel):
         return admitted_seats(config, None, seat_tokens)
     from duologue.serving.vllm import cache_tokens
 
     seats = admitted_seats(config, tokens := cache_tokens(backend), seat_tokens)
     if tokens:
-        say(f"Model {name} caches {tokens:,} tokens on a replica, and takes {seats:,} seats.")
+        log.info(f"Model {name} caches {tokens:,} tokens on a replica, and takes {seats:,} seats.")
     return seats
 
 

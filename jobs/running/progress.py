@@ -11,9 +11,9 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from duologue.engine.units import Result
-from duologue.engine.usage import Usage
-from duologue.methods.play import Play
+from duologue.agents.play import Play
+from duologue.core.units import Result
+from duologue.core.usage import Usage
 
 RATE_WINDOW_S = 30
 LINE_INTERVAL_S = 10
@@ -48,7 +48,7 @@ class Progress:
         # An episode that failed is not judged.
         is_lost_episode = result.reason is not None and result.kind == Play.kind
         for kind in self._unfinished if is_lost_episode else [result.kind]:
-            self._unfinished[kind] -= 1
+            self._unfinished[kind] = max(0, self._unfinished[kind] - 1)
 
     def add_usage(self, usage: Mapping[str, Usage]) -> None:
         self.calls += sum(used.calls for used in usage.values())

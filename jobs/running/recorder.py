@@ -9,8 +9,8 @@ import polars as pl
 from duologue.errors import DuologueError
 from duologue.jobs.running.activity import Activity
 from duologue.jobs.running.cell import Cell
-from duologue.jobs.running.checks import Say
 from duologue.jobs.running.progress import RATE_WINDOW_S
+from duologue.logs import log
 from duologue.store.readings import (
     Reading,
     from_frame,
@@ -29,9 +29,9 @@ class Recorder:
     what one does. The others get the readings when the job ends.
     """
 
-    def __init__(self, cells: Sequence[Cell], activity: Activity, say: Say) -> None:
+    def __init__(self, cells: Sequence[Cell], activity: Activity) -> None:
         self.job_started = datetime.now(UTC)
-        self._cells, self._activity, self._say = cells, activity, say
+        self._cells, self._activity = cells, activity
         self._own = self._recent = to_frame([])
         self._has_warned = False
 
@@ -63,6 +63,4 @@ class Recorder:
     def warn(self, error: Exception) -> None:
         if not self._has_warned:
             self._has_warned = True
-            self._say(
-                f"Warning: a reading of the job's load was lost, and the job goes on: {error}"
-            )
+            log.info(f"Warning: a reading of the job's load was lost, and the job goes on: {error}")

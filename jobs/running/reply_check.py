@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from duologue.engine.model import ChatReply, ChatRequest, Delivery, Schema
-from duologue.engine.reasoning import holds_reasoning, without_reasoning
-from duologue.engine.replies import read_reply, reply_text
+from duologue.core.model import ChatReply, ChatRequest, Delivery, Schema
+from duologue.core.reasoning import holds_reasoning, without_reasoning
+from duologue.core.replies import read_reply, reply_text
 from duologue.errors import BadReply, ModelError
 from duologue.serving.backend import Backend
 from duologue.serving.endpoint import Endpoint

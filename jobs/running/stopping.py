@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from duologue.engine.model import MODEL_DOWN_REASONS, PASSING_REASONS, USER_CODE_REASONS
-from duologue.engine.units import Result
+from duologue.core.model import MODEL_DOWN_REASONS, PASSING_REASONS, USER_CODE_REASONS
+from duologue.core.units import Result
 from duologue.jobs.running.cell import Placed
 
 # Fewer could be the first few units' own fault.

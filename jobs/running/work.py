@@ -1,13 +1,15 @@
 """Runs the units of some cells together, on one set of models and actors."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 from rich.console import Console
 
 from duologue.config.schema import Config
+from duologue.core.questions import Question
 from duologue.errors import RunError
 from duologue.jobs.running.activity import CHECKING_MODELS, Activity
 from duologue.jobs.running.admission import Admission
@@ -15,14 +17,14 @@ from duologue.jobs.running.budget import Budget
 from duologue.jobs.running.cell import Cell, Placed
 from duologue.jobs.running.metrics import Metrics
 from duologue.jobs.running.models import Demand, Fleet, Ready, open_fleet
-from duologue.jobs.running.plan import Plan
 from duologue.jobs.running.progress import Progress, display
 from duologue.jobs.running.recorder import Recorder
-from duologue.jobs.running.threads import run_async
-from duologue.jobs.terminal import speaker
 from duologue.judging.judging import Judging
+from duologue.logs import copied_to, log
 from duologue.serving.limits import Limits
-from duologue.store.snapshot import Snapshot
+from duologue.store.adapter import Adapter
+from duologue.store.tables import unit_tables
+from duologue.threads import run_async
 
 # Takes the streams of units, the concurrency and each model's seats, as `Admission` does.
 Admit = Callable[[Sequence[Iterator[Placed]], int, Mapping[str, int]], Admission[Placed]]
@@ -36,23 +38,32 @@ def work(
     activity: Activity | None = None,
 ) -> int:
     """Gives the number of units that failed. The cells' configs agree in `SHARED_KEYS`."""
-    config, say, activity = every[0].config, speaker(console), activity or Activity()
+    config, activity = every[0].config, activity or Activity()
     for cell in every:
         if not cell.has_work:
-            say(f"Nothing to do: {cell.folder.label} already holds all of this job's results.")
+            log.info(f"Nothing to do: {cell.folder.label} already holds all of this job's results.")
             cell.begin({})
             cell.finish()
     if not (cells := [cell for cell in every if cell.has_work]):
         return 0
-    demand = demand_of([cell.plan for cell in cells])
+    demand = demand_of(cells)
+    if not (
+        demand.samples or demand.to_host(config) or any(any(one.todo.values()) for one in cells)
+    ):
+        for cell in cells:
+            activity.running(f"Doing the work of job: {config.job}.")
+            cell.begin({})
+            cell.job.wrap_up(None)
+            cell.finish()
+        return 0
     budget = Budget(config, _max_calls(cells), demand.models(config))
-    for cell in every:
-        budget.spend(cell.spent)
+    for cell in every if budget else ():
+        budget.spend(cell.spent())
     if exhaustion := budget.exhaustion():
         raise RunError(exhaustion)
-    recorder = Recorder(cells, activity, say)
+    recorder = Recorder(cells, activity)
 
-    def close_books(error_type: type[BaseException] | None, *_: object) -> None:
+    def finish_folders(error_type: type[BaseException] | None, *_: object) -> None:
         recorder.copy_to_other_cells()
         were_begun = [cell.finish(quietly=bool(error_type)) for cell in cells]
         if error_type and any(were_begun):
@@ -60,10 +71,10 @@ def work(
 
     with ExitStack() as stack:
         # After the models are down, so that no GPU waits for the disk.
-        stack.push(close_books)
+        stack.push(finish_folders)
         activity.starting(CHECKING_MODELS)
-        prompts = cells[0].prompts
-        fleet = stack.enter_context(open_fleet(config, demand, prompts, activity.recording(say)))
+        stack.enter_context(copied_to(activity.step))
+        fleet = stack.enter_context(open_fleet(config, demand, cells[0].job.prompts))
         activity.is_under_way = True
         busy, num_failed, metrics = cells, 0, Metrics()
         while busy:
@@ -93,8 +104,8 @@ def _run_plans(
     admission = _admission(cells, admit)
     todo: Counter[str] = Counter()
     for cell in cells:
-        todo.update(cell.plan.todo)
-        metrics.plan(cell.folder.label, cell.plan.todo)
+        todo.update(cell.todo)
+        metrics.plan(cell.folder.label, cell.todo)
     progress = Progress(todo, _max_calls(cells))
     admission.max_seats, admission.taking_turns = ready.max_seats, fleet.taking_turns
     while admission.waiting():
@@ -107,9 +118,8 @@ def _run_plans(
             config, cells, ready, admission, progress, budget, metrics, console, activity, recorder
         )
     for cell in cells:
-        if cell.plan.wrap_up:
-            assert ready.services
-            cell.plan.wrap_up(ready.services)
+        if cell.job.needs_wrap_up:
+            cell.job.wrap_up(ready.services)
     return progress.failed
 
 
@@ -117,7 +127,7 @@ def _admission(cells: Sequence[Cell], admit: Admit = Admission) -> Admission[Pla
     streams = [
         map(partial(Placed, number), stream)
         for number, cell in enumerate(cells)
-        for stream in cell.plan.streams(Snapshot(cell.folder))
+        for stream in cell.streams()
     ]
     return admit(streams, cells[0].config.concurrency, {})
 
@@ -165,7 +175,7 @@ def _run_wave(
     sizes = pool_sizes(
         config.cluster, num_in_flight, num_cores, uses_serve=uses_serve, has_plugins=has_plugins
     )
-    folders, prompts = [cell.folder for cell in cells], cells[0].prompts
+    folders, prompts = [cell.folder for cell in cells], cells[0].job.prompts
     with (
         actor_pools(
             sizes,
@@ -173,6 +183,7 @@ def _run_wave(
             access,
             ready.services,
             folders,
+            unit_tables() | dict(cells[0].job.own_schemas),
             config.max_tries,
             uses_serve=uses_serve,
             plugin_timeout_s=timeout_s,
@@ -186,25 +197,24 @@ def _run_wave(
     activity.running("The units have ended.")
 
 
-def demand_of(plans: Sequence[Plan]) -> Demand:
-    surrogates = [plan.surrogates for plan in plans if plan.surrogates is not None]
-    adapters = {
-        model: list(
-            {one.id: one for plan in plans for one in plan.adapters.get(model, ())}.values()
-        )
-        for model in {model for plan in plans for model in plan.adapters}
-    }
-    return Demand(
-        [question for plan in plans for question in plan.samples],
-        {key: one for some in surrogates for key, one in some.items()} if surrogates else None,
-        adapters,
-        any(plan.embeds for plan in plans),
-    )
+def demand_of(cells: Sequence[Cell], *, whole: bool = False) -> Demand:
+    """What is left of these cells' work needs, or with `whole` all of it."""
+    samples, services, saved = list[Question[Any]](), set[str](), dict[str, Any]()
+    adapters: dict[str, dict[str, Adapter]] = defaultdict(dict)
+    for cell in cells:
+        needs, job = cell.survey.whole if whole else cell.survey.left, cell.job
+        samples += job.to_serve(needs.samples)
+        services |= needs.services | job.services
+        saved |= job.saved_weights
+        for model, own in job.adapters.by_model.items():
+            adapters[model] |= {one.id: one for one in own}
+    listed = {model: list(own.values()) for model, own in adapters.items()}
+    return Demand(samples, saved if "surrogate" in services else None, listed, bool(services))
 
 
 def _max_calls(cells: Sequence[Cell]) -> Counter[str]:
     most: Counter[str] = Counter()
     for cell in cells:
-        for kind, count in cell.plan.max_calls.items():
+        for kind, count in cell.max_calls.items():
             most[kind] = max(most[kind], count)
     return most

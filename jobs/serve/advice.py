@@ -93,11 +93,9 @@ def _without_adapters(job: Config) -> dict[str, Any]:
         if player.adapter:
             written = key.partition("+")[0]  # A grid's variants come from one policy.
             changes |= {f"{written}.model": cast[key], f"{written}.adapter": None}
-    if (corpus := job.corpus) and corpus.expert.adapter:
-        # These default to the expert's model, but without its adapter.
-        helpers = {"rater": corpus.rater, "restyler": corpus.restyler}
-        for key in (key for key, given in helpers.items() if not given):
-            changes[f"corpus.{key}.model"] = corpus.expert.model
+    if changes:
+        inherited = getattr(job.settings, "inherited_models", {}).items()
+        changes |= {f"{job.KIND.section_key()}.{key}": model for key, model in inherited}
     return changes
 
 

@@ -8,18 +8,16 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from rich.console import Console
-
 from duologue.errors import InputError
-from duologue.jobs.running.checks import Say
 from duologue.jobs.running.models import Ready, ready_models
-from duologue.jobs.running.threads import run_async
 from duologue.jobs.serve.advice import Advice, for_a_shell
 from duologue.jobs.serve.offer import Offer, offer_of, read_jobs, read_jobs_leniently
-from duologue.jobs.terminal import escape_controls, speaker
+from duologue.logs import log
 from duologue.prompts import Prompts
 from duologue.serving.api import Api, Line, ServedEmbedder, ServedModel, is_loopback
 from duologue.serving.http_client import allow_many_sockets
+from duologue.terminal import escape_controls
+from duologue.threads import run_async
 
 KEY_VARIABLE = "DUOLOGUE_SERVE_KEY"
 MIN_KEY_CHARS = 20
@@ -28,26 +26,24 @@ EMBEDDER_BATCHES = 2
 
 
 def serve(source: str, overrides: Sequence[str], host: str, port: int) -> None:
-    say, key = speaker(Console(stderr=True)), _read_key()
+    key = _read_key()
     jobs = read_jobs_leniently(source, overrides)
     with listen(host, port, has_key=bool(key)) as listener, ExitStack() as stack:
         try:
-            offer = offer_of(jobs, say)
-            ready = stack.enter_context(
-                ready_models(offer.config, offer.demand, Prompts.load(), say)
-            )
+            offer = offer_of(jobs)
+            ready = stack.enter_context(ready_models(offer.config, offer.demand, Prompts.load()))
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
         url = _url(host, listener)
         reach = {"base_url": url} | ({"api_key_env": KEY_VARIABLE} if key else {})
         advice = Advice(offer, reach, ready.max_seats)
-        _warn_of_other_nodes(listener, say)
+        _warn_of_other_nodes(listener)
         allow_many_sockets()
-        announce = partial(_announce, advice, source, overrides, say)
+        announce = partial(_announce, advice, source, overrides)
         try:
             run_async(_answer_forever(api_of(offer, ready, key), listener, announce))
         finally:
-            say("Taking the models down.")
+            log.info("Taking the models down.")
 
 
 def listen(host: str, port: int, *, has_key: bool) -> socket.socket:
@@ -100,8 +96,8 @@ async def _answer_forever(api: Api, listener: socket.socket, announce: Callable[
         await asyncio.Event().wait()
 
 
-def _announce(advice: Advice, source: str, given: Sequence[str], say: Say) -> None:
-    say(f"Serving at {advice.reach['base_url']}. Ctrl-C stops it.")
+def _announce(advice: Advice, source: str, given: Sequence[str]) -> None:
+    log.info(f"Serving at {advice.reach['base_url']}. Ctrl-C stops it.")
     replaced = tuple(f"models.{name}{mark}" for name in advice.offer.config.models for mark in ".=")
     given = [override for override in given if not override.startswith(replaced)]
     parts = [f"# In a later job's config:\n{advice.lines()}"]
@@ -110,7 +106,7 @@ def _announce(advice: Advice, source: str, given: Sequence[str], say: Say) -> No
         parts.append(f"# Or, with this config as it is:\n{command}")
     print(escape_controls("\n\n".join(parts)), flush=True)
     if any(advice.offer.adapters.values()):
-        say(
+        log.info(
             "Each adapter is served as a model of its own. A job that uses one so is not warned "
             "of playing the scenarios that it was trained on."
         )
@@ -135,12 +131,12 @@ def _url(host: str, listener: socket.socket) -> str:
     return f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
 
 
-def _warn_of_other_nodes(listener: socket.socket, say: Say) -> None:
+def _warn_of_other_nodes(listener: socket.socket) -> None:
     import ray
 
     machines = {node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}
     if len(machines) > 1 and is_loopback(listener.getsockname()[0]):
-        say(
-            "Warning: a job's actors on this cluster's other machines cannot reach a loopback "
+        log.warning(
+            "a job's actors on this cluster's other machines cannot reach a loopback "
             f"address. For them, give --host and set {KEY_VARIABLE}."
         )

@@ -3,39 +3,26 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from duologue.config.loading import ConfigSource, load
 from duologue.config.models import HostedModel
-from duologue.config.policies import PlayerConfig
+from duologue.config.policies import PlayerConfig, PolicyConfig
 from duologue.config.schema import Config
 from duologue.config.services import LocalEmbedder
-from duologue.engine.model import Sampling, Schema
+from duologue.core.cases import LONGEST_TEXT_CHARS
+from duologue.core.model import Sampling
+from duologue.core.usage import CHARS_PER_TOKEN
 from duologue.errors import InputError
-from duologue.jobs.running.adapters import check_adapters
-from duologue.jobs.running.checks import Say
-from duologue.jobs.running.models import Demand
-from duologue.methods.adapter import Adapter
+from duologue.jobs.running.models import TOKENS_PER_MOVE, Demand
+from duologue.kinds.adapters import check_adapters
+from duologue.kinds.groups import any_question
+from duologue.logs import log
 from duologue.prompts import Prompts
 from duologue.serving.openai_format import served_name
+from duologue.store.adapter import Adapter
 
 # The head of a built-in prompt, with a scenario and two bios, is about this long.
 USUAL_PROMPT_CHARS = 3000
-
-
-class Probe(NamedTuple):
-    """Stands for later jobs' questions, in the opening check and in the count of seats."""
-
-    model: str
-    sampling: Sampling
-    role: str = "agent"
-    schema: Schema = Schema("prose", "")
-
-    def prompt(self, prompts: Prompts) -> str:
-        return " " * USUAL_PROMPT_CHARS
-
-    def parse(self, reply: Any) -> Any:
-        return reply
 
 
 @dataclass(frozen=True)
@@ -61,7 +48,9 @@ class Offer:
 
     @property
     def demand(self) -> Demand:
-        probes = [Probe(name, Sampling(0, None, 1, id)) for name, id in self.variants]
+        chars = USUAL_PROMPT_CHARS + self.config.max_turns * TOKENS_PER_MOVE * CHARS_PER_TOKEN
+        chars = min(chars, LONGEST_TEXT_CHARS)
+        probes = [any_question(name, chars, Sampling(0, None, 1, id)) for name, id in self.variants]
         adapters = {name: list(own.values()) for name, own in self.adapters.items()}
         return Demand(probes, adapters=adapters, embeds=self.embeds)
 
@@ -80,12 +69,14 @@ def read_jobs_leniently(source: ConfigSource, overrides: Sequence[str]) -> list[
             raise
         with suppress(InputError):
             # This kind of job asks for nothing more, and nothing is written to `out`.
-            jobs = read_jobs(source, [*overrides, "job=surrogate", "out=unused"])
+            jobs = read_jobs(
+                source, [*overrides, "job=export", "export.source=unused", "out=unused"]
+            )
             return [job.model_copy(update={"job": "episodes"}) for job in jobs]
         raise
 
 
-def offer_of(jobs: Sequence[Config], say: Say) -> Offer:
+def offer_of(jobs: Sequence[Config]) -> Offer:
     models: dict[str, HostedModel] = {}
     for job in jobs:
         for name, model in job.models.items():
@@ -102,7 +93,7 @@ def offer_of(jobs: Sequence[Config], say: Say) -> Offer:
     for job in jobs:
         for key, player in players_of(job).items():
             if player.adapter and f"{player.adapter.path}/".startswith(to_train):
-                say(f"{key}.adapter is not served, since this config is what trains it.")
+                log.info(f"{key}.adapter is not served, since this config is what trains it.")
             elif adapter := _adapter_of(key, player, job):
                 adapters[player.model][adapter.id] = adapter
     embedder = embedders[0] if embedders else jobs[0].embedder
@@ -112,30 +103,17 @@ def offer_of(jobs: Sequence[Config], say: Say) -> Offer:
 
 def players_of(job: Config) -> dict[str, PlayerConfig]:
     """All that can have an adapter, by key."""
-    players: dict[str, PlayerConfig | None] = {
-        f"policies.{name}": policy for name, policy in job.policies.items()
-    }
-    if ahead := job.lookahead:
-        players |= {"lookahead.target": ahead.target, "lookahead.partner": ahead.partner}
-    if job.corpus:
-        players["corpus.expert"] = job.corpus.expert
-    return {key: player for key, player in players.items() if player}
+    return {key: one for key, one in job.sections() if isinstance(one, PlayerConfig)}
 
 
 def _adapter_of(key: str, player: PlayerConfig, job: Config) -> Adapter | None:
     """Checked here, since a later job sees only a model's name."""
     if not player.adapter:
         return None
-    if key.startswith("policies."):
-        name = key.removeprefix("policies.")
-        policy = job.policies[name].build(name)
-    elif key == "lookahead.target" and job.lookahead:
-        policy = job.lookahead.players()[0]
+    if isinstance(player, PolicyConfig):
+        policy = player.build(key.removeprefix("policies."))
     else:
-        policy = player.build_player(key, key)
-    if key == "lookahead.partner":  # Nobody thinks in a rollout, whatever it was trained to do.
-        lenient = player.adapter.model_copy(update={"allow_mismatch": True})
-        player = player.model_copy(update={"adapter": lenient})
+        _, policy = job.KIND.adapter_users(job)[key]
     checked = check_adapters(job, {key: (player, policy)}, Prompts.load(job.prompts), ())
     return checked.by_model[player.model][0]
 
@@ -148,7 +126,7 @@ def _hosts_embedder(job: Config) -> bool:
     )
     return isinstance(job.embedder, LocalEmbedder) and (
         "embedder" in job.model_fields_set
-        or job.job in ("scenarios", "surrogate")
+        or "embedder" in job.KIND.services
         or any(judge.uses_embedder for judge in job.judges())
-        or any(controller.rule.uses_surrogate for controller in controllers)
+        or any(controller.uses_embedder for controller in controllers)
     )

@@ -8,10 +8,10 @@ from rich.table import Table
 from duologue.analysis.bottleneck import find_bottleneck, run_bottleneck
 from duologue.config.pipeline import stage_of
 from duologue.errors import InputError
-from duologue.jobs.tables import make_table
 from duologue.store.folder import Folder, join_path
 from duologue.store.job_status import ERROR_LOG, JobStatus, LatestJob
 from duologue.store.readings import Reading
+from duologue.terminal import make_table
 
 # Several readings have been missed by then.
 STALE_S = 60

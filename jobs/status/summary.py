@@ -7,14 +7,9 @@ import polars as pl
 from rich.console import Console
 from rich.table import Table
 
-from duologue.analysis.omega import by_fate
-from duologue.analysis.summary import candidate_counts, failures, mean_scores, step_rewards, usage
-from duologue.data.dataset import DEFAULT_NAMES, read_dataset_manifest
+from duologue import registry
+from duologue.analysis.summary import failures, mean_scores, usage
 from duologue.jobs.status.job import job_parts, job_state, past_bottleneck
-from duologue.jobs.status.omega import corpus_parts, metric_parts, scenario_parts
-from duologue.jobs.tables import make_table, print_table
-from duologue.jobs.terminal import plain
-from duologue.jobs.train.job import describe_trials
 from duologue.judging.dimensions import ABBREVIATIONS
 from duologue.store.folder import Folder, join_path
 from duologue.store.job_status import LatestJob, latest_job
@@ -23,9 +18,9 @@ from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.pipeline import read_stages
 from duologue.store.run import count_units, read_consistently
 from duologue.store.snapshot import Snapshot
+from duologue.terminal import make_table, plain, print_table
 
 MAX_REASONS_SHOWN = 10
-MAX_SHARE_UNREWARDED = 0.05
 
 
 def print_status(path: str, console: Console) -> None:
@@ -60,7 +55,9 @@ def _folder_parts(folder: Folder, job: LatestJob | None) -> Iterable[Table | str
 
 def _parts(snapshot: Snapshot, manifest: Manifest, phase: str | None) -> Iterable[Table | str]:
     counts = count_units(snapshot.units, [(kind, n.planned) for kind, n in manifest.counts.items()])
-    final = {f"judge:{name}" for name, one in manifest.meaning.judges.items() if one.is_imported}
+    final = {
+        f"judge:{name}" for name, one in manifest.fingerprint.judges.items() if one.is_imported
+    }
     unfinished = [
         kind for kind, n in counts.items() if n.pending or (n.failed and kind not in final)
     ]
@@ -81,49 +78,25 @@ def _parts(snapshot: Snapshot, manifest: Manifest, phase: str | None) -> Iterabl
     if not spent.is_empty():
         headers = ["Model", "Calls", "Unusable", "Prompt tokens", "Cached", "Completion tokens"]
         yield make_table(headers, spent.rows(), 1)
-    meaning = manifest.meaning
-    if meaning.job == "corpus":
-        yield from corpus_parts(snapshot, is_complete="corpus" not in unfinished)
-    if meaning.job in ("episodes", "corpus"):
-        yield from _episode_parts(snapshot, manifest)
-    elif meaning.job == "lookahead" and snapshot.done:
-        keep = meaning.method["keep"]
-        figures = candidate_counts(snapshot.scan("candidates"), keep["threshold"] if keep else None)
-        headers = ["Candidates", "Scored", "At the threshold", "Kept", "Mean score", "Of the kept"]
-        yield make_table(headers, figures.rows(), 0)
-    elif meaning.job == "scenarios":
-        yield from scenario_parts(snapshot.folder)
-    elif meaning.job == "train" and (trials := describe_trials(snapshot))[1]:
-        yield make_table(*trials, 2)
-    elif meaning.job == "export":
-        for name in DEFAULT_NAMES:
-            if data := read_dataset_manifest(snapshot.folder, name):
-                yield f"{name}: {data.num_rows:,} {data.style.variant} {data.format} examples\n"
+    job_kind = registry.kind_of(manifest)
+    yield from job_kind.status(snapshot, manifest)
+    if job_kind.has_episodes:
+        yield from _episode_parts(snapshot, manifest, job_kind.episodes_by_policy(snapshot))
 
 
-def _episode_parts(snapshot: Snapshot, manifest: Manifest) -> Iterable[Table | str]:
-    episodes = snapshot.scan("episodes")
-    if manifest.meaning.job == "corpus":
-        episodes = by_fate(episodes, snapshot.scan("attempts"))
-    steered = step_rewards(episodes, snapshot.scan("steps"))
-    if not steered.is_empty():
-        headers = ["Policy", "Steps", "Rewarded", "Evaluation failed", "Mean reward", "Written"]
-        yield make_table(headers, steered.rows(), 1)
-    for policy, _, rewarded, failed, _, written in steered.rows():
-        if failed > MAX_SHARE_UNREWARDED * (rewarded + failed):
-            yield f"Warning: {policy} lost {failed:,} of its rewards, and learned the less.\n"
-        if written == 0:
-            yield f"Warning: the optimiser of {policy} added no strategy. See the table of calls.\n"
-
-    seats = "the tested seat" if manifest.meaning.has_tested_seats else "both seats"
-    for name, judge in manifest.meaning.judges.items():
+def _episode_parts(
+    snapshot: Snapshot, manifest: Manifest, episodes: pl.LazyFrame
+) -> Iterable[Table | str]:
+    seats = "the tested seat" if manifest.fingerprint.has_tested_seats else "both seats"
+    for name, judge in manifest.fingerprint.judges.items():
         if judge.metric:
-            yield from metric_parts(snapshot, episodes, name, judge)
             continue
         means = mean_scores(episodes, snapshot.scan("scores"), name)
         if not means.is_empty():
             yield f"Mean scores by judge {name} ({judge.model['model']}), over {seats}:\n"
             yield _score_table(means, [one["name"] for one in judge.settings["dimensions"]])
+    for method in registry.methods():
+        yield from method.status(snapshot, manifest, episodes)
 
 
 def _score_table(means: pl.DataFrame, dimensions: Sequence[str]) -> Table:

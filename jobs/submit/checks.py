@@ -2,24 +2,26 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from duologue.config.loading import read_extended
 from duologue.config.overrides import overridden
+from duologue.config.paths import RUN_FOLDER, WEIGHTS
 from duologue.config.pipeline import Pipeline, stages_by_name
 from duologue.config.references import resolved
 from duologue.config.schema import Config
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
-from duologue.jobs.launch import PLANNERS
-from duologue.jobs.pipeline.checks import check_wiring
 from duologue.jobs.running.cell import Cell
-from duologue.jobs.submit.inputs import RUN, WEIGHTS, named_paths
+from duologue.jobs.submit.inputs import named_paths
 from duologue.jobs.submit.upload import Upload, with_texts
+from duologue.kinds.base import JobKind
+from duologue.logs import muted
+from duologue.paths import is_within
 from duologue.prompts import Prompts
 from duologue.store.manifest import for_record
-from duologue.training.chats import read_training_data
 
 _FROM_ENVIRONMENT = re.compile(r"(?<!\\)\$\{oc\.env:[^{}]*\}")
 
@@ -47,24 +49,44 @@ def jobs_in(loaded: Config | Pipeline) -> dict[str, Config]:
     return {f"stages.{name}: ": stage.config for name, stage in loaded.stages.items()}
 
 
-def check_here(config: Config, loaded: Config | Pipeline, upload: Upload) -> None:
-    if config.cluster.address not in (None, "auto"):
-        raise InputError("cluster.address: A submitted job runs where --address says. Remove it.")
-    if isinstance(loaded, Pipeline):
-        check_wiring(config, loaded)
-    unseen = {
-        one.key
-        for one in named_paths(config)
-        if one.kind is RUN or (one.kind is not WEIGHTS and upload.is_on_cluster(one))
-    }
-    if not unseen and config.job in ("episodes", "lookahead", "corpus", "scenarios"):
-        with tempfile.TemporaryDirectory(prefix="duologue-check-") as empty:
-            rehearsal = config.model_copy(update={"out": empty})
-            Cell(rehearsal, PLANNERS[config.job], lambda: None, lambda _: None)
-        return
-    if "prompts" not in unseen:
-        Prompts.load(config.prompts)
-    if config.job in ("episodes", "corpus") and not unseen & {"tasks.source", "tasks.split"}:
-        select_tasks(config.tasks, config.seed)
-    if config.job == "train" and config.train and "train.data" not in unseen:
-        read_training_data(config.train.data)
+def check_here(jobs: Mapping[str, Config], upload: Upload, origin: str) -> None:
+    """Plans each job that reads only files which are here, or earlier such jobs' output."""
+    coming: dict[str, JobKind] = {}
+    for prefix, config in jobs.items():
+        with (
+            naming(f"{origin}: {prefix}"),
+            tempfile.TemporaryDirectory(prefix="duologue-check-") as empty,
+        ):
+            if config.cluster.address not in (None, "auto"):
+                raise InputError(
+                    "cluster.address: A submitted job runs where --address says. Remove it."
+                )
+            unseen = {
+                one.key
+                for one in named_paths(config)
+                if (
+                    one.kind is RUN_FOLDER
+                    or (one.kind is not WEIGHTS and upload.is_on_cluster(one))
+                )
+                and not any(is_within(one.path, out) for out in coming)
+            }
+            if not unseen and not config.KIND.reads_a_run(config):
+                with muted():
+                    cell = Cell(config.model_copy(update={"out": empty}), coming=dict(coming))
+                coming[config.out] = cell.job
+                continue
+            if "prompts" not in unseen:
+                Prompts.load(config.prompts)
+            tasks = config.tasks
+            if "tasks" in config.model_fields_set and not (
+                unseen & {"tasks.source", "tasks.split"} or upload.is_output(tasks.source)
+            ):
+                select_tasks(tasks, config.seed)
+
+
+@contextmanager
+def naming(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}{error}") from None

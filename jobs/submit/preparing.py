@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
@@ -14,11 +13,11 @@ from duologue.cluster.submission_code import this_release
 from duologue.config.loading import load
 from duologue.config.models import VllmModel
 from duologue.errors import InputError
-from duologue.jobs.running.checks import Say
-from duologue.jobs.submit.checks import check_here, jobs_in, whole_config
+from duologue.jobs.submit.checks import check_here, jobs_in, naming, whole_config
 from duologue.jobs.submit.inputs import named_paths, plugin_modules
 from duologue.jobs.submit.submitted import NO_OUT, check_out
 from duologue.jobs.submit.upload import Upload, safe_stem, with_texts
+from duologue.logs import log
 from duologue.paths import is_within
 
 
@@ -34,7 +33,6 @@ def pack(
     source: str,
     overrides: Sequence[str],
     target: Path,
-    say: Say,
     *,
     include: Sequence[Path] = (),
     shared: Sequence[str] = (),
@@ -46,9 +44,9 @@ def pack(
         check_out(loaded.out, source)
     upload, jobs = Upload(loaded.out, shared), jobs_in(loaded)
     left: set[str] = set()
+    check_here(jobs, upload, source)
     for prefix, config in jobs.items():
-        with _naming(f"{source}: {prefix}"):
-            check_here(config, loaded, upload)
+        with naming(f"{source}: {prefix}"):
             for named in named_paths(config):
                 upload.add(named)
                 if upload.is_on_cluster(named) and not is_within(named.path, loaded.out):
@@ -69,9 +67,9 @@ def pack(
     stem = safe_stem(source)
     entrypoint = upload.write(target, stem, data, command)
     own = [f"{label} ({decimal(size)})" for label, size in upload.sizes.items()]
-    say(f"To upload: {', '.join(['Duologue', 'the config', *own])}.")
+    log.info(f"To upload: {', '.join(['Duologue', 'the config', *own])}.")
     if left:
-        say(f"To be read on the cluster: {', '.join(sorted(left))}.")
+        log.info(f"To be read on the cluster: {', '.join(sorted(left))}.")
     models = (model for config in jobs.values() for model in config.models.values())
     extra = "vllm" if any(isinstance(model, VllmModel) for model in models) else ""
     requirements = [str(one) for one in this_release().requirements(extra)]
@@ -88,11 +86,3 @@ def passed_variables(names: Sequence[str]) -> dict[str, str]:
                 "it, and give its name alone, as in --env OPENAI_API_KEY."
             )
     return {name: os.environ[name] for name in names}
-
-
-@contextmanager
-def _naming(origin: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{origin}{error}") from None

@@ -14,9 +14,10 @@ from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from duologue.cluster.submission_code import code_files
+from duologue.config.paths import RUN_FOLDER, WEIGHTS
 from duologue.data.official import cache_folder
 from duologue.errors import InputError
-from duologue.jobs.submit.inputs import RUN, WEIGHTS, Named
+from duologue.jobs.submit.inputs import Named, files_of
 from duologue.paths import PACKAGE, is_relative, is_within
 from duologue.store import manifest as run_json
 
@@ -35,6 +36,9 @@ class Upload:
         self.sizes: dict[str, int] = {}
         self.moved: dict[str, str] = {}
 
+    def is_output(self, path: str) -> bool:
+        return is_within(path, self._out)
+
     def is_on_cluster(self, named: Named) -> bool:
         path = named.path
         if path in named.kind.built_in or is_relative(path):
@@ -43,7 +47,7 @@ class Upload:
         return (
             named.kind.files is None
             or "://" in path.removeprefix("file://")
-            or is_within(path, self._out)
+            or self.is_output(path)
             or any(is_within(str(here), folder) for folder in self._shared)
             or not os.path.exists(here)
         )
@@ -55,14 +59,14 @@ class Upload:
         if path in kind.built_in or self.is_on_cluster(named):
             return
         here = _local(path)
-        if kind is RUN or (kind is WEIGHTS and os.path.exists(here)):
+        if kind is RUN_FOLDER or (kind is WEIGHTS and os.path.exists(here)):
             raise InputError(
                 f"{key}: '{path}' is relative, and a {kind.noun} is not uploaded. Give its "
                 "absolute path on the cluster, after copying it there if need be."
             )
-        if kind.files is None:
+        if not (listed := files_of(kind)):
             return
-        if not (files := [one for one in kind.files(here) if os.path.isfile(one)]):
+        if not (files := [one for one in listed(here) if os.path.isfile(one)]):
             raise InputError(f"{key}: there is no {kind.noun} at {here.absolute()}. Correct it.")
         there = PurePath(path)
         if not is_relative(path) or os.pardir in there.parts or "://" in path:

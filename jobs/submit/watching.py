@@ -10,16 +10,15 @@ from rich.console import Console
 
 from duologue.cluster.submission import STOP_GRACE_S, Jobs, out_of, secrets_of
 from duologue.errors import RunError
-from duologue.jobs.running.checks import Say
-from duologue.jobs.tables import make_table, print_table
-from duologue.jobs.terminal import escape_controls
 from duologue.keys import masked_log
+from duologue.logs import log
+from duologue.terminal import escape_controls, make_table, print_table
 
 INTERRUPTED = 130
 MAX_CAUSE_LINES = 12
 
 
-def follow(jobs: Jobs, id: str, say: Say) -> int:
+def follow(jobs: Jobs, id: str) -> int:
     """Gives the job's exit status."""
 
     def show(text: str) -> None:
@@ -30,10 +29,10 @@ def follow(jobs: Jobs, id: str, say: Say) -> int:
         secrets = secrets_of(jobs.details(id))
         job = jobs.follow(id, show)
     except (KeyboardInterrupt, RunError):
-        say(f"\nNo longer following {id}. That does not stop it.")
-        say(next_steps(jobs, id))
+        log.info(f"\nNo longer following {id}. That does not stop it.")
+        log.info(next_steps(jobs, id))
         raise
-    say(_ending(job))
+    log.info(_ending(job))
     return exit_status(job)
 
 
@@ -45,11 +44,13 @@ def next_steps(jobs: Jobs, id: str) -> str:
     )
 
 
-def stop(jobs: Jobs, id: str, say: Say) -> None:
+def stop(jobs: Jobs, id: str) -> None:
     if not (job := jobs.details(id)).status.is_terminal():
-        say(f"Stopping {id}. It has up to {STOP_GRACE_S} s to store its work and free its GPUs.")
+        log.info(
+            f"Stopping {id}. It has up to {STOP_GRACE_S} s to store its work and free its GPUs."
+        )
         job = jobs.stop(id)
-    say(_ending(job))
+    log.info(_ending(job))
 
 
 def exit_status(job: JobDetails) -> int:

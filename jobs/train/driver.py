@@ -20,11 +20,11 @@ from duologue.cluster.capacity import cluster_gpus
 from duologue.config.models import EndpointModel
 from duologue.config.schema import Config
 from duologue.errors import DuologueError, RunError
-from duologue.jobs.running.checks import Say
 from duologue.jobs.running.models import Ready
 from duologue.jobs.train.capacity import place_trials
 from duologue.jobs.train.plan import TrainingPlan
 from duologue.jobs.train.progress import TrainingProgress
+from duologue.logs import log
 from duologue.serving.limits import Limits
 from duologue.serving.replicas import last_line
 from duologue.store.folder import Folder
@@ -51,10 +51,9 @@ class TrialDriver:
         ready: Ready,
         folder: Folder,
         check_lock: Callable[[], None],
-        say: Say,
         progress: TrainingProgress | None = None,
     ) -> None:
-        self._plan, self._folder, self._check_lock, self._say = plan, folder, check_lock, say
+        self._plan, self._folder, self._check_lock = plan, folder, check_lock
         self._train, self._timeout_s = todo[0].config, config.cluster.startup_timeout_s
         hosted = {
             name: model
@@ -77,7 +76,7 @@ class TrialDriver:
         self._busy: dict[Any, tuple[Any, Trial | None]] = {}
         self._started: set[str] = set()
         self._deaths = Counter[str]()
-        self._progress = progress or TrainingProgress(say)
+        self._progress = progress or TrainingProgress()
         self._num_failed = 0
 
     def _with_judge(
@@ -212,7 +211,7 @@ class TrialDriver:
         if is_fault or self._deaths[key] == MAX_DEATHS:
             raise RunError(f"{name} stopped: {last_line(str(error))}") from None
         if trial:
-            self._say(f"{name} lost a worker, and starts again from its last checkpoint.")
+            log.info(f"{name} lost a worker, and starts again from its last checkpoint.")
             self._started.discard(trial.id)
             self._waiting.appendleft(trial)
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 
 from duologue.jobs.running.activity import Activity
-from duologue.jobs.running.checks import Say
 from duologue.jobs.train.progress import TrainingProgress
 from duologue.training.trial import Ended, Stepped, Trial
 
@@ -17,12 +16,11 @@ class PacedProgress(TrainingProgress):
 
     def __init__(
         self,
-        say: Say,
         activity: Activity,
         todo: Sequence[Trial],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        super().__init__(activity.recording(say))
+        super().__init__()
         self._activity, self._clock = activity, clock
         # The latest step of each unfinished trial.
         self._reached = {trial.id: 0 for trial in todo}

@@ -1,66 +1,60 @@
 """What a `job: train` will do, and all that can be checked of it without Ray."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
+from duologue.agents.play import Play
+from duologue.agents.policy import Policy
 from duologue.config.common import given
 from duologue.config.models import EndpointModel
 from duologue.config.policies import PolicyConfig
 from duologue.config.schema import Config
 from duologue.config.training import ConversationValidation, GridPoint, NoValidation, TrainConfig
-from duologue.data.dataset import DatasetManifest, Style
+from duologue.core.tasks import Task
 from duologue.data.held_out import ScenarioSet, evaluation_scenarios, name_some
-from duologue.data.selection import select_tasks
-from duologue.engine.questions import Question
-from duologue.errors import Failure, InputError
+from duologue.errors import InputError
 from duologue.hashing import digest
-from duologue.jobs.running.meaning import describe
-from duologue.jobs.running.plan import judge_rehearsals, varied_episodes
-from duologue.methods.adapter import AdapterRecord
-from duologue.methods.play import Play
-from duologue.methods.policy import Policy
+from duologue.kinds.base import JobKind
+from duologue.kinds.players import describe
 from duologue.prompts import Prompts
-from duologue.store.manifest import Meaning, for_record
-from duologue.training.chats import Chat, TrainingData, read_training_data
+from duologue.store.adapter import AdapterRecord
+from duologue.store.dataset import DatasetManifest, Style
+from duologue.store.manifest import Fingerprint, for_record
+from duologue.training.chats import Chat, TrainingData
 from duologue.training.conversations import Conversations
 from duologue.training.trial import Base, Trial
-from duologue.world.episode import sample_episode
-from duologue.world.tasks import NUM_SEATS, Task
 
 # What says where things are or how fast they go, and what a trial's own name holds.
-_NOT_MEANING = {"data", "model", "device", "gpu_fraction", "gradient_checkpointing", "grid"}
+_NOT_IN_FINGERPRINT = {"data", "model", "device", "gpu_fraction", "gradient_checkpointing", "grid"}
 # A lookahead's judge, and a corpus's.
 _FILTERING_ROLES = ("rollout", "rater")
 
 
 class TrainingPlan(NamedTuple):
-    """`samples` holds a question for the judge, if there is one."""
+    """The trials of a job, their data, and what will be recorded of them."""
 
     trials: list[Trial]
     chats: list[Chat]
     conversations: Conversations | None
-    samples: list[Question[Any]]
-    meaning: Meaning
+    fingerprint: Fingerprint
     record: AdapterRecord
     credit: str | None
     warnings: list[str]
 
 
-def plan_training(config: Config, prompts: Prompts) -> TrainingPlan:
-    train = config.train
-    assert train
-    base, data = base_of(config, train), read_training_data(train.data)
-    manifest, conversations, samples = data.manifest, None, []
+def plan_training(job: JobKind, data: TrainingData, tasks: Sequence[Task]) -> TrainingPlan:
+    """`tasks` are those of a validation by conversation."""
+    config, train, prompts = job.config, job.settings, job.prompts
+    base, manifest, conversations = base_of(config, train), data.manifest, None
     method = _method(train, base, data)
     recipe = digest(method, sorted(train.points()))
     selected_by = _filters_of(manifest)
     if isinstance(train.validation, ConversationValidation):
-        conversations = plan_conversations(config, train, train.validation, manifest, prompts)
-        method["validation"] |= _conversations_meaning(conversations, config)
-        samples = [conversations.judge.question(sample_episode(conversations.plays[0].task))]
+        conversations = _conversations(config, tasks, manifest, prompts)
+        method["validation"] |= _conversations_fingerprint(conversations, config)
         # Not the tasks themselves, which the seed may have drawn.
         recipe = digest(recipe, for_record(method["validation"] | {"tasks": None}))
         selected_by.append(config.models[conversations.judge.model].model)
@@ -69,10 +63,9 @@ def plan_training(config: Config, prompts: Prompts) -> TrainingPlan:
         trials=[Trial(point, train, base, config.seed) for point in train.points()],
         chats=data.chats,
         conversations=conversations,
-        samples=list(samples),
-        meaning=Meaning(
+        fingerprint=Fingerprint(
             seed=config.seed,
-            rules={},
+            env={},
             has_tested_seats=False,
             policies={},
             judges={},
@@ -110,7 +103,7 @@ def base_of(config: Config, train: TrainConfig) -> Base:
 
 def _method(train: TrainConfig, base: Base, data: TrainingData) -> dict[str, Any]:
     """Without validation no trial could be chosen over another, so the folder takes only one."""
-    method = train.model_dump(mode="json", exclude={*_NOT_MEANING, *GridPoint._fields})
+    method = train.model_dump(mode="json", exclude={*_NOT_IN_FINGERPRINT, *GridPoint._fields})
     if isinstance(train.validation, NoValidation):
         method |= train.points()[0]._asdict()
     manifest = data.manifest
@@ -132,33 +125,17 @@ def _filters_of(manifest: DatasetManifest | None) -> list[str]:
     return [model for model in models if model]
 
 
-def plan_conversations(
-    config: Config,
-    train: TrainConfig,
-    validation: ConversationValidation,
-    manifest: DatasetManifest | None,
-    prompts: Prompts,
+def _conversations(
+    config: Config, tasks: Sequence[Task], manifest: DatasetManifest | None, prompts: Prompts
 ) -> Conversations:
-    try:
-        tasks = [task for task, _ in select_tasks(validation.tasks, config.seed).assignments]
-    except InputError as error:
-        if str(error).startswith("tasks."):
-            raise InputError(f"train.validation.{error}") from None
-        raise
+    train, validation = config.settings, config.settings.validation
     _refuse_overlap(tasks, evaluation_scenarios(), "SOTOPIA's evaluation scenarios")
     _refuse_overlap(tasks, ScenarioSet(manifest.scenarios if manifest else ()), "the training data")
     first = _first_speaker(train.model, validation, manifest.style if manifest else None, prompts)
     policies = (first, structs.replace(first, name="second", thought=None))
-    rules = structs.replace(config.rules, order="round-robin", max_turns=validation.max_turns)
+    env = structs.replace(config.env, order="round-robin", max_turns=validation.max_turns)
     judge = validation.judge.build()
-    rehearsals = [
-        question
-        for episode in varied_episodes(tasks)
-        for seat in range(NUM_SEATS)
-        for question in policies[seat].take_seat(episode.task, seat, rules).rehearsals(episode)
-    ]
-    _rehearse([*rehearsals, *judge_rehearsals([judge], tasks)], prompts)
-    plays = [Play(task, policies, None, 0, config.seed, rules) for task in tasks]
+    plays = [Play(task, policies, None, 0, config.seed, env) for task in tasks]
     return Conversations(
         plays, judge, prompts, config.max_tries, validation.batch_size, validation.min_scored
     )
@@ -205,21 +182,13 @@ def _first_speaker(
     return policy
 
 
-def _rehearse(questions: Iterable[Question[Any]], prompts: Prompts) -> None:
-    try:
-        for question in questions:
-            question.prompt(prompts)
-    except Failure as failure:
-        raise InputError(failure.detail) from None
-
-
-def _conversations_meaning(setup: Conversations, config: Config) -> dict[str, Any]:
+def _conversations_fingerprint(setup: Conversations, config: Config) -> dict[str, Any]:
     play = setup.plays[0]
     players = describe([play.policies[0]], config, setup.prompts)
     return {
         "tasks": digest([one.task for one in setup.plays]),
         "judge": describe([setup.judge], config, setup.prompts)[setup.judge.name],
         "prompts": players[play.policies[0].name].prompts,
-        "rules": play.rules,
+        "rules": play.env,
         "max_tries": setup.max_tries,
     }

@@ -3,7 +3,7 @@
 import time
 
 from duologue.config.training import TrainConfig
-from duologue.jobs.running.checks import Say
+from duologue.logs import log
 from duologue.training.examples import Examples
 from duologue.training.trial import Checkpoint, Ended, Step, Stepped, Trial
 
@@ -12,49 +12,48 @@ QUIET_S = 30
 
 
 class TrainingProgress:
-    def __init__(self, say: Say) -> None:
-        self._say = say
+    def __init__(self) -> None:
         self._last_said = time.monotonic()
         self._has_stepped = False
 
     def begin(self, examples: Examples, train: TrainConfig, gpus: float, num_at_once: int) -> None:
         held_out = f", with {len(examples.held_out):,} more held out" if examples.held_out else ""
-        self._say(
+        log.info(
             f"Training on {len(examples.training):,} example(s){held_out}: {num_at_once} trial(s) "
             f"at a time, each with {train.workers} {'GPU' if gpus else 'CPU'} worker(s)."
         )
         if examples.num_too_long:
-            self._say(
+            log.info(
                 f"Warning: {examples.num_too_long:,} example(s) are left out, being longer than "
                 "train.max_length or the model's window."
             )
 
     def starting(self, trial: Trial, checkpoint: Checkpoint | None) -> None:
         if checkpoint:
-            self._say(f"{trial.point.name}: resuming at step {checkpoint.progress.steps[-1].step}.")
+            log.info(f"{trial.point.name}: resuming at step {checkpoint.progress.steps[-1].step}.")
 
     def stepped(self, trial: Trial, report: Stepped) -> None:
         step, planned, warmup = report.step, report.planned_steps, trial.config.warmup_steps
         if not self._has_stepped and warmup >= planned:
-            self._say(
+            log.info(
                 f"Warning: a trial has {planned} step(s) and train.warmup_steps is {warmup}, so "
                 "the learning rate never reaches its peak."
             )
         self._has_stepped, now = True, time.monotonic()
         if step.step in {0, *trial.check_steps(planned)} or now - self._last_said > QUIET_S:
-            self._say(f"{trial.point.name}: step {step.step:,}/{planned:,}, {_figures(step)}.")
+            log.info(f"{trial.point.name}: step {step.step:,}/{planned:,}, {_figures(step)}.")
             self._last_said = now
 
     def ended(self, trial: Trial, report: Ended) -> None:
         name, best = trial.point.name, report.progress.best
         if report.error or not best:
-            self._say(f"{name}: failed. {report.error}")
+            log.info(f"{name}: failed. {report.error}")
             return
         how = "stopped early" if report.stop_reason == "patience" else "finished"
-        self._say(f"{name}: {how}, keeping step {best.step:,}.")
+        log.info(f"{name}: {how}, keeping step {best.step:,}.")
         before = report.progress.steps[0].merit
         if before is not None and best.merit is not None and best.merit <= before:
-            self._say(f"Warning: {name} never validated better than the untrained model.")
+            log.info(f"Warning: {name} never validated better than the untrained model.")
 
 
 def _figures(step: Step) -> str:

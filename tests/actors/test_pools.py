@@ -8,7 +8,7 @@ from moto.server import ThreadedMotoServer
 from duologue.actors.pools import PoolSizes, actor_pools, pool_sizes
 from duologue.config.schema import ClusterConfig
 from duologue.store.folder import Folder
-from tests.support import built_in_prompts
+from tests.helpers.support import built_in_prompts
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_the_writer_has_the_drivers_keys_and_ray_keeps_them_nowhere(ray_cluster,
     address, signatures = s3
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "DRIVERS-ID")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", secret := "drivers-secret-key")
-    job = (PoolSizes(0, 0, 0, 0), built_in_prompts(), {}, None, [Folder(address)], 1)
+    job = (PoolSizes(0, 0, 0, 0), built_in_prompts(), {}, None, [Folder(address)], {}, 1)
     with actor_pools(*job, uses_serve=False) as pools:
         environment = pools.writer.__ray_call__.remote(
             lambda _: ray.get_runtime_context().get_runtime_env_string()

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from duologue.config.loading import load
-from tests.cluster.presets import SIZES
-from tests.cluster.stand_ins import parsed
+from tests.helpers.presets import SIZES
+from tests.helpers.stand_ins import parsed
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -86,7 +86,7 @@ def test_the_rayjobs_config_loads_fills_its_gpus_and_writes_to_the_volume():
 def test_the_image_is_built_from_the_packages_and_nothing_else():
     lines = (ROOT / ".dockerignore").read_text().splitlines()
     rules = [line for line in lines if not line.startswith("#")]
-    packages = PROJECT["tool"]["setuptools"]["packages"]["find"]["include"]
-    needed = {"pyproject.toml", PROJECT["project"]["readme"], *(one.strip("*") for one in packages)}
+    links = [one.name for one in (ROOT / "duologue").iterdir() if one.is_symlink()]
+    needed = {"pyproject.toml", PROJECT["project"]["readme"], "duologue", *links}
     assert rules[0] == "*"
     assert {rule[1:] for rule in rules if rule.startswith("!")} == needed

@@ -9,7 +9,7 @@ import pytest
 
 import duologue
 from duologue.store.manifest import Counts
-from tests.cluster.presets import SIZES, stages_of
+from tests.helpers.presets import SIZES, stages_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logical-gpus")
-    command = [sys.executable, "-m", "tests.cluster.logical_gpus", folder]
+    command = [sys.executable, "-m", "tests.helpers.logical_gpus", folder]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads((folder / "seen.json").read_text()) | {"folder": folder, "said": done.stderr}

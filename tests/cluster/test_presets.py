@@ -7,8 +7,8 @@ from duologue.cluster.waves import Placement
 from duologue.config.models import VllmModel
 from duologue.jobs.estimate.memory import Fit, Replica
 from duologue.jobs.train.capacity import place_trials
-from tests.architectures import PUBLISHED, write_model
-from tests.cluster.presets import SIZES, gpus_of, stages_of
+from tests.helpers.architectures import PUBLISHED, write_model
+from tests.helpers.presets import SIZES, gpus_of, stages_of
 
 GPU_MEMORY_GB = 80
 LARGEST_TARGET = "meta-llama/Llama-3.1-8B-Instruct"

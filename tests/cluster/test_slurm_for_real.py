@@ -8,11 +8,11 @@ import pytest
 
 import duologue
 from duologue.store.manifest import Counts
-from tests.cluster.real_slurm import real_slurm, why_not_here
-from tests.cluster.stand_ins import write_stand_ins
-from tests.faults import NUM_EPISODES, NUM_TURNS, long_job, processes_with, wait_for
-from tests.servers import prompt_of
-from tests.support import invoke, write_config
+from tests.helpers.faults import NUM_EPISODES, NUM_TURNS, long_job, processes_with, wait_for
+from tests.helpers.real_slurm import real_slurm, why_not_here
+from tests.helpers.servers import prompt_of
+from tests.helpers.stand_ins import write_stand_ins
+from tests.helpers.support import invoke, write_config
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(900)]
 REPEATS = 10

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.stand_ins import parsed, write_stand_ins
+from tests.helpers.stand_ins import parsed, write_stand_ins
 
 SCRIPT = Path(__file__).parents[2] / "cluster/slurm.sh"
 

@@ -51,5 +51,5 @@ def test_a_log_is_shown_once_across_a_lost_connection_as_text_and_without_keys(
 
     monkeypatch.setattr(submission._Client, "tail_job_logs", tail)
     monkeypatch.setattr(submission, "RECONNECT_WAIT_S", 0)
-    assert follow(jobs, "first", lambda _: None) == passed_on
+    assert follow(jobs, "first") == passed_on
     assert capsys.readouterr().out == "one\n***\n\\u001b[2J\n"

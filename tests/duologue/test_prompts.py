@@ -2,7 +2,7 @@ import pytest
 
 from duologue.errors import Failure, InputError
 from duologue.prompts import Prompts
-from tests.support import ScriptedModel, make_play, make_policy, run_here
+from tests.helpers.support import ScriptedModel, make_play, make_policy, run_here
 
 
 def folder_with(tmp_path, **templates):

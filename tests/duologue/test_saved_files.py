@@ -16,11 +16,11 @@ from duologue.config.loading import load
 from duologue.data.catalog import read_catalog
 from duologue.data.imported.episodes import EpisodeSource
 from duologue.data.split_file import read_split
-from duologue.data.topics import read_topics
 from duologue.errors import InputError
 from duologue.methods.also.strategies import load_pool
+from duologue.methods.omega.topics import read_topics
 from duologue.prompts import Prompts
-from tests.duologue.data.sotopia_shapes import full, log, profiles, redis_key, short
+from tests.helpers.sotopia_shapes import full, log, profiles, redis_key, short
 
 SAME = None
 

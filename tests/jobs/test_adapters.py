@@ -4,16 +4,14 @@ import msgspec
 import pytest
 
 from duologue.config.loading import load_config
-from duologue.data.dataset import ScenarioKey, Style
 from duologue.data.held_out import text_hash
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
 from duologue.hashing import digest
-from duologue.jobs.episodes import plan_episodes
-from duologue.methods.adapter import CONFIG, RECORD, WEIGHTS, AdapterRecord
+from duologue.jobs.running.cell import Cell
 from duologue.prompts import Prompts
-from duologue.store.folder import Folder
-from duologue.store.snapshot import Snapshot
+from duologue.store.adapter import CONFIG, RECORD, WEIGHTS, AdapterRecord
+from duologue.store.dataset import ScenarioKey, Style
 
 
 @pytest.fixture
@@ -40,24 +38,25 @@ def plan(tmp_path):
     )
     (tmp_path / RECORD).write_bytes(msgspec.json.encode(record))
 
-    def plan(*overrides, prompts=None):
-        config = load_config(keys, overrides)
-        return plan_episodes(config, prompts or Prompts.load(), Snapshot(Folder(config.out)))
+    def plan(*overrides):
+        return Cell(load_config(keys, overrides))
 
     return plan
 
 
 def test_both_calls_draw_with_the_adapter_and_a_training_scenario_draws_a_warning(plan, tmp_path):
     planned = plan()
-    (adapter,) = planned.adapters["m"]
-    assert [question.sampling.adapter for question in planned.samples] == [adapter.id] * 2
-    assert planned.warnings == [
+    (adapter,) = planned.job.adapters.by_model["m"]
+    assert [question.sampling.adapter for question in planned.survey.left.samples] == [
+        adapter.id
+    ] * 2
+    assert planned.job.adapters.warnings == [
         "the adapter of policies.p was trained on 1 of this job's scenarios (weekend-picnic), "
         "so its scores there are not held out."
     ]
-    assert plan("tasks.scenarios=[yard-sale-lamp]").warnings == []
+    assert plan("tasks.scenarios=[yard-sale-lamp]").job.adapters.warnings == []
     (tmp_path / WEIGHTS).write_text("other weights")
-    assert plan().meaning != planned.meaning
+    assert plan().job.fingerprint != planned.job.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -75,16 +74,20 @@ def test_both_calls_draw_with_the_adapter_and_a_training_scenario_draws_a_warnin
 def test_another_use_than_in_training_is_refused_unless_allowed(plan, override, message):
     with pytest.raises(InputError, match=f"policies.p.adapter: .* was trained with {message}"):
         plan(override)
-    assert message in plan(override, "policies.p.adapter.allow_mismatch=true").warnings[0]
+    assert (
+        message in plan(override, "policies.p.adapter.allow_mismatch=true").job.adapters.warnings[0]
+    )
 
 
 def test_an_edited_template_an_endpoint_and_adapters_from_elsewhere(plan, tmp_path):
+    (tmp_path / "prompts/agents").mkdir(parents=True)
+    (tmp_path / "prompts/agents/toma.j2").write_text("{{ thought }}")
     with pytest.raises(InputError, match=r"another text of agents/toma\.j2"):
-        plan(prompts=Prompts(Prompts.load().sources | {"agents/toma.j2": "{{ thought }}"}))
+        plan(f"prompts={tmp_path}/prompts")
     with pytest.raises(InputError, match="is an endpoint"):
         plan("models.m.backend=openai")
     (tmp_path / RECORD).unlink()
-    assert "does not record the prompts" in plan().warnings[0]
+    assert "does not record the prompts" in plan().job.adapters.warnings[0]
     (tmp_path / WEIGHTS).unlink()
     with pytest.raises(InputError, match=r"policies\.p\.adapter: .* holds no adapter_config"):
         plan()

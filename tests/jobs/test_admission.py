@@ -7,8 +7,8 @@ from typing import NamedTuple
 import pytest
 
 from duologue.config.loading import load_config
-from duologue.engine.units import Result
-from duologue.engine.usage import Usage
+from duologue.core.units import Result
+from duologue.core.usage import Usage
 from duologue.jobs.running import admission as module
 from duologue.jobs.running.admission import Admission, SpillingQueue
 from duologue.jobs.running.budget import Budget

@@ -12,15 +12,12 @@ import duologue
 from duologue.config.loading import load_config
 from duologue.errors import InputError
 from duologue.jobs.cli import app
-from duologue.jobs.episodes import plan_episodes
+from duologue.jobs.running.cell import Cell
 from duologue.methods.also.surrogate.saved import read_saved
-from duologue.prompts import Prompts
-from duologue.store.folder import Folder
-from duologue.store.snapshot import Snapshot
-from tests.faults import actor_process, at_requests
-from tests.servers import ScriptedServer, prompt_of
-from tests.steering import TINY
-from tests.support import endpoint_config
+from tests.helpers.faults import actor_process, at_requests
+from tests.helpers.servers import ScriptedServer, prompt_of
+from tests.helpers.steering import TINY
+from tests.helpers.support import endpoint_config
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -131,7 +128,7 @@ def test_a_saved_surrogate_predicts_from_the_first_step_and_warns_of_its_own_sce
 def test_a_surrogate_is_refused_where_it_would_mislead(trained, tmp_path):
     path, config = transfer_job(trained, tmp_path / "run")
     unseen = load_config(config, ["tasks={scenarios: [missing-film-credit]}"])
-    assert not plan_episodes(unseen, Prompts.load(), Snapshot(Folder(tmp_path))).warnings
+    assert not Cell(unseen.model_copy(update={"out": str(tmp_path / "unseen")})).job.warnings
     with pytest.raises(
         InputError, match=r"another embedder's vectors .*was \"embedder\", is now \"other\""
     ):

@@ -7,9 +7,9 @@ import duologue
 from duologue.data.ratings.public import read_judge_scores
 from duologue.errors import InputError
 from duologue.jobs.importing import import_episodes
-from tests.ratings import Found, read_csv, write_csv, write_public_ratings
-from tests.servers import completion
-from tests.support import endpoint_config, invoke, verdict, write_config
+from tests.helpers.ratings import Found, read_csv, write_csv, write_public_ratings
+from tests.helpers.servers import completion
+from tests.helpers.support import endpoint_config, invoke, verdict, write_config
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def ratings(tmp_path):
 
 
 def imported(folder, out):
-    import_episodes(str(folder), str(out), None, print)
+    import_episodes(str(folder), str(out), None)
     return duologue.open_run(out)
 
 

@@ -12,9 +12,9 @@ import duologue
 from benchmarks.harness import mock_endpoint, mock_stats
 from benchmarks.mock_endpoint import WORDS
 from duologue.errors import RunError
-from tests.faults import NUM_CALLS, NUM_EPISODES, long_job, wait_for
-from tests.servers import completion, error, prompt_of
-from tests.support import act, endpoint_config
+from tests.helpers.faults import NUM_CALLS, NUM_EPISODES, long_job, wait_for
+from tests.helpers.servers import completion, error, prompt_of
+from tests.helpers.support import act, endpoint_config
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

@@ -6,9 +6,9 @@ import pytest
 
 import duologue
 from duologue.errors import InputError
-from tests.servers import completion, error, prompt_of, valid_reply
-from tests.support import endpoint_config, invoke, write_config
-from tests.training import save_tiny_model
+from tests.helpers.servers import completion, error, prompt_of, valid_reply
+from tests.helpers.support import endpoint_config, invoke, write_config
+from tests.helpers.training import save_tiny_model
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

@@ -13,7 +13,7 @@ from duologue.jobs.check.timing import TimedAdmission, Timings
 from duologue.jobs.check.units import project_units
 from duologue.jobs.running.admission import Admission
 from duologue.jobs.running.cell import Placed
-from tests.support import endpoint_config
+from tests.helpers.support import endpoint_config
 
 # How many tokens a second each unit in flight gets, by their number.
 SERVERS = {

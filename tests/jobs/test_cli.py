@@ -11,9 +11,9 @@ import ray
 
 import duologue
 from duologue.jobs import cli
-from tests.faults import processes_with
-from tests.servers import completion, error, prompt_of
-from tests.support import DUOLOGUE, endpoint_config, write_config
+from tests.helpers.faults import processes_with
+from tests.helpers.servers import completion, error, prompt_of
+from tests.helpers.support import DUOLOGUE, endpoint_config, write_config
 
 
 def imported_by(code):
@@ -25,13 +25,13 @@ def imported_by(code):
 
 
 def test_help_imports_nothing_heavy():
-    imported = imported_by("from jobs.cli import app; app(['run', '--help'])")
+    imported = imported_by("from duologue.jobs.cli import app; app(['run', '--help'])")
     assert "typer" in imported
     assert not imported & {"ray", "torch", "polars", "pyarrow", "aiohttp"}
 
 
 def test_checking_a_config_and_reading_a_run_need_no_ray():
-    assert not imported_by("import jobs.launch, jobs.show.transcript") & {
+    assert not imported_by("import duologue.jobs.launch, duologue.show.transcript") & {
         "ray",
         "torch",
         "transformers",
@@ -45,7 +45,7 @@ def refusal(server, tmp_path, monkeypatch, capsys):
         "duologue.cluster.connection.Cluster.connected", lambda self: pytest.fail("Ray")
     )
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("duologue.jobs.running.checks.CHECK_OUTAGE_S", 0.1)
+    monkeypatch.setattr("duologue.jobs.running.preflight.CHECK_OUTAGE_S", 0.1)
     monkeypatch.setattr(ray, "is_initialized", lambda: False)
     monkeypatch.chdir(tmp_path)
     config = write_config(tmp_path / "job.json", endpoint_config(server.url, "run"))

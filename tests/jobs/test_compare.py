@@ -15,8 +15,8 @@ from duologue.config.tasks import TasksConfig
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
 from duologue.validation import validate
-from tests.scored import PLAY_FAILS, UNPLAYED, policies, write_scored
-from tests.support import invoke
+from tests.helpers.scored import PLAY_FAILS, UNPLAYED, policies, write_scored
+from tests.helpers.support import invoke
 
 SKILL, KINDNESS = {"a": 0, "b": 1, "c": 2}, {"a": 4, "b": 0, "c": 0}
 TASKS = {"limit": 6}

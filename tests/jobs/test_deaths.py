@@ -19,7 +19,7 @@ from benchmarks.harness import ROOT
 from benchmarks.scripted_replica import scripted_vllm
 from duologue.errors import InputError, RunError
 from duologue.store.manifest import Counts
-from tests.faults import (
+from tests.helpers.faults import (
     EVERY_POOL,
     NUM_CALLS,
     NUM_EPISODES,
@@ -31,11 +31,10 @@ from tests.faults import (
     results,
     wait_for,
 )
-from tests.servers import prompt_of
-from tests.support import DUOLOGUE, write_config
+from tests.helpers.servers import prompt_of
+from tests.helpers.support import DUOLOGUE, WITHOUT_RAY, write_config
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
-WITHOUT_RAY = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
 
 
 def test_each_kind_of_actor_is_killed_and_the_job_finishes_whole(server, tmp_path, undisturbed):
@@ -146,7 +145,7 @@ def test_a_killed_serve_replica_and_episodes_within_the_kv_cache(tmp_path, monke
 
 @pytest.mark.slow
 def test_a_node_is_removed_and_the_job_finishes_whole(tmp_path, undisturbed):
-    command = [sys.executable, "-m", "tests.jobs.two_nodes", str(tmp_path)]
+    command = [sys.executable, "-m", "tests.helpers.two_nodes", str(tmp_path)]
     finished = subprocess.run(command, cwd=ROOT, env=WITHOUT_RAY, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
     lost = json.loads(finished.stdout.splitlines()[-1])

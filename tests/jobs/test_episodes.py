@@ -9,9 +9,9 @@ import duologue
 from duologue.store.folder import Folder
 from duologue.store.manifest import Counts
 from duologue.store.task_table import read_tasks
-from tests.leaks import assert_nothing_leaks
-from tests.servers import completion, prompt_of
-from tests.support import endpoint_config
+from tests.helpers.leaks import assert_nothing_leaks
+from tests.helpers.servers import completion, prompt_of
+from tests.helpers.support import endpoint_config
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

@@ -11,18 +11,17 @@ from duologue.config.loading import load_config
 from duologue.data.catalog import read_catalog
 from duologue.data.held_out import evaluation_scenarios, text_hash
 from duologue.data.imported.episodes import EpisodeSource
+from duologue.envs.sotopia.views import seat_view
 from duologue.errors import InputError, RunError
 from duologue.jobs import importing
-from duologue.jobs.judge import plan_judging
-from duologue.jobs.show.transcript import show_episode
+from duologue.jobs.running.cell import Cell
 from duologue.jobs.status.summary import print_status
-from duologue.prompts import Prompts
+from duologue.logs import copied_to
+from duologue.show.transcript import show_episode
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
-from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
-from duologue.world.views import seat_view
-from tests.duologue.data.sotopia_shapes import NAMES, full, log, short, write_lines
+from tests.helpers.sotopia_shapes import NAMES, full, log, short, write_lines
 
 
 @pytest.fixture
@@ -35,7 +34,8 @@ def bring(tmp_path, out):
     def bring(*rows, source=None, tasks=None):
         said = []
         source = source or write_lines(tmp_path / "rows.jsonl", rows)
-        importing.import_episodes(str(source), str(out), tasks and str(tasks), said.append)
+        with copied_to(said.append):
+            importing.import_episodes(str(source), str(out), tasks and str(tasks))
         return "\n".join(said)
 
     return bring
@@ -63,7 +63,7 @@ def test_an_import_is_an_ordinary_run(bring, out):
     assert "run: complete" in printed(print_status, str(out))
     assert "Judge imported-gpt-4 on Ada Reyes" in printed(show_episode, str(out), "EP1", None)
     config = load_config("mock", ["job=judge", f"out={out}"])
-    plan = plan_judging(config, Prompts.load(config.prompts), Snapshot(Folder(out)))
+    plan = Cell(config)
     assert list(plan.todo.values()) == [2]
 
 

@@ -6,7 +6,7 @@ import pytest
 import duologue
 from duologue.errors import InputError
 from duologue.store.manifest import Counts
-from tests.support import endpoint_config
+from tests.helpers.support import endpoint_config
 
 
 def judge_job(server, out, **keys):

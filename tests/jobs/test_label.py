@@ -4,11 +4,11 @@ import pytest
 
 import duologue
 from duologue.errors import InputError
-from duologue.judging.labels.files import read_reasons, read_types
+from duologue.methods.labels.files import read_reasons, read_types
 from duologue.store.folder import Folder
 from duologue.store.manifest import Counts
-from tests.labelled import THOUGHT, Analysed, label, labeller, play
-from tests.support import endpoint_config, invoke
+from tests.helpers.labelled import THOUGHT, Analysed, label, labeller, play
+from tests.helpers.support import endpoint_config, invoke
 
 
 @pytest.fixture(scope="module")

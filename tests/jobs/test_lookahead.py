@@ -16,14 +16,11 @@ import duologue
 from duologue.config.loading import load_config
 from duologue.errors import InputError, RunError
 from duologue.jobs.importing import import_episodes
-from duologue.jobs.lookahead.job import plan_lookahead
-from duologue.prompts import Prompts
-from duologue.store.folder import Folder
+from duologue.jobs.running.cell import Cell
 from duologue.store.manifest import Counts
-from duologue.store.snapshot import Snapshot
-from tests.faults import wait_for
-from tests.servers import ScriptedServer, completion, prompt_of
-from tests.support import DUOLOGUE, endpoint_config, invoke, write_config
+from tests.helpers.faults import wait_for
+from tests.helpers.servers import ScriptedServer, completion, prompt_of
+from tests.helpers.support import DUOLOGUE, endpoint_config, invoke, write_config
 
 NUM_CONTEXTS = 12
 
@@ -191,7 +188,7 @@ def test_a_bad_export_writes_nothing(looked, tmp_path, stage, name, options, mes
 def plan(tmp_path, tasks=None, **keys):
     config = {"job": "lookahead", "out": tmp_path / "out", "models": {"m": {"model": "x"}}}
     loaded = load_config(config | {"tasks": tasks or {}, "lookahead": {"target": "m"} | keys})
-    return plan_lookahead(loaded, Prompts.load(), Snapshot(Folder(loaded.out)))
+    return Cell(loaded)
 
 
 def test_a_source_that_falls_short_is_refused_with_the_setting_to_change(looked, tmp_path):
@@ -204,9 +201,7 @@ def test_a_source_that_falls_short_is_refused_with_the_setting_to_change(looked,
 
 
 def test_evaluation_scenarios_are_left_out_under_any_id_unless_allowed(sotopia_data, tmp_path):
-    import_episodes(
-        str(sotopia_data / "episodes/v1_short.jsonl"), str(tmp_path / "short"), None, print
-    )
+    import_episodes(str(sotopia_data / "episodes/v1_short.jsonl"), str(tmp_path / "short"), None)
     for keys in ({"source": tmp_path / "short"}, {"tasks": {"source": sotopia_data / "export"}}):
         with pytest.raises(InputError, match=r"(?s)gives 0 contexts.*allow_evaluation_scenarios"):
             plan(tmp_path, **keys)

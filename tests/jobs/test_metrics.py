@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from duologue.actors.tally import Tally, tally_call
-from duologue.engine.questions import Call
+from duologue.core.questions import Call
 from duologue.jobs.running.metrics import MAX_TAG_CHARS, tag
 
 

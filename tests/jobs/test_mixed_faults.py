@@ -13,9 +13,9 @@ import pytest
 
 import duologue
 from duologue.errors import InputError, RunError
-from tests.faults import results
-from tests.servers import completion, error, prompt_of
-from tests.support import act, command, endpoint_config, write_config
+from tests.helpers.faults import results
+from tests.helpers.servers import completion, error, prompt_of
+from tests.helpers.support import act, command, endpoint_config, write_config
 
 KEY = "k9/x-Zq7/41"
 ESCAPED = KEY.replace("/", "\\/")
@@ -176,7 +176,7 @@ def test_a_copy_of_a_live_folder_opens_and_resumes(ray_cluster, server, tmp_path
     monkeypatch.setattr("duologue.jobs.running.driver.MAX_COMMIT_UNITS", 4)
     out, copy = tmp_path / "run", tmp_path / "copy"
     monkeypatch.setattr(
-        "duologue.jobs.running.bookkeeping.compact", lambda _: shutil.copytree(out, copy)
+        "duologue.jobs.running.run_folder.compact", lambda _: shutil.copytree(out, copy)
     )
     config = endpoint_config(server.url, out, tasks={"limit": 12}, concurrency=4)
     duologue.run(config)

@@ -8,21 +8,22 @@ import pytest
 import duologue
 from duologue.config.loading import load_config
 from duologue.config.models import EndpointModel, VllmModel
-from duologue.engine.model import ChatReply, ChatRequest, Sampling, Schema
+from duologue.core.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.errors import InputError, RunError, StartupError
 from duologue.jobs.running.activity import Activity, tracked
 from duologue.jobs.running.model_meter import ModelMeter
 from duologue.jobs.train.pace import PacedProgress
+from duologue.logs import copied_to
 from duologue.serving.engine_stats import EngineStats
 from duologue.serving.load import ModelLoad
 from duologue.store.folder import Folder
 from duologue.store.job_status import ERROR_LOG
 from duologue.store.lock import locked
 from duologue.training.trial import Step, Stepped
-from tests.faults import wait_for
-from tests.readings import reading
-from tests.servers import prompt_of
-from tests.support import endpoint_config, invoke
+from tests.helpers.faults import wait_for
+from tests.helpers.readings import reading
+from tests.helpers.servers import prompt_of
+from tests.helpers.support import endpoint_config, invoke
 
 GRID = {"grid": {"max_turns": [1, 2]}}
 
@@ -161,7 +162,7 @@ def test_a_missing_reading_is_shown_as_missing(played):
 def test_a_status_that_cannot_be_written_stops_nothing(tmp_path):
     out = tmp_path / "run"
     config = load_config(endpoint_config("http://127.0.0.1:1/v1", out))
-    with tracked(Folder(out), lambda: None, [config], print) as activity:
+    with tracked(Folder(out), lambda: None, [config]) as activity:
         activity.starting("Planning.")
         shutil.rmtree(out)
         out.write_text("in the way")
@@ -210,9 +211,10 @@ def test_training_shows_its_rate_and_time_left(tmp_path):
     trials = [
         SimpleNamespace(id=id, point=point, config=config, check_steps=lambda _: ()) for id in "ab"
     ]
-    with locked(folder := Folder(tmp_path)):
-        (activity := Activity(folder)).running()
-        progress = PacedProgress(print, activity, trials, iter([0, 4, 8]).__next__)
+    activity = Activity(folder := Folder(tmp_path))
+    with locked(folder), copied_to(activity.step):
+        activity.running()
+        progress = PacedProgress(activity, trials, iter([0, 4, 8]).__next__)
         for step in range(3):
             progress.stepped(trials[0], Stepped(Step(step=step, epoch=0), planned_steps=10))
         text = status(tmp_path)

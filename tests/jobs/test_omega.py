@@ -10,12 +10,12 @@ import pytest
 
 import duologue
 from duologue.config.tasks import TasksConfig
-from duologue.data.near_duplicates import near_duplicates, text_to_compare
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
+from duologue.methods.omega.near_duplicates import near_duplicates, text_to_compare
 from duologue.store.manifest import Counts
-from tests.servers import ScriptedServer, completion, error, prompt_of, valid_reply
-from tests.support import endpoint_config, invoke
+from tests.helpers.servers import ScriptedServer, completion, error, prompt_of, valid_reply
+from tests.helpers.support import endpoint_config, invoke
 
 TOPICS = ["first", "second", "again", "picnic", "tagged", "third"]
 
@@ -143,7 +143,7 @@ def test_the_metrics_cover_every_attempt_and_show_rebuilds_every_prompt(made):
 
     episode = run.attempts.drop_nulls("entry_turn")["episode_id"][0]
     assert re.search(
-        r"(?s)negotiation, step 1.*Before restyling.*Attempt \d.*s-if on",
+        r"(?s)negotiation, step 1.*before restyling.*Attempt \d.*s-if on",
         invoke("show", out, episode).stdout,
     )
     shown = invoke("show", out, episode, "--prompts").stdout
@@ -169,7 +169,7 @@ def test_evaluation_scenarios_are_refused_for_a_corpus_and_as_examples(sotopia_d
 
 
 def test_near_duplicates_are_judged_against_the_kept_alone_and_across_blocks(monkeypatch):
-    monkeypatch.setattr("duologue.data.near_duplicates.BLOCK", 2)
+    monkeypatch.setattr("duologue.methods.omega.near_duplicates.BLOCK", 2)
     angles = np.radians([0, 10, 50, 65, 80, 81])
     vectors = np.stack([np.cos(angles), np.sin(angles)], axis=1) * [[1], [2], [1], [3], [1], [1]]
     dropped = near_duplicates(vectors, 1, np.cos(np.radians(20)))

@@ -7,24 +7,31 @@ import pytest
 
 import duologue
 from duologue.config.loading import load, load_config
-from duologue.engine.model import ChatReply
+from duologue.core.model import ChatReply
 from duologue.errors import InputError, RunError
 from duologue.jobs.pipeline.checks import check_endpoints
-from duologue.jobs.pipeline.demands import demand_left
-from duologue.jobs.running.checks import check_embedding_endpoint, check_models
+from duologue.jobs.pipeline.planning import plan_stages
+from duologue.jobs.running.cell import Cell
 from duologue.jobs.running.max_tokens import max_tokens_keys
+from duologue.jobs.running.preflight import check_embedding_endpoint, check_models
+from duologue.jobs.running.work import demand_of
+from duologue.logs import copied_to
 from duologue.serving.endpoint import Endpoint
 from duologue.store.folder import Folder
-from tests.local_jobs import run_locally
-from tests.servers import AzureServer, completion, error, prompt_of, valid_reply
-from tests.support import act, built_in_prompts, endpoint_config
+from tests.helpers.local_jobs import run_locally
+from tests.helpers.servers import AzureServer, completion, error, prompt_of, valid_reply
+from tests.helpers.support import act, built_in_prompts, endpoint_config
+from tests.helpers.training import small_talk, write_export
 
 THINKING = {"plain": {"model": "agent", "thought": {"max_tokens": 300}}}
 
 
-def samples_of(config):
-    """As if every path in the config were the folder of an unfinished stage."""
-    return demand_left(config, ["coming"], is_in_use=False).samples
+def samples_of(config, coming=None):
+    return demand_of([Cell(config, coming=coming)]).samples
+
+
+def check_pipeline(pipeline):
+    check_endpoints(pipeline, plan_stages(pipeline))
 
 
 async def check(keys, backend=None):
@@ -35,7 +42,8 @@ async def check(keys, backend=None):
         for name, model in config.models.items()
     }
     samples = samples_of(config)
-    await check_models(backends, config.models, samples, built_in_prompts(), said.append, config)
+    with copied_to(said.append):
+        await check_models(backends, config.models, samples, built_in_prompts(), config)
     return said, backends
 
 
@@ -169,15 +177,19 @@ VALIDATION = {"kind": "conversation", "judge": "m", "tasks": {"limit": 1}}
         ),
         ({"job": "label", "label": {"model": "m"}}, ["label"]),
         (
-            {"job": "train", "train": {"data": "coming", "model": "m", "validation": VALIDATION}},
+            {"job": "train", "train": {"data": "data", "model": "m", "validation": VALIDATION}},
             ["train.validation.judge"],
         ),
     ],
 )
-def test_every_kind_of_question_names_its_setting(tmp_path, keys, sections):
-    base = {"out": str(tmp_path), "models": {"m": {"model": "x"}}, "tasks": {"limit": 1}}
-    config = load_config(base | keys)
-    named = {key for one in samples_of(config) for key in max_tokens_keys(config, one)}
+def test_every_kind_of_question_names_its_setting(tmp_path, monkeypatch, keys, sections):
+    base = {"models": {"m": {"model": "x"}}, "tasks": {"limit": 1}}
+    config = load_config(base | keys | {"out": str(tmp_path / "out")})
+    write_export(tmp_path / "data", small_talk())
+    monkeypatch.chdir(tmp_path)
+    played = load_config(base | {"out": str(tmp_path / "played"), "judge": {"model": "m"}})
+    samples = samples_of(config, {played.out: Cell(played).job})
+    named = {key for one in samples for key in max_tokens_keys(config, one)}
     assert named == {f"{section}.max_tokens" for section in sections}
 
 
@@ -279,7 +291,7 @@ def pipeline(server, tmp_path):
 
 
 def test_a_pipeline_sends_each_request_of_each_stage_once(server, pipeline):
-    check_endpoints(load(pipeline), print)
+    check_pipeline(load(pipeline))
     used = {*pipeline["models"], "embedder"} - {"unused", "base"}
     assert {body["model"] for body in server.bodies} == used
     assert len({json.dumps(body) for body in server.bodies}) == len(server.bodies)
@@ -307,7 +319,7 @@ def test_a_later_stages_missing_weights_start_nothing(pipeline, monkeypatch):
     monkeypatch.setattr("ray.is_initialized", lambda: False)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     with pytest.raises(InputError, match=r"stages.train: models.base.model: .* is not a folder"):
-        check_endpoints(load(pipeline, ["models.base.model=no/such/folder"]), print)
+        check_pipeline(load(pipeline, ["models.base.model=no/such/folder"]))
 
 
 def test_a_finished_stage_and_finished_players_are_not_checked(server, tmp_path):
@@ -318,5 +330,5 @@ def test_a_finished_stage_and_finished_players_are_not_checked(server, tmp_path)
     keys["models"]["new"] = model | {"model": "new"}
     keys |= {"out": str(tmp_path), "policies": {"m": {"model": "m"}}}
     stages = {"done": {}, "unjudged": {"judge": {"model": "new"}}}
-    check_endpoints(load(keys | {"stages": stages}), print)
+    check_pipeline(load(keys | {"stages": stages}))
     assert [body["model"] for body in server.bodies] == ["new"]

@@ -12,23 +12,21 @@ import pytest
 import duologue
 from benchmarks.mock_endpoint import fill
 from duologue.config.loading import load, load_config
-from duologue.engine.model import ChatReply, Delivery
+from duologue.core.cases import TEXT_CHARS, THOUGHT_CHARS, Case
+from duologue.core.model import ChatReply, Delivery
+from duologue.core.services import Services
 from duologue.errors import InputError
-from duologue.jobs.estimate.cases import TEXT_CHARS, THOUGHT_CHARS, Case
 from duologue.jobs.estimate.counting import CHECK
-from duologue.jobs.estimate.meter import Use
 from duologue.jobs.estimate.stages import estimate
-from duologue.jobs.launch import PLANNERS
+from duologue.jobs.estimate.usage import Use
 from duologue.jobs.running.cell import Cell
-from duologue.jobs.train.plan import plan_training
-from duologue.methods.services import Services
 from duologue.store.folder import Folder
 from duologue.store.pipeline import write_stages
 from duologue.training.conversations import converse
-from tests.local_jobs import run_locally
-from tests.steering import HashEmbedder
-from tests.support import built_in_prompts, character, invoke, write_config
-from tests.training import small_talk, write_export
+from tests.helpers.local_jobs import run_locally
+from tests.helpers.steering import HashEmbedder
+from tests.helpers.support import character, invoke, write_config
+from tests.helpers.training import small_talk, write_export
 
 MODELS = {"m": {"backend": "local", "model": "tiny"}}
 GOAL = {"model": "m", "dimensions": ["goal"]}
@@ -90,7 +88,7 @@ def tasks(tmp_path_factory):
 
 
 def plan(out, **keys):
-    return estimate({"out": str(out), "models": MODELS} | keys, (), lambda _: None)
+    return estimate({"out": str(out), "models": MODELS} | keys, ())
 
 
 def planned(count, case):
@@ -158,15 +156,15 @@ def test_calls_are_exact_and_tokens_near_when_the_assumptions_hold(tmp_path, tas
         )
 
 
-@pytest.mark.parametrize("rules", [{"order": "random"}, {"end_on_leave": False}], ids=str)
-def test_a_seat_that_gets_more_than_half_of_the_turns_is_bounded(tmp_path, tasks, rules):
+@pytest.mark.parametrize("env", [{"order": "random"}, {"end_on_leave": False}], ids=str)
+def test_a_seat_that_gets_more_than_half_of_the_turns_is_bounded(tmp_path, tasks, env):
     policies = {
         "a": steered("opro", optimiser="m", population=2, samples=1),
         "b": {"model": "m", "prompt": "toma"},
     }
     keys = {"tasks": tasks | {"limit": 1}, "policies": policies, "pairings": [["a", "b"]]}
-    keys |= {"max_turns": 6, "repeats": 8, "seed": 2} | rules
-    stage = plan_and_run(tmp_path / "run", Writer(leaving=0.3 * ("order" not in rules)), **keys)
+    keys |= {"max_turns": 6, "repeats": 8, "seed": 2} | env
+    stage = plan_and_run(tmp_path / "run", Writer(leaving=0.3 * ("order" not in env)), **keys)
     calls = duologue.open_run(tmp_path / "run").calls
     most = calls.group_by("role", "unit_id").len().group_by("role").agg(pl.max("len"))
     each = {role: count / 8 for role, count in calls_of(planned(stage.whole, Case.MOST)).items()}
@@ -255,8 +253,8 @@ def test_later_stages_are_bounded_before_their_inputs_exist(tmp_path, tasks):
         run_locally(out / name, Writer(score=9), **keys)
         if name == "write":
             config = load({"out": str(out / name), "models": MODELS} | keys)
-            cell = Cell(config, PLANNERS[config.job], lambda: None, print)
-            cell.plan.wrap_up(Services(HashEmbedder(), None))
+            cell = Cell(config)
+            cell.job.wrap_up(Services(HashEmbedder(), None))
         assert_bounds(stage, Case.MOST, out / name)
 
     after = plan(out, stages=stages)
@@ -276,10 +274,10 @@ def test_training_counts_the_conversations_of_every_check(tmp_path, tasks):
     train |= {"validation": validation | {"every_steps": 3}, "grid": {"rank": [2, 4]}}
     keys = {"job": "train", "train": train}
     (stage,) = plan(tmp_path / "out", **keys)
-    assert "at most 8 steps" in stage.notes[0]
+    assert "at most 8 steps" in stage.notes[-1]
 
     config = load_config({"out": str(tmp_path / "out"), "models": MODELS} | keys)
-    training, model = plan_training(config, built_in_prompts()), Writer()
+    training, model = Cell(config).job.plan, Writer()
     setup, num_checks = training.conversations, 1 + len(training.trials[0].check_steps(8))
     check = converse(setup, setup.plays, lambda asked: list(map(model.reply, asked)), model, 0)
     real = Counter(call.role for one in asyncio.run(check) for call in one.calls)
@@ -292,7 +290,7 @@ def test_a_surrogate_is_fitted_on_a_run_without_a_call(tmp_path, tasks):
     keys = {"tasks": tasks, "policies": {"a": steered("exp3")}, "max_turns": 4}
     run_locally(tmp_path / "run", Writer(), **keys)
     (stage,) = plan(tmp_path / "run", job="surrogate", cluster={"surrogate": {"device": "gpu"}})
-    assert (stage.notes, stage.gpus.fewest) == (["Fits on 4 rewarded steps."], 1)
+    assert (stage.notes[-1], stage.gpus.fewest) == ("Fits on 4 rewarded steps.", 1)
     assert not stage.whole.use[Case.RETRIED]
 
 
@@ -315,7 +313,7 @@ def test_gpus_all_at_once_and_in_waves(tmp_path, tasks, keys, at_once, fewest):
     models = {"a": vllm(tensor_parallel_size=2, replicas=2), "b": vllm(replicas=2), "m": vllm()}
     models["unused"] = vllm(replicas=50)
     policies = {name: {"model": name} for name in "ab"}
-    job = {"tasks": tasks, "models": models, "policies": policies, "judge": GOAL, "max_turns": 1}
+    job = {"tasks": tasks, "models": models, "policies": policies, "judge": GOAL, "max_turns": 3}
     assert plan(tmp_path / "run", **job | keys)[0].gpus[:2] == (at_once, fewest)
 
 
@@ -358,7 +356,7 @@ def test_the_command_prices_what_it_can_and_needs_no_key(tmp_path, tasks, monkey
 
 @pytest.mark.parametrize("preset", ["toma/demo", "omega/demo"])
 def test_a_whole_loop_plans_from_nothing(tmp_path, preset):
-    stages = estimate(preset, [f"out={tmp_path}/out"], lambda _: None)
+    stages = estimate(preset, [f"out={tmp_path}/out"])
     assert all(stage.awaits for stage in stages[1:])
     assert next(one for one in stages if one.name == "train").whole.units == {"train": 1}
 

@@ -12,17 +12,17 @@ from safetensors.torch import save_file
 from duologue.config.loading import load_config
 from duologue.config.models import VllmModel
 from duologue.config.overrides import overridden
-from duologue.engine.model import ChatReply
+from duologue.core.model import ChatReply
 from duologue.errors import InputError
 from duologue.jobs.estimate.fitting import findings_of, refuse_misfits
 from duologue.jobs.estimate.memory import GIB, Fit, Replica
 from duologue.jobs.estimate.stages import estimate
-from duologue.jobs.launch import PLANNERS
 from duologue.jobs.running import models as running
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.running.work import demand_of
+from duologue.logs import copied_to
 from duologue.serving import vllm
-from tests.architectures import (
+from tests.helpers.architectures import (
     AWQ,
     LLAMA_8B,
     MISTRAL_7B,
@@ -33,7 +33,7 @@ from tests.architectures import (
     decoder,
     write_model,
 )
-from tests.support import invoke, write_config
+from tests.helpers.support import invoke, write_config
 
 KIB = 1024
 # The defaults of these classes in transformers are Mixtral-8x7B, DeepSeek-V3 and Qwen3-Next-80B.
@@ -69,8 +69,10 @@ def replica(keys):
     return Replica.of(VllmModel.model_validate(keys))
 
 
-def check_memory(config, say, *overrides):
-    refuse_misfits(estimate(config, overrides, lambda _: None), config, say)
+def check_memory(config, *overrides):
+    with copied_to((said := []).append):
+        refuse_misfits(estimate(config, overrides), config)
+    return said
 
 
 def job(tmp_path, keys, gpu_memory_gb=80, **others):
@@ -186,7 +188,7 @@ def test_a_misfit_is_refused_and_each_fix_works(
 ):
     keys = model(settings, **keys)
     with pytest.raises(InputError, match=r"config: models\.m: .*cluster\.gpu_memory_gb") as error:
-        check_memory(job(tmp_path, keys, gpu_memory_gb), print)
+        check_memory(job(tmp_path, keys, gpu_memory_gb))
     assert cause in str(error.value)
     assert re.findall(r"set ([\w.]+: \d+)", str(error.value)) == fixes
     for fix in fixes:
@@ -210,9 +212,7 @@ def test_a_misfit_is_refused_and_each_fix_works(
 def test_what_is_not_understood_gives_a_warning_and_no_refusal(
     tmp_path, model, settings, keys, why
 ):
-    said = []
-    check_memory(job(tmp_path, model(settings, **keys)), said.append)
-    (warning,) = said
+    (warning,) = check_memory(job(tmp_path, model(settings, **keys)))
     assert "was not checked" in warning
     assert why in warning
 
@@ -221,9 +221,9 @@ def test_only_models_that_a_stage_puts_on_a_gpu_are_checked(tmp_path, model):
     models = {"small": model(QWEN_7B), "big": model(QWEN_72B), "cpu": model(QWEN_72B, device="cpu")}
     stages = {name: {"policies": {"a": {"model": name}}} for name in ("small", "cpu")}
     config = job(tmp_path, None, models=models, stages=stages)
-    check_memory(config, pytest.fail)
+    assert not check_memory(config)
     with pytest.raises(InputError, match=r"stages\.cpu: models\.big: "):
-        check_memory(config, pytest.fail, "stages.cpu.judge.model=big")
+        check_memory(config, "stages.cpu.judge.model=big")
 
 
 def test_the_command_refuses_only_when_it_knows_the_gpus(tmp_path, model):
@@ -246,21 +246,21 @@ def test_the_command_refuses_only_when_it_knows_the_gpus(tmp_path, model):
 def test_the_seats_are_those_that_a_job_admits(tmp_path, model, keys, monkeypatch):
     keys = model(QWEN_7B, replicas=3, kv_cache_memory_bytes=7 * GIB, **keys)
     source = job(tmp_path, keys, max_turns=20, judge={"model": "m"})
-    (finding,) = findings_of(estimate(source, (), lambda _: None))
+    (finding,) = findings_of(estimate(source, ()))
     assert "holds about 131,072 tokens" in finding.verdict
 
     config = load_config(source)
-    cell = Cell(config, PLANNERS[config.job], lambda: None, print)
+    cell = Cell(config)
     monkeypatch.setattr(running, "cluster_gpus", list)
     monkeypatch.setattr(vllm, "cache_tokens", lambda _: 131_072)
-    fleet = running.Fleet(config, demand_of([cell.plan]), cell.prompts, print, ExitStack())
+    fleet = running.Fleet(config, demand_of([cell]), cell.job.prompts, ExitStack())
     fleet.admit({"m": None}, {"m": ChatReply("")})
     assert f"admit about {fleet._ready['m'].max_seats:,} seats" in finding.verdict
 
 
 def test_a_plan_with_no_vllm_model_imports_no_heavy_library(tmp_path):
     code = (
-        "import sys; from jobs.cli import app; app(sys.argv[1:], standalone_mode=False); "
+        "import sys; from duologue.jobs.cli import app; app(sys.argv[1:], standalone_mode=False); "
         "assert not {'torch', 'transformers', 'ray'} & sys.modules.keys()"
     )
     command = [sys.executable, "-P", "-c", code, "plan", "mock", "cluster.gpu_memory_gb=80"]

@@ -4,17 +4,17 @@ import pytest
 from typer.testing import CliRunner
 
 import duologue
-from duologue.actors.desk import DeskLine
+from duologue.actors.mailbox import DeskLine
 from duologue.analysis.study import Study
 from duologue.config.loading import load_config
 from duologue.errors import InputError
 from duologue.jobs.cli import app
 from duologue.jobs.play.job import _config
-from duologue.jobs.play.plan import Invitation, plan_play
+from duologue.jobs.play.plan import Invitation, PersonJob
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
-from tests.servers import completion
-from tests.support import built_in_prompts, endpoint_config, invoke, verdict, write_config
+from tests.helpers.servers import completion
+from tests.helpers.support import endpoint_config, invoke, verdict, write_config
 
 UNUSED_URL = "http://127.0.0.1:1/v1"
 
@@ -22,7 +22,7 @@ UNUSED_URL = "http://127.0.0.1:1/v1"
 def planned(tmp_path, seat=None, count=1, **keys):
     config = load_config(endpoint_config(UNUSED_URL, tmp_path / "run", **keys))
     asked, stored = Invitation("me", seat, None, count), Snapshot(Folder(config.out))
-    return plan_play(asked, DeskLine.new(), config, built_in_prompts(), stored)
+    return (job := PersonJob(asked, DeskLine.new(), config, stored)), job.plays
 
 
 def test_a_conversation_survives_the_end_of_input_and_is_stored_like_any_other(

@@ -3,8 +3,8 @@ import io
 import pytest
 from rich.console import Console
 
-from duologue.engine.units import Result
-from duologue.engine.usage import Usage
+from duologue.core.units import Result
+from duologue.core.usage import Usage
 from duologue.jobs.running.progress import Progress, display
 
 

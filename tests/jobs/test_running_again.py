@@ -6,12 +6,11 @@ from duologue.config.loading import load_config
 from duologue.data.selection import BUNDLED
 from duologue.errors import InputError, RunError
 from duologue.files import read_document
-from duologue.jobs.launch import PLANNERS
 from duologue.jobs.running.cell import Cell
 from duologue.prompts import Prompts
 from duologue.store.manifest import Counts
-from tests.servers import completion, valid_reply
-from tests.support import built_in_prompts, command, endpoint_config
+from tests.helpers.servers import completion, valid_reply
+from tests.helpers.support import built_in_prompts, command, endpoint_config
 
 
 def test_more_tasks_repeats_and_policies_play_only_what_is_new(played, server, capsys):
@@ -133,6 +132,6 @@ def test_another_threshold_needs_only_an_export(tmp_path):
     model = {"backend": "openai", "model": "m", "base_url": "http://127.0.0.1:1/v1"}
     keys = {"job": "lookahead", "out": tmp_path, "models": {"m": model}}
     config = load_config(keys | {"lookahead": {"target": "m", "contexts": 1}})
-    Cell(config, PLANNERS["lookahead"], print, print).begin({})
+    Cell(config).begin({})
     with pytest.raises(InputError, match=r"(?s)lookahead.threshold: was.*export .* --threshold"):
         duologue.run(keys | {"lookahead": {"target": "m", "contexts": 1, "threshold": 3}})

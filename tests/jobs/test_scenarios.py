@@ -3,17 +3,15 @@ import pytest
 
 from duologue.config.loading import load_config
 from duologue.config.tasks import TasksConfig
+from duologue.core.services import Services
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
-from duologue.jobs.scenarios import plan_scenarios
-from duologue.methods.services import Services
-from duologue.prompts import Prompts
+from duologue.jobs.running.cell import Cell
 from duologue.store.folder import Folder
 from duologue.store.parts import PartWriter
-from duologue.store.snapshot import Snapshot
-from duologue.store.tables import UNIT_TABLES
-from tests.steering import HashEmbedder, Improviser
-from tests.support import run_here
+from duologue.store.tables import unit_tables
+from tests.helpers.steering import HashEmbedder, Improviser
+from tests.helpers.support import run_here
 
 
 def plan(out, **keys):
@@ -21,9 +19,8 @@ def plan(out, **keys):
     config = load_config(
         {"job": "scenarios", "out": out, "models": {"m": {"model": "x"}}, "scenarios": scenarios}
     )
-    stored = Snapshot(Folder(out))
-    planned = plan_scenarios(config, Prompts.load(), stored)
-    return planned, list(planned.streams(stored)[0])
+    cell = Cell(config)
+    return cell, [unit for stream in cell.streams() for unit in stream]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -49,15 +46,19 @@ def test_a_bad_file_of_topics(tmp_path, text, message):
 async def test_the_task_source_holds_only_the_drafts_of_the_latest_config(tmp_path):
     for keys in ({"topics": ["wrong"]}, {"topics": ["right"]}, {"topics": ["right"], "count": 1}):
         planned, units = plan(tmp_path, **keys)
+        planned.begin({})
         for unit in units:
             rows = (await run_here(unit, Improviser())).result.rows()
             PartWriter(Folder(tmp_path)).commit(
-                {name: [pa.Table.from_pylist(own, UNIT_TABLES[name])] for name, own in rows.items()}
+                {
+                    name: [pa.Table.from_pylist(own, unit_tables()[name])]
+                    for name, own in rows.items()
+                }
             )
-        planned.wrap_up(Services(HashEmbedder()))
+        planned.job.wrap_up(Services(HashEmbedder()))
         written = {
             task.scenario.id
             for task, _ in select_tasks(TasksConfig(source=str(tmp_path)), 0).assignments
         }
         assert written == {unit.id for unit in plan(tmp_path / "fresh", **keys)[1]}
-    assert plan(tmp_path, **keys)[0].wrap_up is None
+    assert not plan(tmp_path, **keys)[0].has_work

@@ -13,7 +13,7 @@ from duologue.errors import InputError
 from duologue.jobs.serve.advice import Advice
 from duologue.jobs.serve.job import KEY_VARIABLE, serve
 from duologue.jobs.serve.offer import offer_of, read_jobs, read_jobs_leniently
-from duologue.methods.adapter import CONFIG, WEIGHTS, read_adapter
+from duologue.store.adapter import CONFIG, WEIGHTS, read_adapter
 
 URL = "http://127.0.0.1:8000/v1"
 MODELS = {
@@ -31,7 +31,7 @@ def adapter(tmp_path):
 
 
 def advice_for(keys):
-    offer = offer_of(read_jobs_leniently(keys, ()), print)
+    offer = offer_of(read_jobs_leniently(keys, ()))
     advice = Advice(offer, {"base_url": URL}, dict.fromkeys(offer.config.models, 7))
     return advice, advice.overrides(partial(read_jobs, keys))
 
@@ -114,7 +114,7 @@ def test_mistakes_are_found_before_ray_starts(adapter, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_job_runs_through_a_server_on_a_cluster_and_its_counters_are_scraped(tmp_path):
-    command = [sys.executable, "-m", "tests.jobs.served_cluster", str(tmp_path)]
+    command = [sys.executable, "-m", "tests.helpers.served_cluster", str(tmp_path)]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-4000:]
     seen = json.loads(done.stdout.splitlines()[-1])

@@ -12,8 +12,8 @@ from duologue.data.ratings.stored import read_ratings
 from duologue.errors import InputError
 from duologue.jobs.audit.sheets import read_back
 from duologue.store.folder import Folder
-from tests.ratings import Found, episode, judge, read_csv, write_csv, write_run
-from tests.support import endpoint_config, invoke
+from tests.helpers.ratings import Found, episode, judge, read_csv, write_csv, write_run
+from tests.helpers.support import endpoint_config, invoke
 
 GOAL_1, GOAL_2, VALID = "goal_1 (0 to 10)", "goal_2 (0 to 10)", "valid (yes or no)"
 RELATIONSHIP_1 = "relationship_1 (-5 to 5)"
@@ -41,7 +41,7 @@ def number(row):
 
 def store(run, *, replace=False, **sheets):
     paths = [write_csv(run.parent / f"{name}.csv", rows) for name, rows in sheets.items()]
-    read_back(str(run), paths, print, replace=replace)
+    read_back(str(run), paths, replace=replace)
     return read_ratings(Folder(run))
 
 

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 import duologue
 from duologue.errors import InputError
 from duologue.jobs.cli import app
-from duologue.jobs.terminal import escape_controls
-from tests.support import endpoint_config
+from duologue.terminal import escape_controls
+from tests.helpers.support import endpoint_config
 
 
 def output(*args):

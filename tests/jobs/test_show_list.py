@@ -5,8 +5,8 @@ import pytest
 
 import duologue
 from duologue.errors import InputError
-from tests.stored import store_run
-from tests.support import ScriptedModel, act, invoke, verdict
+from tests.helpers.stored import store_run
+from tests.helpers.support import ScriptedModel, act, invoke, verdict
 
 # By repeat.
 FATES = ("scored", "judging failed", "unjudged", "play failed")

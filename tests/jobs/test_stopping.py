@@ -2,10 +2,10 @@
 
 import pytest
 
-from duologue.engine.units import Result
+from duologue.core.units import Result
 from duologue.jobs.running.cell import Placed
 from duologue.jobs.running.stopping import StopRule
-from tests.support import make_play
+from tests.helpers.support import make_play
 
 PLACED = Placed(0, make_play())
 

@@ -18,8 +18,8 @@ from duologue.jobs.submit import upload as submit_upload
 from duologue.jobs.submit.checks import whole_config
 from duologue.jobs.submit.preparing import pack, passed_variables
 from duologue.jobs.submit.submitted import check_submitted
-from tests.support import endpoint_config, invoke, write_config
-from tests.training import small_talk, write_export
+from tests.helpers.support import endpoint_config, invoke, write_config
+from tests.helpers.training import small_talk, write_export
 
 OUT = "/on-the-cluster/run"
 TASKS = {
@@ -58,7 +58,7 @@ def job(**keys):
 
 def packed(config, *overrides, **options):
     """Gives the user's files in the upload, and leaves it unpacked in ../there."""
-    pack(config, overrides, Path("../job.zip"), lambda _: None, **options)
+    pack(config, overrides, Path("../job.zip"), **options)
     shutil.rmtree("../there", ignore_errors=True)
     with ZipFile("../job.zip") as archive:
         archive.extractall("../there")
@@ -73,7 +73,9 @@ def test_the_upload_holds_the_code_and_the_same_job_gives_the_same_bytes(monkeyp
     packed(job())
     assert Path("../job.zip").read_bytes() == first
     code = submission_code.code_files()
-    assert {"jobs/__main__.py", "duologue/templates/retry.j2", "configs/__init__.py"} < set(code)
+    assert {
+        f"duologue/{one}" for one in ("jobs/cli.py", "templates/retry.j2", "configs/mock.yaml")
+    } < set(code)
     assert code["duologue/data/bundled.yaml"] == BUNDLED.read_bytes()
     assert not [name for name in code if name.endswith(".pyc") or name.startswith("tests")]
 
@@ -147,6 +149,8 @@ def test_of_run_folders_a_pipeline_takes_only_the_files_that_it_reads():
         "evaluate": {"policies": policies, "models": {"small": {"model": "org/small"}}},
         "label": {"label": {"model": "judge", "reuse": "labels"}},
     }
+    # With a file that only the cluster has, the stage is not planned here, or its files read.
+    stages["evaluate"]["prompts"] = "/only/on/the/cluster"
     stages["train"]["train"] = {"data": "exported", "model": "small"}
     assert packed(job(stages=stages)) == adapter | {
         "exported/data.jsonl",
@@ -164,7 +168,7 @@ def test_an_included_folder_is_beside_the_code_too_but_is_never_a_run_or_one_of_
     for top in ("../there", "../there/inputs"):
         assert [one.name for one in Path(top, "helpers").iterdir()] == ["words.py"]
     put("helpers/first/run.json")
-    put("jobs/mine.py")
+    put("duologue/mine.py")
     for path, problem in {
         "helpers": "run folder",
         "duologue": "needs the name",
@@ -247,6 +251,6 @@ def test_a_command_line_that_makes_no_sense_is_refused(arguments, problem, monke
 
 def test_a_check_needs_no_out_that_lasts(tmp_path):
     command = "check --pilot 9"
-    made = pack(job(out="runs/here"), (), tmp_path / "job.zip", print, command=command)
+    made = pack(job(out="runs/here"), (), tmp_path / "job.zip", command=command)
     assert made.entrypoint.endswith("-m duologue check --pilot 9 job.submitted.json")
     assert not made.out

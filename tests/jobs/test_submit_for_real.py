@@ -16,11 +16,11 @@ import requests
 
 import duologue
 from benchmarks.harness import ROOT
-from tests.faults import EVERY_POOL, NUM_EPISODES, NUM_TURNS, long_job, wait_for
-from tests.jobs.bare_cluster import bare_cluster, bare_python
-from tests.servers import ScriptedServer, prompt_of
-from tests.support import DUOLOGUE, endpoint_config, write_config
-from tests.training import QUICK, save_tiny_model
+from tests.helpers.bare_cluster import bare_cluster, bare_python
+from tests.helpers.faults import EVERY_POOL, NUM_EPISODES, NUM_TURNS, long_job, wait_for
+from tests.helpers.servers import ScriptedServer, prompt_of
+from tests.helpers.support import DUOLOGUE, endpoint_config, write_config
+from tests.helpers.training import QUICK, save_tiny_model
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 

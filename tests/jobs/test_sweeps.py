@@ -4,7 +4,7 @@ import duologue
 from benchmarks.scripted_replica import scripted_vllm
 from duologue.cluster.capacity import Gpu
 from duologue.store.manifest import Counts
-from tests.support import endpoint_config
+from tests.helpers.support import endpoint_config
 
 
 def test_the_cells_of_a_grid_run_together_and_keep_their_own_results(

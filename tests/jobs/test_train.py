@@ -12,24 +12,20 @@ from duologue.config.loading import load_config
 from duologue.config.models import VllmModel
 from duologue.config.tasks import TasksConfig
 from duologue.config.training import TrainConfig
-from duologue.data.dataset import ScenarioKey
 from duologue.data.held_out import EVALUATION, key_of
 from duologue.data.selection import select_tasks
 from duologue.errors import InputError
 from duologue.jobs.launch import launch
-from duologue.jobs.running.bookkeeping import begin_job, open_books
+from duologue.jobs.running.cell import Cell
 from duologue.jobs.train.capacity import place_trials
-from duologue.jobs.train.plan import plan_training
-from duologue.methods.adapter import read_adapter
 from duologue.serving.endpoint import Endpoint
 from duologue.serving.limits import Limits
-from duologue.store.folder import Folder
-from duologue.store.snapshot import Snapshot
+from duologue.store.adapter import read_adapter
+from duologue.store.dataset import ScenarioKey
 from duologue.training.examples import Examples
 from duologue.training.results import save_checkpoint, store_trial
 from duologue.training.trial import Checkpoint, Ended, Progress, Step
-from tests.support import built_in_prompts
-from tests.training import QUICK, STYLE, save_tiny_model, small_talk, write_export
+from tests.helpers.training import QUICK, STYLE, save_tiny_model, small_talk, write_export
 
 CONVERSATION = {"kind": "conversation", "tasks": {"limit": 2}, "judge": "judge"}
 PEFT_FILES = {"adapter_config.json": b'{"peft_type": "LORA"}', "adapter_model.safetensors": b""}
@@ -60,11 +56,8 @@ def job(tmp_path, server):
 
 def begin(job):
     """The folder as a job leaves it before its first step, and that job's plan."""
-    config, folder = load_config(job), Folder(job["out"])
-    plan = plan_training(config, built_in_prompts())
-    manifest = open_books(config, plan.meaning, {"train": len(plan.trials)}, Snapshot(folder))
-    begin_job(folder, manifest, {}, print)
-    return folder, plan
+    (cell := Cell(load_config(job))).begin({})
+    return cell.folder, cell.job.plan
 
 
 def ending(**result):
@@ -152,7 +145,7 @@ def test_the_model_in_training_converses_and_the_judge_scores_it(job, tiny, serv
 
     brief = {"max_turns": 2, "max_chars": 8, "thought": {"max_chars": 8}, "min_scored": 0.5}
     config = load_config(job(tiny, validation=CONVERSATION | brief))
-    plan = plan_training(config, built_in_prompts())
+    plan = Cell(config).job.plan
     judge = ModelAccess(Endpoint("judge", config.models["judge"]), Limits(4), 30, 30)
     validate = by_conversation(plan.conversations, plan.trials[0].base, judge)
     calls = validate(load_with_adapter(plan.trials[0], "float32"), check := Step(step=0, epoch=0))
@@ -192,7 +185,7 @@ def test_validation_on_an_evaluation_scenario_is_refused(job, monkeypatch):
     selection = select_tasks(TasksConfig(limit=1), 0)
     (task, _), official_id = selection.assignments[0], EVALUATION.read_text().split()[0]
     selection.assignments[0] = replace(task, scenario=replace(task.scenario, id=official_id)), None
-    monkeypatch.setattr("duologue.jobs.train.plan.select_tasks", lambda *_: selection)
+    monkeypatch.setattr("duologue.kinds.base.select_tasks", lambda *_: selection)
     with pytest.raises(InputError, match="also in SOTOPIA's evaluation scenarios"):
         duologue.run(job(validation=CONVERSATION))
 
@@ -221,7 +214,7 @@ def test_workers_that_can_never_fit_are_refused(num_gpus, keys):
 
 def test_an_adapter_records_its_recipe_and_the_models_that_selected_for_it(job, tmp_path):
     def record(seed=0, **keys):
-        return plan_training(load_config(job(**keys) | {"seed": seed}), built_in_prompts()).record
+        return Cell(load_config(job(**keys) | {"seed": seed})).job.plan.record
 
     first, second = record(), record(seed=1)
     assert (second.recipe, second.seed, first.selected_by) == (first.recipe, 1, ())

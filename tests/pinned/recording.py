@@ -19,9 +19,9 @@ import psutil
 import yaml
 
 from benchmarks.harness import first_release
-from tests.servers import ScriptedServer, prompt_of, valid_reply
-from tests.support import write_config
-from tests.training import save_tiny_model
+from tests.helpers.servers import ScriptedServer, prompt_of, valid_reply
+from tests.helpers.support import write_config
+from tests.helpers.training import save_tiny_model
 
 HERE = Path(__file__).parent
 JOBS = yaml.safe_load((HERE / "jobs.yaml").read_text())

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from duologue.config.models import EndpointModel
 from duologue.config.services import EndpointEmbedder
-from duologue.engine.model import ChatReply, ChatRequest, Sampling, Schema
+from duologue.core.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.errors import ModelError
 from duologue.serving.api import MAX_BODY_BYTES, Api, Line, ServedEmbedder, ServedModel
 from duologue.serving.backend import PassingFault

@@ -7,10 +7,10 @@ import pytest
 from benchmarks.diversity import measure_diversity, seats_of
 from duologue.config.services import EndpointEmbedder, LocalEmbedder
 from duologue.errors import InputError, ModelError
-from duologue.jobs.running.checks import check_embedding_endpoint
+from duologue.jobs.running.preflight import check_embedding_endpoint
 from duologue.serving.embedders import ENTRY_BYTES, Cached, EmbeddingEndpoint, Encoder
-from tests.servers import error
-from tests.steering import HashEmbedder, vector_of
+from tests.helpers.servers import error
+from tests.helpers.steering import HashEmbedder, vector_of
 
 
 async def test_a_history_beyond_the_window_keeps_its_latest_turns():

@@ -9,16 +9,17 @@ import pytest
 from msgspec import structs
 
 from duologue.config.models import EndpointModel
-from duologue.engine.model import ChatRequest, Sampling, Schema, strict_object
+from duologue.core.forms import Whole, Words, schema_of
+from duologue.core.model import ChatRequest, Sampling, Schema
 from duologue.errors import InputError
 from duologue.serving import faults
 from duologue.serving.delivery import ManagedModel
 from duologue.serving.endpoint import Endpoint
-from duologue.serving.gate import Gate
 from duologue.serving.limits import Lease, Limits
-from tests.servers import completion, error, prompt_of
+from duologue.serving.rate_limiter import Gate
+from tests.helpers.servers import completion, error, prompt_of
 
-SCHEMA = Schema.of("s", strict_object({"z": {"type": "string"}, "a": {"type": "integer"}}))
+SCHEMA = Schema.of("s", schema_of({"z": Words(9), "a": Whole(0, 9)}))
 REQUEST = ChatRequest("Hi", SCHEMA, " NOTE", Sampling(0.5, None, 99), 42, "unit")
 
 

@@ -10,14 +10,14 @@ import pytest
 from msgspec import structs
 
 from duologue.config.models import EndpointModel
-from duologue.engine.model import REJECTED_BY_SERVER, ChatRequest, Sampling, Schema
+from duologue.core.model import REJECTED_BY_SERVER, ChatRequest, Sampling, Schema
 from duologue.serving import faults
 from duologue.serving.delivery import ManagedModel
 from duologue.serving.endpoint import Endpoint
-from duologue.serving.gate import Gate
 from duologue.serving.http_client import MAX_REPLY_BYTES
 from duologue.serving.limits import Limits
-from tests.servers import completion, error, prompt_of
+from duologue.serving.rate_limiter import Gate
+from tests.helpers.servers import completion, error, prompt_of
 
 REQUEST = ChatRequest("Real", Schema("prose", ""), "", Sampling(0.5, None, 99), 42, "unit")
 PROBE = structs.replace(REQUEST, prompt="Probe")

@@ -9,7 +9,7 @@ from llguidance.hf import from_tokenizer
 from transformers import AutoTokenizer
 
 from duologue.serving.grammars import prose_grammar, with_json_layout
-from tests.serving.adapters import SMOL
+from tests.helpers.adapters import SMOL
 
 TEXTS = ['She said "no".', "One line.\nAnother.", "C:\\notes", "谢谢你的帮助", "Fine 🙂"]
 

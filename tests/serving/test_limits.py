@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from duologue.serving.gate import Gate
 from duologue.serving.limits import AdaptiveLimit, Allocator, Lease, Limits, Report, fair_shares
+from duologue.serving.rate_limiter import Gate
 
 
 @given(st.integers(1, 300), st.lists(st.integers(0, 400), min_size=1, max_size=8))

@@ -10,23 +10,19 @@ from ray import serve
 
 import duologue
 from duologue.config.models import LocalModel
-from duologue.engine.model import ChatRequest, Sampling, Schema, strict_object
+from duologue.core.forms import Whole, Words, schema_of
+from duologue.core.model import ChatRequest, Sampling, Schema
 from duologue.errors import ModelError, RunError
 from duologue.serving.hosting import hosted
 from duologue.serving.local_engine import LocalEngine, _sample
 from duologue.serving.openai_format import Conversation
 from duologue.store.folder import Folder
-from tests.serving.adapters import SMOL, prose, unlike_adapters
+from tests.helpers.adapters import SMOL, prose, unlike_adapters
 
 CONFIG = LocalModel(backend="local", model=SMOL)
 SCHEMA = Schema.of(
     "s",
-    strict_object(
-        {
-            "word": {"type": "string", "maxLength": 16},
-            "score": {"type": "integer", "minimum": -10, "maximum": -3},
-        }
-    ),
+    schema_of({"word": Words(16, may_be_empty=True), "score": Whole(-10, -3)}),
 )
 
 

@@ -4,9 +4,9 @@ import pytest
 import safetensors.torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
-from duologue.methods.adapter import CONFIG, WEIGHTS
 from duologue.serving.lora import check_effect, matrices_for_vllm, renamed_for, with_adapter
-from tests.serving.adapters import random_adapter
+from duologue.store.adapter import CONFIG, WEIGHTS
+from tests.helpers.adapters import random_adapter
 
 TINY = {"hidden_size": 18, "intermediate_size": 8, "num_hidden_layers": 2}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from duologue.engine.model import ChatRequest, Sampling, Schema
+from duologue.core.model import ChatRequest, Sampling, Schema
 from duologue.serving.openai_format import request_body
 
 

@@ -12,7 +12,7 @@ from duologue.serving.replica_logs import last_error
 from duologue.serving.replicas import starting_replica
 from duologue.serving.startup import MAX_TRIES
 from duologue.serving.vllm import llm_settings
-from tests.support import invoke
+from tests.helpers.support import invoke
 
 KEY = "hf_a_key_in_the_options"
 

@@ -7,11 +7,11 @@ from ray import serve
 
 from benchmarks.scripted_replica import ScriptedReplica
 from duologue.config.models import VllmModel
-from duologue.engine.model import ChatRequest, Sampling, Schema
+from duologue.core.model import ChatRequest, Sampling, Schema
 from duologue.errors import InputError
+from duologue.serving.adapter_upload import Shipment
 from duologue.serving.engine_stats import read_engine_stats
 from duologue.serving.replicas import ServeBackend
-from duologue.serving.shipping import Shipment
 from duologue.serving.vllm import check_vllm, llm_settings
 
 

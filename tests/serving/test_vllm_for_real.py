@@ -15,17 +15,17 @@ from msgspec import structs
 import duologue
 from benchmarks.cpu_vllm import ONE_LOGICAL_GPU
 from duologue.config.models import LocalModel
-from duologue.engine.model import ChatRequest, Sampling, Schema
+from duologue.core.model import ChatRequest, Sampling, Schema
 from duologue.errors import ModelError
-from duologue.jobs.running.threads import run_async
 from duologue.serving import hosting
 from duologue.serving.local_engine import LocalEngine
 from duologue.serving.replicas import ServeBackend
 from duologue.store.folder import Folder
 from duologue.store.readings import read_readings
-from tests.serving.adapters import SMOL, prose, random_adapter, unlike_adapters
-from tests.serving.tiny_models import tiny_llama, tiny_qwen3_5
-from tests.support import command, write_config
+from duologue.threads import run_async
+from tests.helpers.adapters import SMOL, prose, random_adapter, unlike_adapters
+from tests.helpers.support import command, write_config
+from tests.helpers.tiny_models import tiny_llama, tiny_qwen3_5
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(1500)]
 

@@ -7,9 +7,9 @@ import pytest
 from benchmarks.scripted_replica import replica_group
 from duologue.cluster.connection import Cluster, environment
 from duologue.config.models import VllmModel
-from duologue.serving.shipping import Shipment
+from duologue.serving.adapter_upload import Shipment
 from duologue.serving.vllm import llm_settings
-from tests.cluster.presets import SIZES, stages_of
+from tests.helpers.presets import SIZES, stages_of
 
 pytestmark = pytest.mark.vllm
 

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import polars as pl
 
-from duologue.analysis.stats.identity import fingerprint, unused
+from duologue.analysis.stats.identity import player_hash, unused
 from duologue.analysis.stats.seats import OVERALL
 from duologue.analysis.study import StudyRun
+from duologue.core.tasks import NUM_SEATS
 from duologue.data.ratings.stored import read_ratings
 from duologue.hashing import digest
 from duologue.judging.judging import judging_kind
 from duologue.store.manifest import Counts, Manifest, Player
 from duologue.store.run import count_units
-from duologue.world.tasks import NUM_SEATS
 
 # Intervals depend on the number of scenarios long before this, and transcripts are slow to read.
 MAX_EPISODES = 50_000
@@ -50,7 +50,7 @@ class Scored:
     draws: tuple[str, int]
     counts: Counter[str] = field(default_factory=Counter)
     # A hash of the rules that its episodes were played under.
-    rules: str = ""
+    env: str = ""
 
     @property
     def columns(self) -> dict[str, str]:
@@ -101,7 +101,7 @@ def gather(runs: Sequence[StudyRun]) -> Evidence | None:
 
 def is_repeat(one: Scored, other: Scored) -> bool:
     """Nothing is known of an imported judge's prompt."""
-    return not one.player.is_imported and fingerprint(one.player) == fingerprint(other.player)
+    return not one.player.is_imported and player_hash(one.player) == player_hash(other.player)
 
 
 def _finished(run: StudyRun) -> pl.LazyFrame:
@@ -112,7 +112,7 @@ def final_judges(manifest: Manifest) -> dict[str, Player]:
     """Without the metrics, and those who read only a part of the conversation."""
     return {
         name: one
-        for name, one in manifest.meaning.judges.items()
+        for name, one in manifest.fingerprint.judges.items()
         if one.settings.get("dimensions") and not one.settings.get("first_turns")
     }
 
@@ -125,8 +125,8 @@ def _episodes(run: StudyRun, is_wanted: pl.Expr) -> pl.DataFrame:
         .list.sum()
         for seat in range(NUM_SEATS)
     }
-    rules = pl.lit(digest(run.manifest.meaning.rules))
-    episode = pl.struct("episode_id", "task_id", pl.col("turns").hash(), rules=rules).hash()
+    env = pl.lit(digest(run.manifest.fingerprint.env))
+    episode = pl.struct("episode_id", "task_id", pl.col("turns").hash(), env=env).hash()
     return (
         _finished(run)
         .filter(is_wanted)
@@ -174,8 +174,8 @@ def _read_judges(run: StudyRun, keys: pl.DataFrame, is_wanted: pl.Expr) -> Itera
         )
         units = counts.get(judging_kind(name), Counts(0, 0, 0, 0))
         tally = Counter(planned=units.planned, scored=units.ok, failed=units.failed)
-        draws, rules = (name, run.manifest.meaning.seed), digest(run.manifest.meaning.rules)
-        yield Scored(name, player, scales, scores, (run.name,), draws, tally, rules)
+        draws, env = (name, run.manifest.fingerprint.seed), digest(run.manifest.fingerprint.env)
+        yield Scored(name, player, scales, scores, (run.name,), draws, tally, env)
 
 
 def overall_of(scales: Sequence[Scale]) -> pl.Expr:
@@ -190,7 +190,7 @@ def _add(judges: list[Scored], new: Scored) -> None:
     """
 
     def key(judge: Scored) -> tuple[str, str, str]:
-        return judge.name, fingerprint(judge.player), judge.rules
+        return judge.name, player_hash(judge.player), judge.env
 
     for index, old in enumerate(judges):
         if key(old) != key(new):

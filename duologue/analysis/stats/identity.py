@@ -28,7 +28,7 @@ class _Listed(NamedTuple):
     training: Training | None
 
 
-def fingerprint(player: Player, recipe: str | None = None) -> str:
+def player_hash(player: Player, recipe: str | None = None) -> str:
     """The same whatever the player and its models are called. A recipe stands for an adapter."""
     settings = player.settings
     if recipe:
@@ -44,11 +44,12 @@ def name_policies(manifests: Mapping[str, Manifest]) -> dict[str, dict[str, Entr
     """By run, and then by the policy's name in that run."""
     alike = defaultdict(list)
     for run, manifest in manifests.items():
-        meaning = manifest.meaning
-        corpus_method = meaning.method if meaning.job == "corpus" else None
-        for name, player in meaning.policies.items():
+        fingerprint = manifest.fingerprint
+        # A policy that a method steered is not the policy that played alone.
+        method = None if fingerprint.job == "episodes" else fingerprint.method
+        for name, player in fingerprint.policies.items():
             training = manifest.adapters.get(adapter_of(player) or "")
-            key = digest(fingerprint(player, training.recipe if training else None), corpus_method)
+            key = digest(player_hash(player, training.recipe if training else None), method)
             alike[key].append(_Listed(run, name, player, training))
     groups = [group for listed in alike.values() for group in _one_policy_each(listed)]
     uses = Counter(map(_shared_name, groups))
@@ -60,7 +61,7 @@ def name_policies(manifests: Mapping[str, Manifest]) -> dict[str, dict[str, Entr
         for one in group:
             entrants[one.run][one.name] = Entrant(name, one.player, one.training)
     return {
-        run: {name: entrants[run][name] for name in manifest.meaning.policies}
+        run: {name: entrants[run][name] for name in manifest.fingerprint.policies}
         for run, manifest in manifests.items()
     }
 

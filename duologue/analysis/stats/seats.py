@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import polars as pl
 
 from duologue.analysis.stats.identity import Entrant
+from duologue.core.tasks import NUM_SEATS
 from duologue.judging.judging import judging_id, judging_kind
 from duologue.store.snapshot import Snapshot
-from duologue.world.tasks import NUM_SEATS
 
 OVERALL = "overall"
 # The training seeds of the adapters in this seat and the other, or null.

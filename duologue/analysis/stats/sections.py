@@ -200,7 +200,7 @@ def _skill(results: Results, brief: bool) -> Iterator[Block]:
             "seat. For that, policies must meet the same partners, as with pairings: all."
         )
         return
-    for role, (stem, title, meaning) in roles.items():
+    for role, (stem, title, fingerprint) in roles.items():
         table = tables[role].sort("effect", descending=True, nulls_last=True, maintain_order=True)
         if unknown := table.filter(pl.col("effect").is_null())["name"].to_list():
             yield Note(f"{title} cannot be told from other effects for {listed(unknown)}.")
@@ -210,6 +210,6 @@ def _skill(results: Results, brief: bool) -> Iterator[Block]:
                 stem,
                 title,
                 headed(table, columns, name=role.capitalize(), effect=title),
-                f"{meaning}, relative to this table's mean, in an additive model of policy, "
+                f"{fingerprint}, relative to this table's mean, in an additive model of policy, "
                 f"partner, and scenario with seat. {_INTERVALS}",
             )

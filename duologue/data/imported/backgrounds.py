@@ -5,7 +5,7 @@ Text that cannot be placed becomes the secret, which is the one field that no pa
 
 import re
 
-from duologue.world.tasks import Relationship
+from duologue.core.tasks import Relationship
 
 _FACTS = re.compile(
     r" is an? (?P<age>\d{1,4})-year-old (?:(?P<gender>male|female|nonbinary) )?"

@@ -5,6 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from duologue.core.episode import Episode
+from duologue.core.tasks import NUM_SEATS, Task
 from duologue.data.catalog import Catalog, read_dump
 from duologue.data.containers.kinds import Found, is_metadata
 from duologue.data.containers.reading import is_redis_dump, read_records
@@ -17,8 +19,6 @@ from duologue.data.omissions import FOR_GROUPS, Omissions
 from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.validation import validate
-from duologue.world.episode import Episode
-from duologue.world.tasks import NUM_SEATS, Task
 
 UNKNOWN_MODEL = "unknown"
 MAX_TURNS = 10_000

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
+from duologue.core.episode import Action, ActionType, Episode
+from duologue.core.tasks import NUM_SEATS, Task
 from duologue.data.imported.record import ENVIRONMENT, EpisodeRecord, Turns
+from duologue.envs.sotopia.environment import Sotopia
 from duologue.errors import InputError
-from duologue.world.episode import Action, ActionType, Episode, Rules
-from duologue.world.tasks import NUM_SEATS, Task
 
 # With two players, a private message reaches everyone.
 _PRIVATE = r"(?:\[private to \[[^\]\n]*\]\] *)?"
@@ -38,7 +39,7 @@ def read_episode(record: EpisodeRecord, task: Task, where: str) -> Episode:
 
 
 def stop_reason(record: EpisodeRecord, episode: Episode) -> str:
-    by_rule = Rules().stop_reason(episode)
+    by_rule = Sotopia().stop_reason(episode)
     first_line = record.reasoning.partition("\n")[0]
     comment = first_line if first_line.startswith("Environment comments:") else ""
     logged = (reason for words, reason in _LOGGED_ENDINGS.items() if words in comment)

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from duologue.core.tasks import Character, Scenario, Task, in_family_order
 from duologue.data.catalog import Catalog, make_task
 from duologue.data.imported.record import EpisodeRecord
-from duologue.world.markup import mend_goal_tags
-from duologue.world.tasks import Character, Scenario, Task, in_family_order
+from duologue.envs.sotopia.markup import mend_goal_tags
 
 
 class Profiles:

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
+from duologue.core.tasks import NUM_SEATS
 from duologue.data.containers.kinds import field_name
 from duologue.data.literals import decode_literal, is_missing
 from duologue.validation import Checked, Text
-from duologue.world.tasks import NUM_SEATS
 
 ENVIRONMENT = "Environment"
 MAX_NAME_CHARS = 200

@@ -6,17 +6,17 @@ from typing import Any
 
 from msgspec import structs
 
+from duologue.agents.play import Play
+from duologue.core.tasks import NUM_SEATS, Task
 from duologue.data.imported.episodes import ImportedEpisode
 from duologue.data.imported.verdicts import Verdict
 from duologue.errors import Failure
 from duologue.hashing import digest
 from duologue.judging.dimensions import SOTOPIA_EVAL
 from duologue.judging.judging import judging_id
-from duologue.methods.play import Play
 from duologue.store.manifest import Player
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks, task_row
-from duologue.world.tasks import NUM_SEATS, Task
 
 Row = dict[str, Any]
 JUDGE_PREFIX = "imported-"

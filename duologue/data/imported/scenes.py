@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from duologue.core.tasks import NUM_SEATS, Relationship, Task
 from duologue.data.imported.backgrounds import closeness, profile
 from duologue.data.imported.moves import as_typed
 from duologue.data.imported.record import EpisodeRecord
 from duologue.data.records import CharacterRecord, ScenarioRecord
+from duologue.envs.sotopia.markup import mend_goal_tags
 from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.validation import validate
-from duologue.world.markup import mend_goal_tags
-from duologue.world.tasks import NUM_SEATS, Relationship, Task
 
 
 class Scene(NamedTuple):

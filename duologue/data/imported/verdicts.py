@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from duologue.core.tasks import NUM_SEATS
 from duologue.data.containers.kinds import field_name
 from duologue.data.imported.record import MAX_NAME_CHARS, EpisodeRecord
 from duologue.errors import Failure, InputError
 from duologue.judging.dimensions import SOTOPIA_EVAL
 from duologue.judging.judge import Score
-from duologue.world.tasks import NUM_SEATS
 
 MAX_DIMENSIONS = 100
 # For a dimension whose own range is not known.

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from duologue.core.tasks import NUM_SEATS
 from duologue.data.credit import PUBLISHED_CREDIT
 from duologue.data.imported.episodes import ImportedEpisode
 from duologue.data.imported.moves import stop_reason
@@ -20,7 +21,6 @@ from duologue.files import read_document
 from duologue.hashing import digest
 from duologue.judging.dimensions import SOTOPIA_EVAL
 from duologue.validation import validate
-from duologue.world.tasks import NUM_SEATS
 
 CREDIT = (
     "The human ratings were given by the raters whom the authors of SOTOPIA-π recruited on "

@@ -9,7 +9,11 @@ from typing import NamedTuple
 
 import polars as pl
 
+from duologue.core.episode import Episode
+from duologue.core.tasks import NUM_SEATS
+from duologue.core.transcript import transcript
 from duologue.data.ratings.stored import Asked
+from duologue.envs.sotopia.views import judge_view
 from duologue.hashing import derive_seed, digest
 from duologue.judging.dimensions import Dimension
 from duologue.judging.judging import judging_id
@@ -18,10 +22,6 @@ from duologue.spreadsheet import as_text
 from duologue.store.episodes import episode_rows, finished_episodes, stored_episode
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
-from duologue.world.episode import Episode
-from duologue.world.tasks import NUM_SEATS
-from duologue.world.transcript import transcript
-from duologue.world.views import judge_view
 
 ITEM, RATER, VALID, NOTE = "item", "rater", "valid", "note"
 # Excel holds 32,767 UTF-16 units in a cell, and a character can take two.

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from duologue.core.episode import Action, Episode
+from duologue.core.tasks import NUM_SEATS, Task
 from duologue.data.imported.moves import read_action
 from duologue.data.imported.scenes import Scene, read_opening
 from duologue.errors import InputError
-from duologue.world.episode import Action, Episode
-from duologue.world.tasks import NUM_SEATS, Task
 
 # SOTOPIA has written a turn after `Turn #0: `, and on the line under `Turn #1`.
 _TURN = re.compile(r"^Turn #(\d{1,6})(:|$)", re.M)

@@ -6,15 +6,17 @@ from typing import ClassVar
 import numpy as np
 from msgspec import Struct, structs
 
-from duologue.engine.scope import Scope
+from duologue.core.episode import Episode, Move
+from duologue.core.scope import Scope
+from duologue.core.services import Services
 from duologue.methods.also.dynamic_pool import DynamicPool
 from duologue.methods.also.features import Features, arm_text, finite, history_text
 from duologue.methods.also.learners import (
+    Algorithm,
     Choice,
     Draw,
     Learner,
     Numbers,
-    Rule,
     Sample,
     Seat,
     best,
@@ -22,11 +24,9 @@ from duologue.methods.also.learners import (
     softmax,
     uniform,
 )
-from duologue.methods.also.optimiser import Optimiser, WriteStrategy
+from duologue.methods.also.optimiser import Optimiser
 from duologue.methods.also.surrogate.requests import Network, Refit, Ridge
-from duologue.methods.services import Services
 from duologue.prompts import Prompts
-from duologue.world.episode import Episode, Move
 
 # Without a surrogate, this bounds the importance weight of an unlikely arm.
 MIN_PROBABILITY = 0.01
@@ -68,7 +68,7 @@ def weights_key(saved: str, seat: int) -> str:
     return f"{saved}/{seat}"
 
 
-class Also(Rule, frozen=True, tag="also"):
+class Also(Algorithm, frozen=True, tag="also"):
     selection: Selection
     surrogate: Surrogate | None
     dynamic: DynamicPool | None = None
@@ -81,13 +81,9 @@ class Also(Rule, frozen=True, tag="also"):
     def writer(self) -> Optimiser | None:
         return self.dynamic.optimiser if self.dynamic else None
 
-    def max_writer_calls(self, num_steps: int) -> int:
-        return (num_steps - 1) // self.dynamic.every if self.dynamic else 0
-
-    def rehearsals(self, seat: Seat, episode: Episode) -> list[WriteStrategy]:
-        examples = [(arm.text, 0.5) for arm in seat.arms]
-        pool = self.dynamic
-        return [pool.question(seat.persona, episode, examples[:2], examples[-1])] if pool else []
+    @property
+    def first_writing_step(self) -> int:
+        return self.dynamic.every if self.dynamic else 0
 
     def start(self, seat: Seat) -> Learner:
         return _Bandit(seat, self)
@@ -138,6 +134,7 @@ class ChooseArm(Struct, frozen=True):
     """A bandit's whole state, and no embedding. The choice carries its new scores back."""
 
     solution_type: ClassVar[type[Choice]] = Choice
+    services: ClassVar[tuple[str, ...]] = ("embedder", "surrogate")
 
     selection: Selection
     surrogate: Surrogate
@@ -150,6 +147,9 @@ class ChooseArm(Struct, frozen=True):
     scores: Numbers
     samples: tuple[Sample, ...]
     draw: Draw
+
+    def stand_in(self) -> Choice:
+        return self.selection.choose(self.scores, uniform(len(self.strategies)), self.draw)
 
     def request(self, prompts: Prompts) -> object:
         return self, arm_text(prompts, self.persona, self.strategies[-1])

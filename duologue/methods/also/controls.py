@@ -5,22 +5,22 @@ from typing import ClassVar
 
 from msgspec import structs
 
-from duologue.engine.scope import Scope
+from duologue.core.episode import Episode
+from duologue.core.scope import Scope
 from duologue.methods.also.learners import (
+    Algorithm,
     Choice,
     Draw,
     Learner,
-    Rule,
     Sample,
     Seat,
     only,
     softmax,
     uniform,
 )
-from duologue.world.episode import Episode
 
 
-class Fixed(Rule, frozen=True, tag="fixed"):
+class Fixed(Algorithm, frozen=True, tag="fixed"):
     """Arm 0 is the paper's Vanilla."""
 
     explores: ClassVar[bool] = False
@@ -31,7 +31,7 @@ class Fixed(Rule, frozen=True, tag="fixed"):
         return _Constant(seat, only(self.arm, len(seat.arms)))
 
 
-class Random(Rule, frozen=True, tag="random"):
+class Random(Algorithm, frozen=True, tag="random"):
     def start(self, seat: Seat) -> Learner:
         return _Constant(seat, uniform(len(seat.arms)))
 
@@ -45,7 +45,7 @@ class _Constant(Learner):
         return draw.choose(self._probabilities)
 
 
-class Exp3(Rule, frozen=True, tag="exp3"):
+class Exp3(Algorithm, frozen=True, tag="exp3"):
     def start(self, seat: Seat) -> Learner:
         return _Exp3(seat)
 

@@ -5,12 +5,12 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from duologue.engine.scope import Scope
+from duologue.core.episode import Episode
+from duologue.core.scope import Scope
+from duologue.core.transcript import transcript
 from duologue.methods.also.learners import Learner, Numbers
 from duologue.methods.also.optimiser import Optimiser, WriteStrategy
 from duologue.methods.also.strategies import Strategy
-from duologue.world.episode import Episode
-from duologue.world.transcript import transcript
 
 NUM_REWARDS_AVERAGED = 5
 NUM_MOVES_SHOWN = 3

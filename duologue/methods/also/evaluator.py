@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from msgspec import structs
 
+from duologue.core.episode import Episode
 from duologue.judging.judge import Judge, Score, ScoreEpisode
-from duologue.world.episode import Episode
 
 
 class Evaluate(ScoreEpisode, frozen=True):

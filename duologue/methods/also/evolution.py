@@ -9,12 +9,21 @@ from typing import ClassVar
 
 from msgspec import structs
 
-from duologue.engine.scope import Scope, together
+from duologue.core.episode import Episode
+from duologue.core.scope import Scope, together
 from duologue.hashing import derive_seed
-from duologue.methods.also.learners import Choice, Draw, Learner, Rule, Sample, Seat, only, uniform
+from duologue.methods.also.learners import (
+    Algorithm,
+    Choice,
+    Draw,
+    Learner,
+    Sample,
+    Seat,
+    only,
+    uniform,
+)
 from duologue.methods.also.optimiser import Optimiser, WriteStrategy
 from duologue.methods.also.strategies import Strategy
-from duologue.world.episode import Episode
 
 OPRO_MIN_SCORE_SHOWN = 0.5
 OPRO_MAX_SHOWN = 10
@@ -25,7 +34,7 @@ GENERATIONS_PER_DIRECTIVE = 5
 MIN_PARENT_WEIGHT = 1e-9
 
 
-class _Evolution(Rule, frozen=True):
+class _Evolution(Algorithm, frozen=True):
     first_score: ClassVar[float] = 0.5
 
     optimiser: Optimiser
@@ -80,14 +89,9 @@ class _Population(Learner):
 class Opro(_Evolution, frozen=True, tag="opro"):
     samples: int
 
-    def max_writer_calls(self, num_steps: int) -> int:
-        """When only one sample of each round is new, there is a round at every step."""
-        return max(0, num_steps - self.population) * self.samples
-
-    def rehearsals(self, seat: Seat, episode: Episode) -> list[WriteStrategy]:
-        return [
-            self.question(seat, rated=[(arm.text, 0.5) for arm in seat.arms[:n]]) for n in (0, 2)
-        ]
+    @property
+    def first_writing_step(self) -> int:
+        return self.population
 
     def start(self, seat: Seat) -> Learner:
         return _Opro(seat, self)
@@ -146,14 +150,12 @@ class EvoPrompt(_Evolution, frozen=True, tag="evoprompt"):
     every: int
     children: int
 
-    def max_writer_calls(self, num_steps: int) -> int:
-        return (num_steps - 1) // self.every * self.children
+    @property
+    def first_writing_step(self) -> int:
+        return self.every
 
     def crossing(self, seat: Seat, parents: Sequence[Strategy]) -> WriteStrategy:
         return self.question(seat, ("crossed",), parents=[parent.text for parent in parents])
-
-    def rehearsals(self, seat: Seat, episode: Episode) -> list[WriteStrategy]:
-        return [self.crossing(seat, seat.arms[:2])]
 
     def start(self, seat: Seat) -> Learner:
         return _EvoPrompt(seat, self)
@@ -196,11 +198,9 @@ class PromptBreeder(_Evolution, frozen=True, tag="promptbreeder"):
 
     every: int
 
-    def max_writer_calls(self, num_steps: int) -> int:
-        return (num_steps - 1) // self.every * (self.population // 2)
-
-    def rehearsals(self, seat: Seat, episode: Episode) -> list[WriteStrategy]:
-        return [self.question(seat, text=arm.text, directive=0) for arm in seat.arms[:2]]
+    @property
+    def first_writing_step(self) -> int:
+        return self.every
 
     def start(self, seat: Seat) -> Learner:
         return _PromptBreeder(seat, self)

@@ -6,11 +6,11 @@ from functools import lru_cache
 import numpy as np
 from msgspec import Struct
 
-from duologue.engine.embedder import Embedder, Floats
+from duologue.core.embedder import Embedder, Floats
+from duologue.core.episode import Move
+from duologue.core.views import Participant
 from duologue.errors import Failure
 from duologue.prompts import Prompts
-from duologue.world.episode import Move
-from duologue.world.views import Participant
 
 STRATEGY_TEMPLATE = "also/strategy.j2"
 

@@ -5,16 +5,26 @@ from typing import ClassVar
 import numpy as np
 from msgspec import Struct, structs
 
-from duologue.engine.scope import Scope
+from duologue.core.episode import Episode
+from duologue.core.scope import Scope
+from duologue.core.services import Services
 from duologue.methods.also.features import arm_text, finite
-from duologue.methods.also.learners import Choice, Draw, Learner, Numbers, Rule, Seat, best, only
+from duologue.methods.also.learners import (
+    Algorithm,
+    Choice,
+    Draw,
+    Learner,
+    Numbers,
+    Seat,
+    best,
+    only,
+    uniform,
+)
 from duologue.methods.also.surrogate.requests import Ucb, UcbRefit
-from duologue.methods.services import Services
 from duologue.prompts import Prompts
-from duologue.world.episode import Episode
 
 
-class Instinct(Rule, frozen=True, tag="instinct"):
+class Instinct(Algorithm, frozen=True, tag="instinct"):
     model: Ucb
     nu: float
 
@@ -55,6 +65,7 @@ class TracedChoice(Struct, frozen=True):
 
 class ChooseByBound(Struct, frozen=True):
     solution_type: ClassVar[type[TracedChoice]] = TracedChoice
+    services: ClassVar[tuple[str, ...]] = ("embedder", "surrogate")
 
     rule: Instinct
     seed: int
@@ -65,13 +76,16 @@ class ChooseByBound(Struct, frozen=True):
     chosen: tuple[tuple[int, Numbers], ...]
     draw: Draw
 
+    def stand_in(self) -> TracedChoice:
+        return TracedChoice(self.draw.choose(uniform(len(self.strategies))), ())
+
     def request(self, prompts: Prompts) -> object:
         return self, arm_text(prompts, self.persona, self.strategies[-1])
 
     async def solve(self, prompts: Prompts, services: Services) -> TracedChoice:
         texts = [arm_text(prompts, self.persona, text) for text in self.strategies]
         arms_kf, rewards_n = await services.embedder.embed(texts), np.array(self.rewards)
-        fitted = await services.fitter.refit_ucb(
+        fitted = await services.fitter.refit(
             UcbRefit(self.rule.model, arms_kf, self.played, rewards_n, self.chosen, self.seed)
         )
         bounds = finite(fitted.predictions_k + self.rule.nu * fitted.uncertainties_k)

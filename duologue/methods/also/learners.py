@@ -7,11 +7,11 @@ from typing import ClassVar, NamedTuple
 
 from msgspec import Struct
 
-from duologue.engine.scope import Scope
-from duologue.methods.also.optimiser import Optimiser, WriteStrategy
+from duologue.core.episode import Episode
+from duologue.core.scope import Scope
+from duologue.core.views import View
+from duologue.methods.also.optimiser import Optimiser
 from duologue.methods.also.strategies import Strategy
-from duologue.world.episode import Episode
-from duologue.world.views import View
 
 Numbers = tuple[float, ...]
 
@@ -78,7 +78,7 @@ class Learner:
         raise NotImplementedError
 
 
-class Rule(Struct, frozen=True, tag_field="kind"):
+class Algorithm(Struct, frozen=True, tag_field="kind"):
     """A method with its settings. It starts a learner for each seat of each episode."""
 
     explores: ClassVar[bool] = True
@@ -92,12 +92,10 @@ class Rule(Struct, frozen=True, tag_field="kind"):
         """The model that writes new strategies, if the rule has one."""
         return None
 
-    def max_writer_calls(self, num_steps: int) -> int:
+    @property
+    def first_writing_step(self) -> int:
+        """The earliest step, counted from 0, at which the writer is asked."""
         return 0
-
-    def rehearsals(self, seat: Seat, episode: Episode) -> list[WriteStrategy]:
-        """An example of each thing that the rule asks of its writer."""
-        return []
 
     def start(self, seat: Seat) -> Learner:
         raise NotImplementedError

@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from duologue.engine.model import Sampling, Schema, strict_object
-from duologue.engine.replies import expect_object, expect_speech
-from duologue.engine.scope import Scope
+from duologue.core.forms import Words, schema_of
+from duologue.core.model import Sampling, Schema
+from duologue.core.replies import expect_object, expect_speech
+from duologue.core.scope import Scope
+from duologue.core.transcript import one_line
 from duologue.errors import Failure
 from duologue.prompts import Prompts
-from duologue.world.transcript import one_line
 
 
 class Optimiser(Struct, frozen=True):
@@ -55,5 +56,4 @@ class WriteStrategy(Struct, frozen=True):
 
 @lru_cache
 def _schema(drafts: tuple[str, ...], max_chars: int) -> Schema:
-    text = {"type": "string", "minLength": 1, "maxLength": max_chars}
-    return Schema.of("strategy", strict_object(dict.fromkeys([*drafts, "text"], text)))
+    return Schema.of("strategy", schema_of(dict.fromkeys([*drafts, "text"], Words(max_chars))))

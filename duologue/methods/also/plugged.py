@@ -8,21 +8,27 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from duologue.engine.decisions import Decision
-from duologue.engine.scope import Scope
+from duologue.core.decisions import Decision
+from duologue.core.episode import Episode, Move
+from duologue.core.scope import Scope
+from duologue.core.views import View
 from duologue.hashing import digest
-from duologue.methods.also.learners import Choice, Draw, Learner, Numbers, Rule, Sample, Seat, only
+from duologue.methods.also.learners import (
+    Algorithm,
+    Choice,
+    Draw,
+    Learner,
+    Numbers,
+    Sample,
+    Seat,
+    only,
+    uniform,
+)
 from duologue.methods.also.strategies import Strategy
 from duologue.plugin import Plugin, plain
-from duologue.world.episode import Action, Episode, Move
-from duologue.world.tasks import NUM_SEATS, Task
-from duologue.world.views import View
 
 # Wide enough for probabilities in float32.
 SUM_TOLERANCE = 1e-4
-# Enough to try every arm of the largest built-in pool, without delaying a job of long episodes.
-MAX_TRIAL_STEPS = 60
-TRIAL_REWARD = 0.5
 
 
 class Step(Struct, frozen=True):
@@ -46,21 +52,11 @@ class Turn:
     steps: tuple[Step, ...]
 
 
-class Plugged(Rule, frozen=True, tag="plugin"):
+class Plugged(Algorithm, frozen=True, tag="plugin"):
     plugin: Plugin
 
     def start(self, seat: Seat) -> Learner:
         return _Plugged(seat, self.plugin)
-
-    async def trial(self, seat: Seat, task: Task, *, has_rewards: bool) -> None:
-        """A seat's steps in a made-up episode."""
-        learner, episode = _Plugged(seat, self.plugin), Episode(task)
-        while len(learner.steps) < min(seat.max_steps, MAX_TRIAL_STEPS):
-            turn = episode.num_turns
-            if turn % NUM_SEATS == seat.number:
-                arm = Draw(0).choose(await learner.probabilities(episode, turn)).arm
-                learner.steps.append(Step(turn, arm, TRIAL_REWARD if has_rewards else None))
-            episode = episode.after({turn % NUM_SEATS: Action("speak", "...")})
 
 
 class _Plugged(Learner):
@@ -81,6 +77,11 @@ class _Plugged(Learner):
         So a class that is not repeatable wastes no reply, and a stored episode needs no class.
         """
         seed = scope.at("controller").seed
+        dry_run, trial = scope.ledger.dry_run, (self._plugin, self.seat.number)
+        # In dry runs, the class is tried on all the steps of just one episode for each seat.
+        if dry_run and self._instance is None and not dry_run.should_try(trial):
+            self.steps.append(Step(episode.num_turns, len(self.arms) - 1))
+            return Choice(len(self.arms) - 1, uniform(len(self.arms)))
         wanted = await self.probabilities(episode, seed) if self._plugin.can_run else None
 
         async def fill(blank: Decision) -> Decision:

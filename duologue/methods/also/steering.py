@@ -1,22 +1,26 @@
 """One episode's controllers. Before a turn, each learns its last reward and chooses again."""
 
+import asyncio
 import random
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from duologue.engine.scope import Scope, together
+from duologue.agents.controller import Steerable
+from duologue.agents.guidance import Guidance
+from duologue.agents.policy import Policy
+from duologue.core.environment import Environment
+from duologue.core.episode import Action, Episode
+from duologue.core.rollout import Agent
+from duologue.core.scope import Scope, together
+from duologue.core.tasks import Task
 from duologue.errors import Failure
 from duologue.judging.judge import Judge, Score
-from duologue.methods.also.controller import Controller
+from duologue.methods.also.controller import StrategyController
 from duologue.methods.also.evaluator import Evaluate, reward
 from duologue.methods.also.learners import Draw, Learner, Sample
-from duologue.methods.guidance import Guidance
-from duologue.methods.policy import Policy
-from duologue.world.episode import Episode, Rules
-from duologue.world.tasks import Task
 
 # A learner that gets no reward is a random arm under another name, so its episode fails.
 MAX_OPENING_FAILURES = 3
@@ -25,7 +29,7 @@ MAX_OPENING_FAILURES = 3
 @dataclass
 class _Steered:
     seat: int
-    controller: Controller
+    controller: StrategyController
     learner: Learner
     # Its rows of `steps`. The last one waits for its reward.
     steps: list[dict[str, Any]] = field(default_factory=list)
@@ -65,18 +69,42 @@ class _Steered:
         self.learner.learn(Sample(step["arm"], step["text"], context, step["reward"]))
 
 
-class Steering:
-    def __init__(self, task: Task, policies: Sequence[Policy], rules: Rules, scope: Scope) -> None:
-        self._scope = scope
+class _SteeredAgent(NamedTuple):
+    steering: "EpisodeSteering"
+    agent: Steerable
+    seat: int
+
+    async def act(self, episode: Episode, scope: Scope) -> Action:
+        guidance = await self.steering.guidance_for(episode)
+        return await self.agent.act(episode, scope, guidance.get(self.seat))
+
+
+class EpisodeSteering:
+    """Wraps every seat's agent, since the released loop also steps on the partner's turns."""
+
+    def __init__(
+        self, task: Task, policies: Sequence[Policy], env: Environment, scope: Scope
+    ) -> None:
+        self._scope, self._env = scope, env
+        self._latest: tuple[int, asyncio.Task[dict[int, Guidance | None]]] | None = None
         self._steered = []
         for seat, policy in enumerate(policies):
-            if controller := policy.controller:
+            if isinstance(controller := policy.controller, StrategyController):
                 seed = scope.at(seat, "controller").seed
-                known = controller.take_seat(policy.view_of(task, seat), seat, rules, seed)
+                known = controller.take_seat(policy.view_of(task, seat, env), seat, env, seed)
                 self._steered.append(_Steered(seat, controller, controller.rule.start(known)))
 
-    async def guide(self, episode: Episode, movers: Collection[int]) -> dict[int, Guidance | None]:
-        """What each steered seat reads in the next turn."""
+    def wrap(self, agent: Steerable, seat: int) -> Agent:
+        return _SteeredAgent(self, agent, seat)
+
+    def guidance_for(self, episode: Episode) -> Awaitable[dict[int, Guidance | None]]:
+        """What each steered seat reads in the next turn. Seats that move at once share one step."""
+        if not (self._latest and self._latest[0] == episode.num_turns):
+            self._latest = episode.num_turns, asyncio.create_task(self._guide(episode))
+        return self._latest[1]
+
+    async def _guide(self, episode: Episode) -> dict[int, Guidance | None]:
+        movers = self._env.movers(episode, self._scope.seed)
         stepping = [
             one
             for one in self._steered
@@ -94,8 +122,8 @@ class Steering:
         guidance = await together(one.step(episode, scope.at(one.seat)) for one in stepping)
         return dict(zip((one.seat for one in stepping), guidance, strict=True))
 
-    def rows(self) -> Iterator[dict[str, Any]]:
-        return (step for one in self._steered for step in one.steps)
+    def rows(self) -> dict[str, list[dict[str, Any]]]:
+        return {"steps": [step for one in self._steered for step in one.steps]}
 
 
 async def _evaluate(

@@ -19,7 +19,7 @@ MAX_TEXT_CHARS = 10_000
 # A name labels a row of a table.
 MAX_NAME_CHARS = 64
 
-_BUILT_IN_FILE = Path(__file__).parents[2] / "data" / "strategies.yaml"
+_BUILT_IN_FILE = Path(__file__).with_name("strategies.yaml")
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 

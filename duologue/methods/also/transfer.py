@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
+from duologue.core.services import Services
 from duologue.hashing import derive_seed
 from duologue.methods.also.bandit import Surrogate
 from duologue.methods.also.features import finite
 from duologue.methods.also.surrogate.requests import Fitted, Network, Refit
-from duologue.methods.services import Services
 
 # Bounds the size of one request to the embedder.
 EXAMPLES_PER_REQUEST = 128

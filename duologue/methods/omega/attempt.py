@@ -4,15 +4,20 @@ from typing import Any
 
 from msgspec import Struct
 
-from duologue.engine.roles import Role
-from duologue.engine.scope import Scope
-from duologue.judging.rating import Rating, rate
+from duologue.agents.policy import Policy
+from duologue.core.episode import Action, Episode
+from duologue.core.roles import Role
+from duologue.core.rollout import rollout
+from duologue.core.scope import Scope
+from duologue.core.tasks import NUM_SEATS, Task
+from duologue.envs.sotopia.environment import Sotopia
 from duologue.methods.omega.negotiation import TEMPLATES, Negotiator
 from duologue.methods.omega.questions import HINT, SpeakWithHint
-from duologue.methods.omega.routing import Routing, Strategy, Verdict
-from duologue.methods.policy import Policy
-from duologue.world.episode import Action, Episode, Rules
-from duologue.world.tasks import NUM_SEATS, Task
+from duologue.methods.omega.rating import Rating, rate
+from duologue.methods.omega.routing import Routing, Verdict
+
+# The closing speech, the answer to it, and each seat's leave.
+TURNS_PAST_THE_LAST = 2 + NUM_SEATS
 
 
 class Recipe(Struct, frozen=True):
@@ -41,34 +46,26 @@ class Cast(Struct, frozen=True):
 
 
 class Attempt:
-    """It keeps what it has reached, so that one that fails can be stored too."""
+    """The expert in both seats. It keeps what it has reached, so a failed one can be stored too."""
 
-    def __init__(self, task: Task, cast: Cast, recipe: Recipe, rules: Rules, scope: Scope) -> None:
+    def __init__(self, task: Task, cast: Cast, recipe: Recipe, env: Sotopia, scope: Scope) -> None:
         self.episode = Episode(task)
         self.trace: list[dict[str, Any]] = []
         self.rating: Rating | None = None
         self.entry_turn: int | None = None
-        self._agents = [cast.expert.take_seat(task, seat, rules) for seat in range(NUM_SEATS)]
-        self._cast, self._recipe, self._rules, self._scope = cast, recipe, rules, scope
+        self._agents = [cast.expert.take_seat(task, seat, env) for seat in range(NUM_SEATS)]
+        self._sides: list[Negotiator] = []
+        self._strategy: str = "native"
+        self._is_closed = False
+        self._cast, self._recipe, self._max_turns, self._scope = cast, recipe, env.max_turns, scope
 
     async def play(self) -> Verdict:
-        routing = self._recipe.routing
-        while not (self._has_ended or self._is_out_of_turns):
-            strategy: Strategy = "native"
-            if self.rating and self._turn >= routing.native_turns:
-                rating = self.rating
-                strategy = routing.strategy(
-                    rating.current, rating.predicted, is_spent=rating.is_spent
-                )
-            if strategy == "negotiation":
-                await self._negotiate()
-            elif strategy == "forced_leave":
-                self._part()
-            else:
-                await self._act(strategy, is_rated=self._turn + 1 >= routing.native_turns)
-        final = self.rating.current if self.rating else None
-        return routing.verdict(
-            final, has_ended=self._has_ended, negotiated=self.entry_turn is not None
+        env = Sotopia(self._max_turns + TURNS_PAST_THE_LAST, max_passes=None, end_on_leave=False)
+        played = await rollout(env, self.episode, [self] * NUM_SEATS, self._scope, self._after_turn)
+        return self._recipe.routing.verdict(
+            self.rating.current if self.rating else None,
+            has_ended=not played.finished().seats_present(),
+            negotiated=self.entry_turn is not None,
         )
 
     @property
@@ -77,70 +74,51 @@ class Attempt:
         played = [turn for turn in self.trace if turn["strategy"] != "forced_leave"]
         return played[-1].get("rating", {}).get("current") if played else None
 
-    async def _act(self, strategy: Strategy, *, is_rated: bool) -> None:
-        agent, episode = self._agents[self._seat], self.episode
-        question = (
-            SpeakWithHint.of(agent, episode) if strategy == "simple" else agent.question(episode)
-        )
-        action = await self._here.ask(question)
-        self._add(action, strategy)
-        if is_rated or action.action_type == "leave":
-            await self._rate()
-        if action.action_type == "leave":
-            self._part()
+    async def act(self, episode: Episode, scope: Scope) -> Action:
+        turn, strategy, details = episode.num_turns, self._strategy, dict[str, Any]()
+        seat = turn % NUM_SEATS
+        if strategy == "forced_leave":
+            action = Action("leave")
+        elif strategy == "negotiation":
+            words, details = await self._negotiators(turn)[seat].take_turn(episode, scope)
+            action = Action("speak", words)
+        elif strategy == "closing":
+            action = Action(
+                "speak", (await scope.ask(self._sides[seat].closing(episode)))["speech"]
+            )
+        elif strategy == "simple":
+            action = await scope.ask(SpeakWithHint.of(self._agents[seat], episode))
+        else:
+            action = await scope.ask(self._agents[seat].question(episode))
+        self.trace.append({"turn": turn, "seat": seat, "strategy": strategy} | details)
+        return action
 
-    async def _negotiate(self) -> None:
-        self.entry_turn = self._turn
-        sides = [
-            Negotiator(agent, self._cast.restyler, self._recipe.max_matters, self.entry_turn)
-            for agent in self._agents
-        ]
-        while not self._is_out_of_turns:
-            words, trace = await sides[self._seat].take_turn(self.episode, self._here)
-            self._add(Action("speak", words), "negotiation", trace)
-            if trace["proposal"] == "confirm":
-                await self._close(sides[self._seat])
-                return
+    def _negotiators(self, turn: int) -> list[Negotiator]:
+        if self.entry_turn is None:
+            self.entry_turn, restyler, most = turn, self._cast.restyler, self._recipe.max_matters
+            self._sides = [Negotiator(agent, restyler, most, turn) for agent in self._agents]
+        return self._sides
 
-    async def _close(self, thanking: Negotiator) -> None:
-        """A closing is always completed, even past the last turn."""
-        closing = await self._here.ask(thanking.closing(self.episode))
-        self._add(Action("speak", closing["speech"]), "closing")
-        await self._rate()
-        await self._act("native", is_rated=True)
-        self._part()
-
-    async def _rate(self) -> None:
-        scope = self._scope.at(self._turn - 1)
-        self.rating = await rate(self._cast.rater, self._recipe.samples, self.episode, scope)
-        self.trace[-1]["rating"] = self.rating.row()
-
-    def _part(self) -> None:
-        while not self._has_ended:
-            self._add(Action("leave"), "forced_leave")
-
-    def _add(self, action: Action, strategy: str, details: dict[str, Any] | None = None) -> None:
-        self.trace.append(
-            {"turn": self._turn, "seat": self._seat, "strategy": strategy} | (details or {})
-        )
-        self.episode = self.episode.after({self._seat: action})
-
-    @property
-    def _turn(self) -> int:
-        return self.episode.num_turns
-
-    @property
-    def _seat(self) -> int:
-        return self._turn % NUM_SEATS
-
-    @property
-    def _here(self) -> Scope:
-        return self._scope.at(self._turn, self._seat)
-
-    @property
-    def _has_ended(self) -> bool:
-        return not self.episode.seats_present()
-
-    @property
-    def _is_out_of_turns(self) -> bool:
-        return self._turn >= self._rules.max_turns
+    async def _after_turn(self, episode: Episode) -> bool:
+        """Rates the turn if it is due, and chooses the next strategy. True if out of turns."""
+        self.episode, last, routing = episode, self._strategy, self._recipe.routing
+        has_left = episode.moves[-1].action_type == "leave"
+        is_due = has_left or episode.num_turns >= routing.native_turns
+        if is_due and last not in ("negotiation", "forced_leave"):
+            scope = self._scope.at(episode.num_turns - 1)
+            self.rating = await rate(self._cast.rater, self._recipe.samples, episode, scope)
+            self.trace[-1]["rating"] = self.rating.row()
+        # A closing is always completed and both seats leave, even past the last turn.
+        if has_left or self._is_closed:
+            self._strategy = "forced_leave"
+        elif last == "closing":
+            self._strategy, self._is_closed = "native", True
+        elif self.trace[-1].get("proposal") == "confirm":
+            self._strategy = "closing"
+        elif episode.num_turns >= self._max_turns:
+            return True
+        elif last != "negotiation" and (rating := self.rating):
+            self._strategy = routing.strategy(
+                rating.current, rating.predicted, is_spent=rating.is_spent
+            )
+        return False

@@ -1,25 +1,24 @@
 """The unit that makes attempts at one task until one passes the filter."""
 
+from functools import partial
 from typing import Any, ClassVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from duologue.engine.questions import Question
-from duologue.engine.scope import Scope, if_possible
-from duologue.engine.units import Outcome
+from duologue.agents.play import episode_seed
+from duologue.core.cases import Case
+from duologue.core.dry_run import DryRunPath
+from duologue.core.questions import Ask
+from duologue.core.scope import Scope, if_possible
+from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.units import Outcome
+from duologue.envs.sotopia.environment import Sotopia
 from duologue.errors import Failure
 from duologue.hashing import digest
-from duologue.judging.rating import Rate
 from duologue.methods.omega.attempt import Attempt, Cast, Recipe
-from duologue.methods.omega.negotiation import Negotiator
-from duologue.methods.omega.questions import SpeakWithHint
+from duologue.methods.omega.questions import Speak
+from duologue.methods.omega.rating import Rate
 from duologue.methods.omega.routing import Verdict
-from duologue.methods.play import episode_seed
-from duologue.world.episode import Episode, Rules
-from duologue.world.tasks import NUM_SEATS, Task
-
-CALLS_PER_WORKFLOW_TURN = 3
-CALLS_IN_A_CLOSING = 4
 
 
 class CorpusTask(Struct, frozen=True):
@@ -29,7 +28,7 @@ class CorpusTask(Struct, frozen=True):
     repeat: int
     cast: Cast
     recipe: Recipe
-    rules: Rules
+    env: Sotopia
     run_seed: int
 
     @property
@@ -48,28 +47,32 @@ class CorpusTask(Struct, frozen=True):
             *dict.fromkeys([cast.rater.model, cast.restyler.model]),
         )
 
-    @property
-    def max_calls(self) -> int:
-        native = min(self.recipe.routing.native_turns, self.rules.max_turns)
-        workflow = CALLS_PER_WORKFLOW_TURN * (self.rules.max_turns - native) + CALLS_IN_A_CLOSING
-        return self.recipe.max_attempts * (native + 1 + workflow)
+    def dry_run_paths(self, case: Case) -> list[DryRunPath]:
+        """An attempt either talks to its end, or negotiates until it closes on the last turn."""
+        routing, num_attempts = self.recipe.routing, self.recipe.max_attempts
+        if case is Case.EXPECTED or (case is Case.MOST and routing.variant == "no_filter"):
+            num_attempts = 1
+        elif routing.variant == "no_filter":  # Each attempt may fail at its last question.
+            routing = structs.replace(routing, variant="dsi")
+        recipe = structs.replace(self.recipe, routing=routing, max_attempts=num_attempts)
 
-    def rehearsals(self, episode: Episode) -> list[Question[Any]]:
-        questions: list[Question[Any]] = [Rate.of(self.cast.rater, episode, self.recipe.samples)]
-        for seat in range(NUM_SEATS):
-            agent = self.cast.expert.take_seat(episode.task, seat, self.rules)
-            negotiator = Negotiator(agent, self.cast.restyler, self.recipe.max_matters, 0)
-            questions += [
-                agent.question(episode),
-                SpeakWithHint.of(agent, episode),
-                *negotiator.rehearsals(episode),
-            ]
-        return questions
+        def edit(rating: int, ask: Ask, reply: Any) -> Any:
+            question = ask.question
+            if isinstance(question, Rate):
+                scores = dict.fromkeys(reply, rating) | {"has_more": 1}
+                return {key: reply[key] | {"score": score} for key, score in scores.items()}
+            if isinstance(question, Speak) and "proposal" in reply:
+                is_last = question.turn == self.env.max_turns - 1
+                return reply | {"proposal": question.notes["options"][-1 if is_last else 0]}
+            return reply
+
+        unit, above_low = structs.replace(self, recipe=recipe), min(10, int(routing.low) + 1)
+        return [DryRunPath(unit, partial(edit, rating)) for rating in (0, above_low)]
 
     async def run(self, scope: Scope) -> Outcome:
         episodes, attempts, failures = [], [], []
         for number in range(self.recipe.max_attempts):
-            attempt = Attempt(self.task, self.cast, self.recipe, self.rules, scope.at(number))
+            attempt = Attempt(self.task, self.cast, self.recipe, self.env, scope.at(number))
             verdict = await if_possible(attempt.play())
             failures += [verdict] if isinstance(verdict, Failure) else []
             episodes.append(self._episode_row(number, attempt, verdict))

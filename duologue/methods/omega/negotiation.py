@@ -3,15 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from duologue.engine.forms import OneOf, Rows, Whole, Words
-from duologue.engine.questions import Question
-from duologue.engine.roles import Role
-from duologue.engine.scope import Scope
+from duologue.agents.policy import PromptedAgent
+from duologue.core.episode import Episode
+from duologue.core.forms import OneOf, Rows, Whole, Words
+from duologue.core.roles import Role
+from duologue.core.scope import Scope
+from duologue.core.tasks import NUM_SEATS
 from duologue.errors import Failure
 from duologue.methods.omega.questions import Plan, Restyle, Speak, utility
-from duologue.methods.policy import PromptedAgent
-from duologue.world.episode import Episode
-from duologue.world.tasks import NUM_SEATS
 
 PROPOSALS = ("present", "revise", "confirm")
 FIRST_PROPOSAL = 2 * NUM_SEATS
@@ -62,14 +61,6 @@ class Negotiator:
 
     def closing(self, episode: Episode) -> Speak:
         return self._speak(episode, "close", {})
-
-    def rehearsals(self, episode: Episode) -> list[Question[Any]]:
-        """One question of each sort, as if the workflow had begun at each distance from now."""
-        questions: list[Question[Any]] = [self.closing(episode), self._restyling(episode, "...")]
-        for self.entry_turn in range(episode.num_turns, episode.num_turns - 7, -1):
-            parts = dict.fromkeys(_ASSESSMENT + _OFFER + _UPDATE, "...")
-            questions += [self._thinking(episode), self._speaking(episode, parts)]
-        return questions
 
     def _step(self, episode: Episode) -> int:
         return min(4, (episode.num_turns - self.entry_turn) // NUM_SEATS + 1)

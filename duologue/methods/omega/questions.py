@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from duologue.engine.forms import Words, filled_in, schema_of
-from duologue.engine.model import Sampling, Schema
-from duologue.engine.roles import Role
-from duologue.methods.guidance import Guidance
-from duologue.methods.policy import AtTurn, ChooseAction, PromptedAgent
+from duologue.agents.guidance import Guidance
+from duologue.agents.policy import AtTurn, ChooseAction, PromptedAgent
+from duologue.core.episode import ActionType, Episode
+from duologue.core.forms import Words, filled_in, schema_of
+from duologue.core.model import Sampling, Schema
+from duologue.core.roles import Role
+from duologue.core.transcript import one_line
 from duologue.prompts import Prompts
-from duologue.world.episode import ActionType, Episode
-from duologue.world.transcript import one_line
 
 HINT = "omega/simple.j2"
 RESTYLE = "omega/restyle.j2"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from duologue.judging.rating import exactly
+from duologue.methods.omega.rating import exactly
 
 Strategy = Literal["native", "simple", "negotiation", "forced_leave"]
 Variant = Literal[

@@ -5,19 +5,19 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from duologue.core.forms import Form, Words, filled_in, schema_of
+from duologue.core.model import Sampling, Schema
+from duologue.core.roles import Role
+from duologue.core.scope import Scope
+from duologue.core.tasks import Scenario
+from duologue.core.transcript import one_line
+from duologue.core.units import Outcome
 from duologue.data.records import ScenarioRecord
-from duologue.engine.forms import Form, Words, filled_in, schema_of
-from duologue.engine.model import Sampling, Schema
-from duologue.engine.roles import Role
-from duologue.engine.scope import Scope
-from duologue.engine.units import Outcome
+from duologue.envs.sotopia.markup import visible_text
 from duologue.errors import BadReply, InputError
 from duologue.hashing import derive_seed, digest
 from duologue.prompts import Prompts
 from duologue.validation import validate
-from duologue.world.markup import visible_text
-from duologue.world.tasks import Scenario
-from duologue.world.transcript import one_line
 
 TEMPLATE = "omega/scenario.j2"
 MIN_WORDS = 3

@@ -7,10 +7,10 @@ from itertools import count, zip_longest
 
 from msgspec import Struct, structs
 
+from duologue.core.episode import Episode, Move
+from duologue.core.tasks import NUM_SEATS, Task
 from duologue.data.held_out import text_hash
 from duologue.hashing import derive_seed, digest
-from duologue.world.episode import Episode, Move
-from duologue.world.tasks import NUM_SEATS, Task
 
 
 class Context(Struct, frozen=True):

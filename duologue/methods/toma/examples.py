@@ -1,14 +1,12 @@
 """From one context's candidates to training examples, whose prompts are those of inference."""
 
 from collections.abc import Sequence
-from typing import Literal
 
-from duologue.methods.examples import Example, action_json
-from duologue.methods.policy import ChooseAction, PromptedAgent, Think
-from duologue.methods.toma.keeping import Candidate, KeepRule
-from duologue.world.episode import Episode
-
-Variant = Literal["joint", "mental-state", "utterance"]
+from duologue.agents.policy import ChooseAction, PromptedAgent, Think
+from duologue.config.export import Variant
+from duologue.core.episode import Episode
+from duologue.kinds.examples import Example, action_json
+from duologue.methods.toma.filtering import Candidate, FilterRule
 
 
 def sft_examples(
@@ -39,7 +37,7 @@ def preference_pairs(
     agent: PromptedAgent,
     start: Episode,
     candidates: Sequence[Candidate],
-    rule: KeepRule,
+    rule: FilterRule,
     variant: Variant,
 ) -> list[tuple[Example, float]]:
     """Best against worst, with the margin between them. The two must answer one prompt.

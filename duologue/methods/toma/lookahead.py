@@ -6,17 +6,19 @@ from typing import Any, ClassVar
 
 from msgspec import Struct, structs
 
-from duologue.engine.model import PASSING_REASONS
-from duologue.engine.scope import Scope, if_possible, together
-from duologue.engine.units import Outcome
+from duologue.agents.policy import Policy, PromptedAgent
+from duologue.core.episode import WORDLESS_TYPES, ActionType, Episode
+from duologue.core.model import PASSING_REASONS
+from duologue.core.rollout import rollout
+from duologue.core.scope import Scope, if_possible, together
+from duologue.core.tasks import NUM_SEATS
+from duologue.core.units import Outcome
+from duologue.envs.sotopia.environment import Sotopia
 from duologue.errors import Failure
 from duologue.hashing import derive_seed
-from duologue.judging.judge import Judge
-from duologue.methods.policy import Policy, PromptedAgent
+from duologue.judging.judge import Judge, Score
 from duologue.methods.toma.contexts import Context
-from duologue.methods.toma.keeping import Candidate, KeepRule, Rollout
-from duologue.world.episode import WORDLESS_TYPES, ActionType, Episode, Rules
-from duologue.world.tasks import NUM_SEATS
+from duologue.methods.toma.filtering import Candidate, FilterRule, Rollout
 
 
 class Search(Struct, frozen=True):
@@ -26,11 +28,7 @@ class Search(Struct, frozen=True):
     utterances: int
     horizon: int
     rollouts: int
-    keep: KeepRule | None
-
-    def max_calls(self, *, thinks: bool) -> int:
-        looking = self.rollouts * (self.horizon + NUM_SEATS) if self.keep else 0
-        return self.states * (thinks + self.utterances * (1 + looking))
+    keep: FilterRule | None
 
 
 class Lookahead(Struct, frozen=True):
@@ -60,17 +58,17 @@ class Lookahead(Struct, frozen=True):
 
     def agents(self, action_types: tuple[ActionType, ...] | None = None) -> list[PromptedAgent]:
         """By seat, and neither thinking: only a candidate has a mental state."""
-        rules, context = Rules(action_types=action_types or self.action_types), self.context
+        env, context = Sotopia(action_types=action_types or self.action_types), self.context
         return [
             structs.replace(
                 self.target if seat == context.target_seat else self.partner, thought=None
-            ).take_seat(context.task, seat, rules)
+            ).take_seat(context.task, seat, env)
             for seat in range(NUM_SEATS)
         ]
 
     def thinker(self) -> PromptedAgent:
-        rules = Rules(action_types=self.action_types)
-        return self.target.take_seat(self.context.task, self.context.target_seat, rules)
+        env = Sotopia(action_types=self.action_types)
+        return self.target.take_seat(self.context.task, self.context.target_seat, env)
 
     async def run(self, scope: Scope) -> Outcome:
         start = await self._opening(scope.at("opening"))
@@ -106,16 +104,9 @@ class Lookahead(Struct, frozen=True):
     async def _opening(self, scope: Scope) -> Episode:
         """A stored context as it is. A fresh one is played first, with no way to end it."""
         episode = Episode(self.context.task, self.context.moves)
-        if self.context.is_fresh:
-            agents = self.agents(
-                tuple(one for one in self.action_types if one not in WORDLESS_TYPES)
-            )
-            for turn in range(self.context.num_turns):
-                seat = turn % NUM_SEATS
-                episode = episode.after(
-                    {seat: await agents[seat].act(episode, scope.at(turn, seat))}
-                )
-        return episode
+        agents = self.agents(tuple(one for one in self.action_types if one not in WORDLESS_TYPES))
+        env = Sotopia(max_turns=self.context.num_turns)
+        return (await rollout(env, episode, agents, scope)).finished()
 
     async def _branch(self, start: Episode, k: int, scope: Scope) -> list[Candidate]:
         blanks = [Candidate(k, j) for j in range(self.search.utterances)]
@@ -143,7 +134,7 @@ class Lookahead(Struct, frozen=True):
             blank,
             action_type=action.action_type,
             argument=action.argument,
-            rollouts=tuple(rollout for rollout, _ in played),
+            rollouts=tuple(one for one, _ in played),
             error=next((str(failure) for _, failure in played if failure), None),
         )
 
@@ -151,19 +142,15 @@ class Lookahead(Struct, frozen=True):
         self, after: Episode, agents: Sequence[PromptedAgent], scope: Scope
     ) -> tuple[Rollout, Failure | None]:
         assert self.judge
-        episode = after
-        for _ in range(self.search.horizon):
-            last = episode.moves[-1]
-            if last.action_type in WORDLESS_TYPES:
-                break
-            seat = (last.seat + 1) % NUM_SEATS
-            action = await if_possible(agents[seat].act(episode, scope.at(episode.num_turns, seat)))
-            if isinstance(action, Failure):
-                return Rollout(episode.moves[len(after.moves) :]), action
-            episode = episode.after({seat: action})
+        # A rollout also ends on its first pass.
+        env = Sotopia(max_turns=after.num_turns + self.search.horizon, max_passes=1)
+        played = await rollout(env, after, agents, scope)
+        turns, judge = played.episode.moves[len(after.moves) :], self.judge
 
-        turns = episode.moves[len(after.moves) :]
-        scores = await if_possible(self.judge.score(episode, scope))
+        async def score() -> list[Score]:
+            return await judge.score(played.finished(), scope)
+
+        scores = await if_possible(score())
         if isinstance(scores, Failure):
             return Rollout(turns), scores
         target, partner = sorted(scores, key=lambda score: score.seat != self.context.target_seat)

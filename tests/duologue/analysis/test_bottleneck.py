@@ -5,7 +5,7 @@ import pytest
 from duologue.analysis.bottleneck import bottleneck_shares, find_bottleneck, run_bottleneck
 from duologue.store.folder import Folder
 from duologue.store.readings import to_frame, write_readings
-from tests.readings import reading
+from tests.helpers.readings import reading
 
 # Every limit before the true bottleneck is full too, as it is in a real job.
 QUEUED = {"calls_open": 250, "calls_waiting": 700, "held_by_concurrency": 1}

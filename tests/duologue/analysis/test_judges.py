@@ -7,8 +7,8 @@ from duologue.analysis.blocks import Chart
 from duologue.analysis.charts import to_svg
 from duologue.analysis.judges import evidence
 from duologue.analysis.judges.estimates import correlation, residuals, share, slope
-from tests.ratings import Found, episode, judge, write_run
-from tests.scored import policies, write_scored
+from tests.helpers.ratings import Found, episode, judge, write_run
+from tests.helpers.scored import policies, write_scored
 
 
 def two_judges(path, judges, num_episodes=24):

@@ -9,23 +9,22 @@ import pytest
 from scipy import stats
 
 import duologue
-from duologue.analysis.papers import steps
-from duologue.analysis.papers.frames import Tag, finished_seats
-from duologue.analysis.papers.pairings import episode_means, partner_study
-from duologue.analysis.papers.resampling import bootstrap, episode_differences
-from duologue.analysis.papers.scenario_types import matched, type_scores
+from duologue.analysis.frames import Tag, finished_seats
+from duologue.analysis.partner_study import partner_study
 from duologue.analysis.study import Study
 from duologue.config.loading import load
-from duologue.data.dataset import read_dataset_manifest
-from duologue.jobs.running import bookkeeping
-from duologue.judging.labels.files import SCENARIO_TYPES
+from duologue.jobs.running.cell import Cell
+from duologue.methods.also.report import steps
+from duologue.methods.also.report.pairings import episode_means
+from duologue.methods.also.report.resampling import bootstrap, episode_differences
+from duologue.methods.labels.files import SCENARIO_TYPES
+from duologue.methods.labels.report.scenario_types import matched, type_scores
 from duologue.store.folder import Folder
-from duologue.store.manifest import Meaning, Training
-from duologue.store.snapshot import Snapshot
-from tests.labelled import JUDGE, Analysed, play
-from tests.local_jobs import commit, run_locally
-from tests.scored import PLAY_FAILS, UNPLAYED, policies, write_scored
-from tests.steering import Improviser, WatchedFitter
+from duologue.store.manifest import Training
+from tests.helpers.labelled import JUDGE, Analysed, play
+from tests.helpers.local_jobs import commit, run_locally
+from tests.helpers.scored import PLAY_FAILS, UNPLAYED, policies, write_scored
+from tests.helpers.steering import Improviser, WatchedFitter
 
 approx = pytest.approx
 
@@ -248,12 +247,8 @@ def tuned_on(pipeline, states):
     models = {"m": {"backend": "local", "model": "tiny"}}
     settings = {"data": str(data), "model": "m"}
     config = load({"job": "train", "out": str(train), "models": models, "train": settings})
-    sha256 = read_dataset_manifest(Folder(data), "data.jsonl").sha256
-    method = {"data": {"sha256": sha256}, "model": {"model": "tiny"}}
-    folder, meaning = Folder(train), Meaning(0, {}, False, {}, {}, "train", method)
-    bookkeeping.begin_job(
-        folder, bookkeeping.open_books(config, meaning, {}, Snapshot(folder)), {}, print
-    )
+    Cell(config).begin({})
+    folder = Folder(train)
     unit = {"unit_id": "u", "trial": "t", "kind": "train", "status": "ok"}
     losses = [unit | {"step": step, "loss": 2 / step} for step in (1, 2)]
     commit(folder, {"trials": [unit | {"num_steps": 2}], "losses": losses, "units": [unit]})

@@ -8,10 +8,10 @@ import duologue
 from duologue.analysis.stats.flags import flags
 from duologue.analysis.study import Study
 from duologue.errors import InputError
-from duologue.methods.adapter import CONFIG, RECORD, WEIGHTS, AdapterRecord
+from duologue.store.adapter import CONFIG, RECORD, WEIGHTS, AdapterRecord
 from duologue.store.folder import Folder
 from duologue.store.pipeline import write_stages
-from tests.scored import (
+from tests.helpers.scored import (
     JUDGE_FAILS,
     MODELS,
     PLAY_FAILS,

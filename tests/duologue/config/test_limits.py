@@ -4,8 +4,8 @@ import pytest
 
 from duologue.config.loading import load
 from duologue.errors import InputError
-from tests.stored import store_run
-from tests.support import ScriptedModel, invoke, write_config
+from tests.helpers.stored import store_run
+from tests.helpers.support import ScriptedModel, invoke, write_config
 
 MODELS = {"m": {"backend": "openai", "model": "big", "base_url": "http://127.0.0.1:1/v1"}}
 

@@ -7,7 +7,6 @@ from duologue.config import loading
 from duologue.config.loading import load_config, preset_names
 from duologue.config.pipeline import Pipeline
 from duologue.errors import InputError
-from duologue.jobs.pipeline.checks import check_wiring
 
 BASE = """\
 out: runs/x
@@ -38,8 +37,6 @@ def test_every_preset_loads(name):
         assert [stage.config.out for stage in config.stages.values()] == [
             f"{config.out}/{one}" for one in config.stages
         ]
-        for stage in config.stages.values():
-            check_wiring(stage.config, config)
     elif config.job != "episodes":
         assert getattr(config, config.job)
     elif name == "also/transfer-test":

@@ -11,9 +11,9 @@ from duologue.data.containers import json_stream
 from duologue.data.containers.reading import read_records
 from duologue.data.held_out import evaluation_scenarios
 from duologue.data.selection import select_tasks
+from duologue.envs.sotopia.views import judge_view, seat_view
 from duologue.errors import InputError
-from duologue.world.views import judge_view, seat_view
-from tests.duologue.data.sotopia_shapes import (
+from tests.helpers.sotopia_shapes import (
     CONTAINERS,
     GOALS,
     combo,

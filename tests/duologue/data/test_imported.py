@@ -6,12 +6,12 @@ from contextlib import suppress
 
 import pytest
 
+from duologue.core.tasks import Relationship
 from duologue.data.catalog import read_catalog
 from duologue.data.imported.episodes import EpisodeSource
+from duologue.envs.sotopia.views import judge_view, seat_view
 from duologue.errors import InputError
-from duologue.world.tasks import Relationship
-from duologue.world.views import judge_view, seat_view
-from tests.duologue.data.sotopia_shapes import (
+from tests.helpers.sotopia_shapes import (
     BACKGROUNDS,
     CLOSE,
     CONTAINERS,

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from duologue.config.loading import load_config
 from duologue.config.tasks import TasksConfig
+from duologue.core.tasks import Relationship
 from duologue.data.catalog import read_catalog
 from duologue.data.official import HARD_SEATS
 from duologue.data.selection import BUNDLED, select_tasks
+from duologue.envs.sotopia.views import seat_view
 from duologue.errors import InputError
 from duologue.store.folder import Folder
 from duologue.store.task_table import append_tasks
-from duologue.world.tasks import Relationship
-from duologue.world.views import seat_view
 
 OWN = """\
 scenario:

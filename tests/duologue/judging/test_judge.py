@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from duologue.core.episode import sample_episode
+from duologue.core.tasks import Relationship
 from duologue.judging.judging import Judging
-from duologue.world.episode import sample_episode
-from duologue.world.tasks import Relationship
-from tests.support import ScriptedModel, make_judge, make_task, run_here, verdict
+from tests.helpers.support import ScriptedModel, make_judge, make_task, run_here, verdict
 
 SCORES = (9, 2, 5, 0, -1, 1, 7)
 

@@ -5,12 +5,15 @@ import pytest
 
 from duologue.config.judges import JudgeConfig
 from duologue.config.loading import load
+from duologue.core.cases import Case
+from duologue.core.episode import sample_episode
+from duologue.core.scope import DryRunState
 from duologue.errors import InputError
 from duologue.judging.judge import Judge
 from duologue.judging.judging import Judging
-from duologue.world.episode import sample_episode
-from tests.steering import Improviser
-from tests.support import ScriptedModel, make_task, run_here
+from duologue.kinds.groups import traces_of
+from tests.helpers.steering import Improviser
+from tests.helpers.support import ScriptedModel, make_task, most_calls, run_here
 
 EPISODE = sample_episode(make_task())
 TWICE = "await episode.ask_model(); return await episode.ask_model()"
@@ -73,14 +76,15 @@ async def test_a_mistake_gives_no_score_and_is_found_in_the_trial(judge_that, bo
     assert (ran.result.reason, scores_of(ran)) == ("plugin_error", [])
     assert message in ran.result.error
     with pytest.raises(InputError, match=message):
-        judge.rehearsals(EPISODE)
+        traces_of([Judging(judge, "id", EPISODE, 0)], Case.EXPECTED, DryRunState(9, tried=set()))
 
 
 async def test_each_ask_is_a_new_draw_and_is_replayed(judge_that):
     judge, model = judge_that(TWICE, model="m", max_asks=2, per_seat=True), Improviser()
     first = await judged(judge, model)
     again = await judged(judge, model, [*first.calls, *first.decisions])
-    assert len({one.seed for one in model.requests}) == len(model.requests) == judge.max_calls(20)
+    most = most_calls(Judging(judge, "id", EPISODE, 0))
+    assert len({one.seed for one in model.requests}) == len(model.requests) == most
     assert scores_of(again, "reasoning") == scores_of(first, "reasoning") != []
 
 

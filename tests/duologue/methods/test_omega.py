@@ -8,17 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from duologue.config.omega import CorpusConfig
-from duologue.engine.model import Delivery
-from duologue.judging.rating import RatingSample
+from duologue.core.model import Delivery
+from duologue.envs.sotopia.environment import Sotopia
+from duologue.methods.omega.config import CorpusConfig
 from duologue.methods.omega.corpus import CorpusTask
-from duologue.methods.omega.harvest import turn_examples
+from duologue.methods.omega.export import turn_examples
 from duologue.methods.omega.questions import utility
+from duologue.methods.omega.rating import RatingSample
 from duologue.methods.omega.routing import Routing
 from duologue.store.episodes import stored_episode
-from duologue.world.episode import Rules
-from tests.steering import Improviser
-from tests.support import built_in_prompts, make_task, run_here
+from tests.helpers.steering import Improviser
+from tests.helpers.support import built_in_prompts, make_task, most_calls, run_here
 
 WORKED = [
     [(7, 7, 9, 9, 1), (8, 7, 9, 8, 1), (7, 7, 9, 9, 1)],
@@ -71,9 +71,9 @@ class Expert(Improviser):
 
 async def make(model, max_turns=20, recorded=(), **keys):
     config = CorpusConfig(expert="m", **{"max_attempts": 1} | keys)
-    unit = CorpusTask(make_task(), 0, config.cast(), config.recipe, Rules(max_turns=max_turns), 0)
+    unit = CorpusTask(make_task(), 0, config.cast(), config.recipe, Sotopia(max_turns=max_turns), 0)
     ran = await run_here(unit, model, recorded)
-    assert len(ran.calls) <= unit.max_calls or any(call.status != "ok" for call in ran.calls)
+    assert len(ran.calls) <= most_calls(unit) or any(call.status != "ok" for call in ran.calls)
     rows = ran.result.rows()
     return ran, rows["attempts"], rows["episodes"], unit
 
@@ -99,7 +99,7 @@ async def test_the_worked_example_and_that_no_guidance_reaches_its_examples():
     assert (len(ran.calls), sum(len(call.samples) or 1 for call in ran.calls)) == (34, 42)
     assert (attempt["trace"][7]["utility"], attempt["trace"][7]["utility_in_range"]) == (200, False)
 
-    examples = turn_examples(unit.cast.expert, unit.rules, stored_episode(episode, unit.task))
+    examples = turn_examples(unit.cast.expert, unit.env, stored_episode(episode, unit.task))
     prompts = [one.question.prompt(built_in_prompts()) for one in examples]
     assert len(examples) == 18
     assert [prompts[turn] for turn in (0, 1, 2, 3, 4, 5, 15)] == [

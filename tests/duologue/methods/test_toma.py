@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from duologue.engine.model import Delivery
+from duologue.core.episode import Episode
+from duologue.core.model import Delivery
 from duologue.methods.toma.contexts import fresh_contexts, prefixes, stored_contexts
 from duologue.methods.toma.examples import preference_pairs, sft_examples
-from duologue.methods.toma.keeping import Candidate, KeepRule, Rollout
-from duologue.world.episode import Episode
-from tests.looking import CASE_A, CASE_B, Branching, make_lookahead, talk
-from tests.steering import Improviser
-from tests.support import built_in_prompts, make_task, run_here
+from duologue.methods.toma.filtering import Candidate, FilterRule, Rollout
+from tests.helpers.looking import CASE_A, CASE_B, Branching, make_lookahead, talk
+from tests.helpers.steering import Improviser
+from tests.helpers.support import built_in_prompts, make_task, most_calls, run_here
 
 
 async def look(model, **keys):
@@ -50,10 +50,10 @@ async def test_the_worked_examples(scores, joint, kept, examples):
     assert [row["kept"] for row in rows] == kept
     assert [(row["target_score"], row["partner_score"]) for row in rows] == list(scores.values())
     assert Counter(call.role for call in ran.calls) == {"thought": 2, "agent": 20, "judge": 8}
-    assert len(ran.calls) == unit.search.max_calls(thinks=True) == 30
+    assert len(ran.calls) == most_calls(unit) == 30
     assert [move["seat"] for move in rows[0]["rollouts"][0]["turns"]] == [0, 1, 0, 1]
 
-    chosen = KeepRule().kept(candidates)
+    chosen = FilterRule().kept(candidates)
     made = sft_examples(*start_of(unit), chosen, "joint")
     assert names(made) == examples
     assert names(sft_examples(*start_of(unit), chosen, "mental-state")) == examples[:1]
@@ -134,7 +134,7 @@ async def test_a_pair_with_a_missing_score_is_never_kept_and_a_context_with_none
 )
 async def test_the_calls_of_other_searches(keys, num_calls):
     unit, ran, rows, _ = await look(Improviser(), **keys)
-    assert len(ran.calls) == unit.search.max_calls(thinks=bool(unit.target.thought)) == num_calls
+    assert len(ran.calls) == most_calls(unit) == num_calls
     assert any(row["kept"] for row in rows)
     for row in rows:
         scores = [one[key] for one in row["rollouts"] for key in ("target_score", "partner_score")]
@@ -144,14 +144,14 @@ async def test_the_calls_of_other_searches(keys, num_calls):
 async def test_whose_goal_counts_and_the_pairs_of_best_and_worst():
     unit, _, rows, candidates = await look(Branching(CASE_A), goal="target", threshold=10)
     assert [row["kept"] for row in rows] == [False, True, True, False]
-    pairs = preference_pairs(*start_of(unit), candidates, KeepRule(), "joint")
+    pairs = preference_pairs(*start_of(unit), candidates, FilterRule(), "joint")
     assert [
         (names([one])[0], names([one._replace(reply=one.rejected)])[0], gap) for one, gap in pairs
     ] == [
         ("M_1", "M_2", 1.0),
         ("U_12", "U_11", 0.5),
     ]
-    ((plain, gap),) = preference_pairs(*start_of(unit), candidates, KeepRule(), "utterance")
+    ((plain, gap),) = preference_pairs(*start_of(unit), candidates, FilterRule(), "utterance")
     assert ("U_22" in plain.rejected, gap, plain.question.thought) == (True, 2.5, None)
 
 
@@ -161,7 +161,7 @@ def test_what_is_kept_is_scored_within_the_caps_and_led_by_the_best(drawn):
         Candidate(k, 0, state, "speak", "x", (Rollout((), score, 9),))
         for k, (state, score) in enumerate(drawn)
     ]
-    kept, scores = KeepRule().kept(candidates), [score for _, score in drawn if score]
+    kept, scores = FilterRule().kept(candidates), [score for _, score in drawn if score]
     assert bool(kept) == bool(scores)
     per_state = Counter(one.mental_state for one in kept)
     assert max([len(per_state), *per_state.values()]) <= 3

@@ -6,16 +6,16 @@ import pytest
 
 import duologue
 from benchmarks.synthetic_run import write_synthetic_run
-from duologue.engine.model import ChatReply, Delivery
+from duologue.core.model import ChatReply, Delivery
 from duologue.errors import InputError
 from duologue.report import build
 from duologue.store.compaction import compact
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
 from duologue.store.pipeline import write_stages
-from tests.reported import MODEL, Page, filled, play_into, report_of
-from tests.steering import Improviser
-from tests.support import invoke
+from tests.helpers.reported import MODEL, Page, filled, play_into, report_of
+from tests.helpers.steering import Improviser
+from tests.helpers.support import invoke
 
 FORMAT_1 = Path(__file__).parents[2] / "fixtures/format-1/episodes"
 PRICE = {"prompt": 2, "cached": 1, "completion": 10}
@@ -65,7 +65,7 @@ def test_a_step_on_the_partners_turn_is_shown_and_is_no_turn_of_its_own(tmp_path
         [f"Strategy of {name}, waiting", f"Reward of {name}, waiting"],
     ]
     shown = invoke(*shlex.split(item["command"])[1:]).stdout
-    assert (shown.count("Strategy:"), shown.count(f"{name}, waiting. Strategy:")) == (4, 2)
+    assert (shown.count("Strategy:"), shown.count(f"Strategy of {name}, waiting:")) == (2, 2)
 
 
 def test_a_later_price_applies_only_to_the_same_model(tmp_path):

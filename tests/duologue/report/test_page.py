@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from duologue.engine.model import Delivery
-from tests.reported import MODEL, filled, play_into, report_of
-from tests.steering import Improviser
+from duologue.core.model import Delivery
+from tests.helpers.reported import MODEL, filled, play_into, report_of
+from tests.helpers.steering import Improviser
 
 CHROMIUM = shutil.which("chromium")
 QUIET = [

@@ -8,13 +8,13 @@ import pytest
 import duologue
 from duologue.data.catalog import read_catalog
 from duologue.data.ratings.stored import read_keys, read_ratings
-from duologue.methods.adapter import read_adapter
 from duologue.methods.also.surrogate.saved import read_saved
+from duologue.store.adapter import read_adapter
 from duologue.store.folder import Folder
 from duologue.store.manifest import FORMAT_VERSION
-from duologue.store.run import TABLES
+from duologue.store.tables import unit_tables
 from duologue.training.chats import read_training_data
-from tests.support import invoke
+from tests.helpers.support import invoke
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 ROWS = {
@@ -58,7 +58,9 @@ def stored(request, tmp_path_factory):
 def test_every_table_opens_whole(stored, stage):
     run = duologue.open_run(stored / stage)
     assert f"format-{run.info['format_version']}" == stored.name
-    assert {table: height for table in TABLES if (height := run[table].height)} == ROWS[stage]
+    assert {
+        table: height for table in ("tasks", *unit_tables()) if (height := run[table].height)
+    } == ROWS[stage]
     assert all(counts.ok == counts.planned for counts in run.counts.values())
 
 

@@ -9,17 +9,17 @@ import pytest
 from msgspec import defstruct, structs
 
 import duologue
+from duologue.agents.policy import Policy
 from duologue.config.policies import PolicyConfig
 from duologue.errors import InputError
-from duologue.methods.policy import Policy
 from duologue.store.compaction import compact
 from duologue.store.episodes import stored_entries
 from duologue.store.folder import Folder
 from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot
-from duologue.store.tables import UNIT_TABLES
-from tests.stored import store_run
-from tests.support import ScriptedModel
+from duologue.store.tables import CORE_TABLES
+from tests.helpers.stored import store_run
+from tests.helpers.support import ScriptedModel
 
 FORMAT_1 = Path(__file__).parents[2] / "fixtures/format-1/episodes"
 NOTES = pa.schema({"unit_id": pa.string(), "note": pa.string()})
@@ -56,13 +56,13 @@ def test_a_new_setting_matters_only_away_from_its_default(tmp_path, monkeypatch)
 
 def test_new_columns_are_null_in_old_parts_and_an_earlier_version_keeps_them(tmp_path, monkeypatch):
     folder = Folder(shutil.copytree(FORMAT_1, tmp_path / "run"))
-    run, episodes = duologue.open_run(folder.label), UNIT_TABLES["episodes"]
+    run, episodes = duologue.open_run(folder.label), CORE_TABLES["episodes"]
     calls, turns = run.calls, episodes.field("turns").type.value_type
     entries = list(stored_entries(Snapshot(folder), calls["unit_id"]))
     longer = pa.field("turns", pa.list_(pa.struct([*turns, pa.field("to", pa.int64())])))
-    monkeypatch.setitem(UNIT_TABLES, "calls", UNIT_TABLES["calls"].append(pa.field("cost", "f8")))
+    monkeypatch.setitem(CORE_TABLES, "calls", CORE_TABLES["calls"].append(pa.field("cost", "f8")))
     monkeypatch.setitem(
-        UNIT_TABLES, "episodes", episodes.set(episodes.names.index("turns"), longer)
+        CORE_TABLES, "episodes", episodes.set(episodes.names.index("turns"), longer)
     )
 
     assert run.calls.equals(calls.with_columns(cost=pl.lit(None, pl.Float64)))
@@ -78,7 +78,7 @@ def test_new_columns_are_null_in_old_parts_and_an_earlier_version_keeps_them(tmp
 
 def test_a_table_that_this_version_does_not_know_is_read_and_carried_along(tmp_path):
     folder = Folder(play(tmp_path, 1))
-    schemas = UNIT_TABLES | {"notes": NOTES}
+    schemas = CORE_TABLES | {"notes": NOTES}
 
     def commit(unit_id, *tables):
         row = {"unit_id": unit_id, "kind": "noting", "status": "ok", "note": f"Of {unit_id}"}

@@ -16,10 +16,10 @@ import duologue
 from duologue.errors import InputError, RunError
 from duologue.store import lock
 from duologue.store.folder import Folder, join_path
-from tests.faults import KEYS, at_requests, long_job, wait_for
-from tests.reported import Page
-from tests.servers import error
-from tests.support import command, invoke
+from tests.helpers.faults import KEYS, at_requests, long_job, wait_for
+from tests.helpers.reported import Page
+from tests.helpers.servers import error
+from tests.helpers.support import command, invoke
 
 
 @pytest.fixture(scope="module")

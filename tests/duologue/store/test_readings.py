@@ -17,9 +17,9 @@ from duologue.store.readings import (
     to_frame,
     write_readings,
 )
-from tests.readings import STARTED, reading
-from tests.reported import report_of
-from tests.support import invoke
+from tests.helpers.readings import STARTED, reading
+from tests.helpers.reported import report_of
+from tests.helpers.support import invoke
 
 ROOT = Path(__file__).parents[3]
 

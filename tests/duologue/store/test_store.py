@@ -4,7 +4,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from duologue.engine.questions import Call
+from duologue.core.questions import Call
 from duologue.errors import InputError, RunError
 from duologue.store import compaction
 from duologue.store.folder import Folder
@@ -14,9 +14,9 @@ from duologue.store.manifest import for_record
 from duologue.store.parts import PartWriter
 from duologue.store.run import read_consistently
 from duologue.store.snapshot import Snapshot
-from duologue.store.tables import UNIT_TABLES
+from duologue.store.tables import CORE_TABLES, unit_tables
 from duologue.store.task_table import append_tasks, read_tasks
-from tests.support import make_task
+from tests.helpers.support import make_task
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def commit(folder, scores, status="ok"):
         "units": [{"unit_id": id, "kind": "k", "status": status} for id in scores],
     }
     PartWriter(folder).commit(
-        {table: [pa.Table.from_pylist(rows[table], UNIT_TABLES[table])] for table in rows}
+        {table: [pa.Table.from_pylist(rows[table], unit_tables()[table])] for table in rows}
     )
 
 
@@ -72,7 +72,7 @@ def test_rows_without_their_units_part_do_not_count(folder, monkeypatch):
 
 @pytest.mark.parametrize(
     ("method", "countdown"),
-    [*(("create", n) for n in range(2)), *(("delete", n) for n in range(3 * len(UNIT_TABLES)))],
+    [*(("create", n) for n in range(2)), *(("delete", n) for n in range(3 * len(CORE_TABLES)))],
 )
 def test_compaction_can_die_at_any_step(folder, monkeypatch, method, countdown):
     for scores in ({"a": 1, "b": 2}, {"a": 3}, {"c": 4}):

@@ -6,7 +6,7 @@ import pytest
 
 from duologue.errors import InputError
 from duologue.training.chats import read_training_data
-from tests.training import STYLE, chat, small_talk, write_export, write_rows
+from tests.helpers.training import STYLE, chat, small_talk, write_export, write_rows
 
 ROWS = [chat("Ça va?\u2028", 'Oui, "bien".'), chat("Two\nlines", " Fine. ")]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]

@@ -4,11 +4,18 @@ import pytest
 from msgspec.structs import replace
 
 from duologue.config.judges import RolloutJudgeConfig
-from duologue.engine.model import ChatReply, Delivery
+from duologue.core.model import ChatReply, Delivery
 from duologue.errors import ModelError, RunError
 from duologue.training.conversations import Conversations, Played, converse, record_score
 from duologue.training.trial import Step
-from tests.support import ScriptedModel, act, built_in_prompts, make_play, make_policy, make_task
+from tests.helpers.support import (
+    ScriptedModel,
+    act,
+    built_in_prompts,
+    make_play,
+    make_policy,
+    make_task,
+)
 
 POLICIES = (make_policy(prompt="toma", thought="mental_state"), make_policy(prompt="toma"))
 PLAYS = [

@@ -9,7 +9,7 @@ from duologue.errors import InputError
 from duologue.training.chats import Chat
 from duologue.training.examples import Example, split, tokenise
 from duologue.training.loss import summed_loss
-from tests.training import smol_tokenizer
+from tests.helpers.training import smol_tokenizer
 
 
 def one_example(prompt, reply, template=None, loss_on="reply", **template_kwargs):

@@ -9,16 +9,22 @@ from transformers import AutoModelForCausalLM
 
 from duologue.config.models import LocalModel
 from duologue.config.training import PROJECTIONS
-from duologue.engine.model import ChatRequest, Sampling, Schema
+from duologue.core.model import ChatRequest, Sampling, Schema
 from duologue.errors import InputError
-from duologue.methods.adapter import CONFIG, WEIGHTS, read_adapter
 from duologue.serving.local_engine import LocalEngine
 from duologue.serving.lora import matrices_for_vllm
+from duologue.store.adapter import CONFIG, WEIGHTS, read_adapter
 from duologue.training.chats import read_training_data
 from duologue.training.fit import by_held_out_loss, fit
 from duologue.training.model import adapter_files, prepare_examples
 from duologue.training.trial import Checkpoint, Ended
-from tests.training import make_trial, save_tiny_gemma, save_tiny_model, small_talk, write_export
+from tests.helpers.training import (
+    make_trial,
+    save_tiny_gemma,
+    save_tiny_model,
+    small_talk,
+    write_export,
+)
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from duologue.engine.embedder import Floats
+from duologue.core.embedder import Floats
 from duologue.hashing import derive_seed
 from duologue.methods.also.surrogate.network import (
     Pass,
@@ -80,6 +80,12 @@ class SurrogateEngine:
         self._saved = saved
         self._cache = weight_cache(int(memory_bytes * WARM_START_SHARE))
 
+    def fit(self, requests: Sequence[Refit | UcbRefit]) -> list[Fitted | UcbFitted]:
+        """A batch of both kinds of request, as the surrogate's deployment collects them."""
+        plain = iter(self.refit([one for one in requests if isinstance(one, Refit)]))
+        ucb = iter(self.refit_ucb([one for one in requests if isinstance(one, UcbRefit)]))
+        return [next(plain) if isinstance(one, Refit) else next(ucb) for one in requests]
+
     @torch.inference_mode()
     def refit(self, requests: Sequence[Refit]) -> list[Fitted]:
         """A refit that diverges gives predictions that are not finite, and spoils no other."""
@@ -110,9 +116,10 @@ class SurrogateEngine:
                 results.update(zip(chunk, fitted, strict=True))
         return [results[place] for place in range(len(requests))]
 
-    def fills_a_chunk(self, request: Refit) -> bool:
-        model = request.model
-        return isinstance(model, Network) and 2 * _count_bytes(model, request) > self._chunk_bytes()
+    def fills_a_chunk(self, request: Refit | UcbRefit) -> bool:
+        if not (isinstance(request, Refit) and isinstance(model := request.model, Network)):
+            return False
+        return 2 * _count_bytes(model, request) > self._chunk_bytes()
 
     def _chunk_bytes(self) -> int:
         free_bytes = self._memory_bytes - int(self._cache.currsize)

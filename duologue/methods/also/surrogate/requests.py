@@ -3,11 +3,11 @@
 In names, n is an agent's samples, k its arms, f the features and t the numbers in a trace.
 """
 
-from typing import Literal, Protocol
+from typing import Literal
 
 from msgspec import Struct
 
-from duologue.engine.embedder import Floats
+from duologue.core.embedder import Floats
 
 Weights = dict[str, Floats]
 
@@ -83,9 +83,3 @@ class UcbFitted(Struct, frozen=True):
     uncertainties_k: Floats
     traces_kt: Floats
     loss: float | None
-
-
-class Fitter(Protocol):
-    async def refit(self, request: Refit) -> Fitted: ...
-
-    async def refit_ucb(self, request: UcbRefit) -> UcbFitted: ...

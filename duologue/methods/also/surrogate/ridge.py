@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from duologue.engine.embedder import Floats
+from duologue.core.embedder import Floats
 from duologue.methods.also.surrogate.requests import Fitted, Refit, Ridge, Weights
 
 

@@ -9,11 +9,11 @@ import safetensors.numpy
 from msgspec import Struct
 from safetensors import SafetensorError
 
-from duologue.data.dataset import ScenarioKey
 from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.methods.also.bandit import Surrogate
 from duologue.methods.also.surrogate.requests import Weights
+from duologue.store.dataset import ScenarioKey
 from duologue.store.folder import split_path
 
 FORMAT_VERSION = 1

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from duologue.engine.embedder import Floats
+from duologue.core.embedder import Floats
 from duologue.methods.also.surrogate.adam import StackedAdam
 from duologue.methods.also.surrogate.network import Pass, Tensors
 from duologue.methods.also.surrogate.requests import Network

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from duologue.engine.embedder import Floats
+from duologue.core.embedder import Floats
 from duologue.hashing import derive_seed
 from duologue.methods.also.surrogate.requests import Ucb, UcbFitted, UcbRefit
 

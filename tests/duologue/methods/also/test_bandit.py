@@ -6,15 +6,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from duologue.core.episode import Move
 from duologue.judging.dimensions import SOTOPIA_EVAL
 from duologue.judging.judge import Score
 from duologue.methods.also.bandit import Selection
 from duologue.methods.also.evaluator import reward
 from duologue.methods.also.features import history_text
 from duologue.methods.also.learners import Draw, softmax
-from duologue.world.episode import Move
-from tests.steering import TINY, Improviser, column, play, services, steered, steps_of, vector_of
-from tests.support import make_judge, verdict
+from tests.helpers.steering import (
+    TINY,
+    Improviser,
+    column,
+    play,
+    services,
+    steered,
+    steps_of,
+    vector_of,
+)
+from tests.helpers.support import make_judge, verdict
 
 PREDICTIONS = [(0.60, 0.70, 0.65), (0.72, 0.66, 0.70), (0.75, 0.60, 0.80)]
 SCORES = [(0.6, 0.7, 0.65), (1.26, 1.29, 1.285), (1.884, 1.761, 1.9565)]

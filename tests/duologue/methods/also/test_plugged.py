@@ -1,9 +1,9 @@
 import pytest
 
 from duologue.errors import InputError
-from tests.local_jobs import run_locally
-from tests.steering import Improviser, column, play, steered
-from tests.support import make_policy
+from tests.helpers.local_jobs import run_locally
+from tests.helpers.steering import Improviser, column, play, steered
+from tests.helpers.support import make_policy
 
 
 @pytest.fixture

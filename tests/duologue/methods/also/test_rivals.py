@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from duologue.methods.also.strategies import load_pool
-from tests.steering import Improviser, column, play, steered, steps_of
-from tests.support import verdict
+from tests.helpers.steering import Improviser, column, play, steered, steps_of
+from tests.helpers.support import verdict
 
 POOL = load_pool("default", "")
 

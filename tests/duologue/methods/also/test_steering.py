@@ -2,13 +2,11 @@ from itertools import takewhile
 
 import pytest
 
-from duologue.engine.model import Delivery
+from duologue.core.model import Delivery
 from duologue.methods.also.strategies import load_pool
-from duologue.methods.play import max_calls
 from duologue.prompts import Prompts
-from duologue.world.episode import Rules
-from tests.steering import Improviser, column, play, services, steered, steps_of
-from tests.support import make_judge, make_play, make_policy, run_here, verdict
+from tests.helpers.steering import Improviser, column, play, services, steered, steps_of
+from tests.helpers.support import make_judge, make_play, make_policy, most_calls, run_here, verdict
 
 POOL = load_pool("default", "")
 EVERY_KIND = {
@@ -103,7 +101,7 @@ async def test_an_episode_replays_whole_and_stays_within_its_planned_calls(kind)
     policy = steered(kind, **EVERY_KIND[kind])
     first = await play(policy, policy)
     assert first.result.reason is None
-    assert len(first.calls) <= max_calls((policy, policy), Rules())
+    assert len(first.calls) <= most_calls(make_play(policies=(policy, policy)))
     assert len({entry.place for entry in first.calls + first.decisions}) == len(
         first.calls + first.decisions
     )

@@ -92,7 +92,7 @@ def test_pool_has_its_families(name, num_families):
 
 
 def test_wordings_are_all_used_distinct_and_short():
-    entries = read_document(Path(duologue.__file__).parent / "data" / "strategies.yaml")
+    entries = read_document(Path(duologue.__file__).parent / "methods/also/strategies.yaml")
     texts = [text for entry in entries for text in entry["wordings"]]
     assert sorted(texts) == sorted({arm.text for name in POOLS for arm in load_pool(name, KEY)[1:]})
     for text in texts:

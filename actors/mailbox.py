@@ -1,0 +1,111 @@
+"""Carries notices from a runner to the person at the driver's terminal, and the answers back.
+
+A plan holds a `DeskLine` before Ray has its settings, so Ray is imported only inside functions.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+from uuid import uuid4
+
+from msgspec import Struct
+
+from duologue.agents.person import Notice, PersonGone
+
+
+class Desk:
+    """Any call may be repeated, so a restart, of a runner or of this actor, loses no answer."""
+
+    def __init__(self) -> None:
+        self._unanswered: dict[str, Notice] = {}
+        self._answers: dict[tuple[str, Notice], Any] = {}
+        self._is_closed = False
+        self._changed = asyncio.Condition()
+
+    async def tell(self, unit_id: str, notice: Notice) -> tuple[bool, Any]:
+        """Whether the person answered, and what."""
+        key = (unit_id, notice)
+        async with self._changed:
+            if key not in self._answers:
+                self._unanswered[unit_id] = notice
+                self._changed.notify_all()
+            await self._changed.wait_for(lambda: key in self._answers or self._is_closed)
+            return key in self._answers, self._answers.get(key)
+
+    async def next(self, unit_id: str) -> Notice:
+        async with self._changed:
+            await self._changed.wait_for(lambda: unit_id in self._unanswered)
+            return self._unanswered[unit_id]
+
+    async def answer(self, unit_id: str, notice: Notice, value: Any) -> None:
+        async with self._changed:
+            self._answers[unit_id, notice] = value
+            if self._unanswered.get(unit_id) == notice:
+                del self._unanswered[unit_id]
+            self._changed.notify_all()
+
+    async def close(self) -> None:
+        async with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+
+
+class DeskLine(Struct, frozen=True):
+    """The runner's end."""
+
+    name: str
+
+    @classmethod
+    def new(cls) -> "DeskLine":
+        return cls(f"duologue-{uuid4().hex[:8]}-desk")
+
+    async def tell(self, unit_id: str, notice: Notice) -> Any:
+        import ray
+
+        is_answered, value = await ray.get_actor(self.name).tell.remote(unit_id, notice)
+        if not is_answered:
+            raise PersonGone("The person's input has ended.")
+        return value
+
+
+class DeskEnd:
+    """The terminal's end, for a thread that may outlive the job's connection to Ray."""
+
+    def __init__(self, line: DeskLine) -> None:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        remote: Any = ray.remote(Desk)
+        self._actor = remote.options(
+            name=line.name,
+            num_cpus=0,
+            max_restarts=-1,
+            max_task_retries=-1,
+            scheduling_strategy=here,
+            enable_task_events=False,
+        ).remote()
+
+    def next(self, unit_id: str) -> Notice:
+        return _call(self._actor.next.remote, unit_id)
+
+    def answer(self, unit_id: str, notice: Notice, value: Any) -> None:
+        _call(self._actor.answer.remote, unit_id, notice, value)
+
+    def close(self) -> None:
+        _call(self._actor.close.remote)
+
+    def remove(self) -> None:
+        import ray
+
+        if ray.is_initialized():
+            ray.kill(self._actor)
+
+
+def _call(method: Callable[..., Any], *args: Any) -> Any:
+    """Without a connection Ray would start a cluster. A future, unlike `ray.get`, outlives one."""
+    import ray
+
+    if not ray.is_initialized():
+        raise PersonGone("The job has ended.")
+    return method(*args).future().result()

@@ -1,0 +1,1 @@
+"""Whoever takes a seat: prompted policies, users' agent classes and people."""

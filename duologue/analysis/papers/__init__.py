@@ -1,1 +1,0 @@
-"""The analyses of the ALSO, ToMA and SOTOPIA-Omega papers."""

@@ -1,0 +1,71 @@
+"""A reply of named fields: one description gives both its JSON schema and its check."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from duologue.core.replies import expect_object, expect_speech, expect_whole
+from duologue.errors import BadReply
+
+
+class Words(NamedTuple):
+    max_chars: int
+    may_be_empty: bool = False
+
+
+class Whole(NamedTuple):
+    low: int
+    high: int
+
+
+class OneOf(NamedTuple):
+    options: tuple[str, ...]
+
+
+class Rows(NamedTuple):
+    form: "Form"
+    most: int
+
+
+Form = Words | Whole | OneOf | Rows | Mapping[str, Any]
+
+
+def schema_of(form: Form) -> dict[str, Any]:
+    match form:
+        case Words(max_chars, may_be_empty):
+            least = {} if may_be_empty else {"minLength": 1}
+            return {"type": "string", **least, "maxLength": max_chars}
+        case Whole(low, high):
+            return {"type": "integer", "minimum": low, "maximum": high}
+        case OneOf(options):
+            return {"type": "string", "enum": list(options)}
+        case Rows(row, most):
+            return {"type": "array", "items": schema_of(row), "minItems": 1, "maxItems": most}
+    # As strict mode wants it: every property is required, and no other is allowed.
+    return {
+        "type": "object",
+        "properties": {name: schema_of(field) for name, field in form.items()},
+        "required": list(form),
+        "additionalProperties": False,
+    }
+
+
+def filled_in(form: Form, value: Any, label: str = "") -> Any:
+    """`value` with only the form's fields, in the form's order. Raises `BadReply`."""
+    match form:
+        case Words():
+            return expect_speech(value, label)
+        case Whole(low, high):
+            return expect_whole(value, low, high, label)
+        case OneOf(options):
+            if value not in options:
+                raise BadReply("invalid_reply", f"{label} must be one of: {', '.join(options)}.")
+            return value
+        case Rows(row, most):
+            if not (isinstance(value, list) and 1 <= len(value) <= most):
+                raise BadReply("invalid_reply", f"{label} must be a list of 1 to {most} items.")
+            return [filled_in(row, item, f"{label}.{index}") for index, item in enumerate(value)]
+    fields = expect_object(value, list(form), label or "The reply")
+    return {
+        name: filled_in(one, fields[name], f"{label}.{name}".lstrip("."))
+        for name, one in form.items()
+    }

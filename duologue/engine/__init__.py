@@ -1,1 +1,0 @@
-"""What every kind of job is written against: units, questions, calls and models."""

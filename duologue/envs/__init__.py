@@ -1,0 +1,1 @@
+"""Environments: who sees what, who moves next, and when an episode ends."""

@@ -1,0 +1,1 @@
+"""SOTOPIA: two characters with private goals talk, and a judge scores them."""

@@ -1,0 +1,65 @@
+"""SOTOPIA's rules of turn order and ending."""
+
+import math
+import random
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+from msgspec import structs
+
+from duologue.core.environment import Environment
+from duologue.core.episode import Episode
+from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.views import View, ViewKind
+from duologue.envs.sotopia.views import seat_view
+from duologue.hashing import derive_seed
+
+TurnOrder = Literal["round-robin", "simultaneous", "random"]
+
+
+class Sotopia(Environment, frozen=True):
+    """A conversation that ends on a leave, after `max_passes` passes in a row, or at the limit."""
+
+    order: TurnOrder = "round-robin"
+    max_passes: int | None = 3
+    end_on_leave: bool = True
+
+    def view(self, task: Task, seat: int, kind: ViewKind, goal_tags: Collection[str]) -> View:
+        return seat_view(task, seat, kind, goal_tags)
+
+    def movers(self, episode: Episode, seed: int) -> list[int]:
+        present = episode.seats_present()
+        if self.order == "simultaneous":
+            return present
+        if self.order == "random":
+            return [random.Random(derive_seed(seed, "order", episode.num_turns)).choice(present)]
+        last = episode.moves[-1].seat if episode.moves else -1
+        return [next((seat for seat in present if seat > last), present[0])]
+
+    def stop_reason(self, episode: Episode) -> str | None:
+        num_present = len(episode.seats_present())
+        if num_present < (2 if self.end_on_leave else 1):
+            return "leave"
+        if self.max_passes is not None:
+            latest = episode.moves[-self.max_passes :]
+            if sum(move.action_type == "none" for move in latest) == self.max_passes:
+                return "stale"
+        return "max_turns" if episode.num_turns >= self.max_turns else None
+
+    def max_moves_of(self, seat: int) -> int:
+        if self.order == "simultaneous":
+            return self.max_turns
+        return math.ceil((self.max_turns - seat) / NUM_SEATS)
+
+    def worst_cases(self) -> Sequence[Environment]:
+        """A seat can have every turn, by the luck of the draw or once its partner has left."""
+        if self.order == "simultaneous" or (self.order == "round-robin" and self.end_on_leave):
+            return [self]
+        return [self, *(_Monologue(**structs.asdict(self), seat=one) for one in range(NUM_SEATS))]
+
+
+class _Monologue(Sotopia, frozen=True):
+    seat: int = 0
+
+    def movers(self, episode: Episode, seed: int) -> list[int]:
+        return [self.seat]

@@ -1,0 +1,62 @@
+"""Who sees what in SOTOPIA, by their relationship."""
+
+from collections.abc import Collection
+
+from duologue.core.tasks import Character, Relationship, Task
+from duologue.core.views import Participant, View, ViewKind
+from duologue.envs.sotopia.markup import GOAL_TAGS, visible_text, with_names
+
+_NAME = ("name",)
+_PUBLIC = (*_NAME, "age", "gender", "occupation", "pronouns", "public_info")
+_CLOSE = (*_PUBLIC, "personality")
+_WHOLE = (*_CLOSE, "secret")
+_PARTNER_FIELDS: dict[Relationship, tuple[str, ...]] = {
+    Relationship.STRANGER: (),
+    Relationship.KNOW_BY_NAME: _NAME,
+    Relationship.ACQUAINTANCE: _PUBLIC,
+    Relationship.FRIEND: _CLOSE,
+    Relationship.ROMANTIC: _CLOSE,
+    Relationship.FAMILY: _CLOSE,
+}
+_GENDER_WORDS = {"man": "male", "woman": "female", "nonbinary": "nonbinary"}
+
+
+def judge_view(task: Task) -> View:
+    participants = (
+        Participant(character.name, _bio(character, _WHOLE, None), _read(task, goal, None))
+        for character, goal in zip(task.characters, task.scenario.goals, strict=True)
+    )
+    return View(_read(task, task.scenario.text, None), tuple(participants))
+
+
+def seat_view(
+    task: Task, seat: int, kind: ViewKind = "standard", goal_tags: Collection[str] = GOAL_TAGS
+) -> View:
+    omniscient = kind == "omniscient"
+    reader = None if omniscient else seat
+    participants = []
+    for other, character in enumerate(task.characters):
+        sees_all = omniscient or other == seat
+        fields = _WHOLE if sees_all else _PARTNER_FIELDS[task.scenario.relationship]
+        bio = {} if kind == "no_bios" else _bio(character, fields, reader)
+        goal = _read(task, task.scenario.goals[other], reader, goal_tags) if sees_all else None
+        participants.append(Participant(character.name, bio, goal))
+    return View(_read(task, task.scenario.text, reader, goal_tags), tuple(participants))
+
+
+def _read(task: Task, text: str, reader: int | None, goal_tags: Collection[str] = GOAL_TAGS) -> str:
+    return with_names(visible_text(text, reader, goal_tags), task.names)
+
+
+def _bio(character: Character, fields: tuple[str, ...], reader: int | None) -> dict[str, str]:
+    whole = {
+        "name": character.name,
+        "age": "" if character.age is None else str(character.age),
+        "gender": _GENDER_WORDS.get(character.gender.lower(), character.gender),
+        "occupation": character.occupation.lower(),
+        "pronouns": character.pronouns,
+        "public_info": character.public_info,
+        "personality": character.personality,
+        "secret": character.secret,
+    }
+    return {field: text for field in fields if (text := visible_text(whole[field], reader))}

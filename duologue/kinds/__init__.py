@@ -1,0 +1,1 @@
+"""`JobKind`, which every kind of job extends, and the kinds that belong to no one method."""

@@ -1,0 +1,148 @@
+"""What a user's own unit is given to do its work with."""
+
+import reprlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+from msgspec import Struct
+
+from duologue.agents.play import NotedPlay
+from duologue.agents.policy import Policy
+from duologue.core.environment import Environment
+from duologue.core.episode import Episode
+from duologue.core.model import Sampling, Schema
+from duologue.core.prompt import Prompt
+from duologue.core.scope import Scope
+from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.transcript import one_line
+from duologue.core.units import Outcome, Unit
+from duologue.errors import Failure, suggest
+from duologue.hashing import digest
+from duologue.judging.judge import Judge
+from duologue.judging.judging import Scorer
+from duologue.plugin import Plugin, plain, waiting_for_model
+from duologue.store.episodes import stored_episode
+
+
+class Shared(Struct, frozen=True):
+    """What all the units of a user's job have in common."""
+
+    run_seed: int
+    env: Environment
+    judges: tuple[Scorer, ...]
+    schemas: Mapping[str, pa.Schema]
+
+
+class UnitContext:
+    """Every call made through it is journalled, replayed on a resume, limited and budgeted.
+
+    A call is known by its arguments, so calls may be made in any order, or at once.
+    """
+
+    def __init__(self, scope: Scope, shared: Shared, plugin: Plugin) -> None:
+        self.seed = scope.seed
+        self._scope, self._shared, self._plugin = scope, shared, plugin
+        self._uses: Counter[str] = Counter()
+        self._rows: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
+        self._judgings: list[Unit] = []
+
+    async def play(
+        self,
+        task: Task,
+        policies: Sequence[Policy],
+        *,
+        notes: Sequence[str] = ("", ""),
+        repeat: int = 0,
+    ) -> Episode:
+        """Plays and stores an episode, which the job's judges then score.
+
+        Each seat reads its own text of `notes` after its bio. Episodes of one task and `repeat`
+        get the same random draws.
+        """
+        if not len(policies) == len(notes) == NUM_SEATS or isinstance(notes, str):
+            raise ValueError(f"play takes {NUM_SEATS} policies, and a text of notes for each")
+        shared, names = self._shared, [policy.name for policy in policies]
+        id = digest(self._scope.ledger.unit_id, self._label(task.id, names, notes, repeat))
+        seated = (
+            task,
+            tuple(policies),
+            None,
+            int(repeat),
+            shared.run_seed,
+            shared.env,
+            shared.judges,
+        )
+        play = NotedPlay(*seated, episode_id=id, notes=tuple(map(one_line, notes)))
+        with waiting_for_model():
+            outcome = await play.run(self._scope.at(id).reseeded(play.seed))
+        for table, rows in outcome.rows.items():
+            self._rows[table] += rows
+        if outcome.failure:
+            raise outcome.failure
+        self._judgings += outcome.follow_ups
+        return stored_episode(outcome.rows["episodes"][0], task)
+
+    async def score(self, episode: Episode) -> list[dict[str, int]]:
+        """Each seat's scores by dimension, from the job's first judge. They are not stored."""
+        judge = next(iter(self._shared.judges), None)
+        if not isinstance(judge, Judge):
+            raise self._plugin.failure("called score. Give the config a judge.")
+        with waiting_for_model():
+            scores = await judge.score(episode, self._scope.at(self._label(episode)))
+        seats = range(NUM_SEATS)
+        return [{one.dimension: one.score for one in scores if one.seat == seat} for seat in seats]
+
+    async def ask(
+        self,
+        prompt: str,
+        model: str | Policy,
+        *,
+        schema: Mapping[str, Any] | None = None,
+        max_tokens: int = 1024,
+        max_chars: int | None = None,
+        temperature: float | None = 1.0,
+    ) -> Any:
+        """Prose, or with a JSON `schema` its value. A policy's model is asked with its adapter."""
+        name, adapter = (
+            (model, None) if isinstance(model, str) else (model.model, model.sampling.adapter)
+        )
+        form = Schema.of("reply", dict(schema)) if schema else Schema("reply", "", max_chars)
+        question = Prompt(
+            "ask", name, prompt, Sampling(temperature, None, max_tokens, adapter), form
+        )
+        with waiting_for_model():
+            return await self._scope.at(self._label(name, prompt, form)).ask(question)
+
+    def add_row(self, table: str, /, **columns: Any) -> None:
+        """Adds a row to one of the job's tables. It is stored when the unit has finished."""
+        schemas = self._shared.schemas
+        if table not in schemas:
+            raise ValueError(f"Unknown table '{table}'. {suggest(table, schemas)}")
+        types, row = dict(zip(schemas[table].names, schemas[table].types, strict=True)), {}
+        del types["unit_id"]
+        for column, given in columns.items():
+            if column not in types:
+                raise ValueError(f"Unknown column {table}.{column}. {suggest(column, types)}")
+            try:
+                row[column] = pa.scalar(value := plain(given), types[column]).as_py()
+                is_valid = row[column] == value or value != value
+            except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
+                is_valid = False
+            if not is_valid:
+                raise ValueError(
+                    f"{table}.{column} holds {types[column]}, not {reprlib.repr(given)}"
+                )
+        self._rows[table].append(row)
+
+    def outcome(self, failure: Failure | None) -> Outcome:
+        """A failed unit leaves only its failed episodes, so that no half of its work is counted."""
+        if not failure:
+            return Outcome(self._rows, self._judgings)
+        failed = [row for row in self._rows["episodes"] if row["status"] != "ok"]
+        return Outcome({"episodes": failed}, failure=failure)
+
+    def _label(self, *request: object) -> str:
+        self._uses[label := digest(request)[:8]] += 1
+        return f"{label}-{self._uses[label]}"

@@ -1,0 +1,150 @@
+"""`job: episodes` plays every pairing on every task, and judges the episodes."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+
+import polars as pl
+
+from duologue.agents.play import Play
+from duologue.agents.policy import Policy
+from duologue.analysis.summary import seats
+from duologue.config.pairings import Against, pairs_of
+from duologue.config.schema import Config
+from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.units import Unit
+from duologue.data.selection import Assignment
+from duologue.errors import suggest
+from duologue.kinds.base import JobKind
+from duologue.kinds.groups import UnitGroup
+from duologue.kinds.unjudged import unjudged
+from duologue.store.manifest import Manifest
+from duologue.store.snapshot import Snapshot
+
+
+class EpisodesJob(JobKind):
+    """Plays every pairing on every task, and judges the episodes."""
+
+    name = "episodes"
+
+    @classmethod
+    def check_config(cls, config: Config) -> None:
+        super().check_config(config)
+        if not (policies := config.policy_configs()):
+            raise ValueError("policies: Missing. Add one, such as {plain: {model: NAME}}.")
+        if not (pairs := pairs_of(config.pairings, policies)):
+            raise ValueError("pairings: Every policy is a partner. Name some under tested.")
+        for name in chain(*pairs):
+            if name not in policies:
+                raise ValueError(f"pairings: Unknown policy '{name}'. {suggest(name, policies)}")
+
+    def prepare(self) -> None:
+        config, stored = self.config, self.stored
+        self._assignments = in_playing_order(self.chosen.selection.assignments, config)
+        self._pairings, self._env = config.paired_policies(), config.env
+        per_seat = Counter(seat for _, seat in self._assignments)
+        self.check_policies([_seated(one, seat) for one in self._pairings for seat in per_seat])
+        self.fingerprint = self.describe(
+            dict.fromkeys(chain(*self._pairings)),
+            self.judges,
+            env=self._env,
+            has_tested_seats=None not in per_seat,
+        )
+        failed, groups, num_retried = set(stored.ids("failed", Play.kind)), [], 0
+        # Hashing ids takes seconds a million, and the folder has none of the later repeats.
+        begun = stored.scan("episodes").select(pl.col("repeat").max() + 1).collect().item() or 0
+        begun, scale = min(begun, config.repeats), self.chosen.scale
+        for pairing in self._pairings:
+            left = {seat: count * (config.repeats - begun) for seat, count in per_seat.items()}
+            for one in self._unplayed(pairing, begun):
+                left[one.tested_seat] += 1
+                num_retried += bool(failed) and one.id in failed
+            for seat, count in per_seat.items():
+                total, examples = count * config.repeats, partial(self._examples, pairing, seat)
+                groups.append(UnitGroup(Play.kind, total * scale, left[seat] * scale, examples))
+        num_planned = (
+            len(stored.ids(kind=Play.kind)) + sum(one.left for one in groups) - num_retried
+        )
+        self._num_others = num_planned - sum(one.total for one in groups)
+        self.planned = {Play.kind: num_planned}
+        self.groups = [*groups, *self.judging_groups(self._num_others)]
+
+    def streams(self, snapshot: Snapshot) -> list[Iterator[Unit]]:
+        plays = (self._unplayed(pairing, self.config.repeats) for pairing in self._pairings)
+        return [*unjudged(snapshot, self.judges, self.config.seed), *plays]
+
+    def before_writing(self, manifest: Manifest) -> None:
+        plays = manifest.counts[Play.kind]
+        is_new = plays.pending == plays.planned
+        manifest.plan_seats(self._seats_of_config() if is_new else self._seats_when_done())
+
+    def plan_notes(self) -> Iterator[str]:
+        if self._num_others > 0:
+            yield (
+                f"{self.stored.folder.label} also holds {self._num_others:,} episodes that are not "
+                "this config's. Only their judgings are counted."
+            )
+
+    def _play(self, pairing: tuple[Policy, ...], task: Task, seat: int | None, repeat: int) -> Play:
+        seed, judges = self.config.seed, tuple(self.judges)
+        return Play(task, _seated(pairing, seat), seat, repeat, seed, self._env, judges)
+
+    def _examples(
+        self, pairing: tuple[Policy, ...], seat: int | None, tasks: Sequence[Task], _: object
+    ) -> list[Play]:
+        return [self._play(pairing, task, seat, 0) for task in tasks]
+
+    def _unplayed(self, pairing: tuple[Policy, ...], repeats: int) -> Iterator[Play]:
+        for repeat in range(repeats):
+            for task, tested_seat in self._assignments:
+                if (
+                    one := self._play(pairing, task, tested_seat, repeat)
+                ).id not in self.stored.done:
+                    yield one
+
+    def _seats_of_config(self) -> Counter[tuple[str, str]]:
+        """How many seats whose scores count it gives each policy against each partner."""
+        counts, each = Counter[tuple[str, str]](), self.config.repeats * len(self._assignments)
+        for first, second in self._pairings:
+            counts[first.name, second.name] += each
+            if not self.fingerprint.has_tested_seats:
+                counts[second.name, first.name] += each
+        return counts
+
+    def _seats_when_done(self) -> Counter[tuple[str, str]]:
+        """The folder may hold tasks, repeats or seats that this job's config does not have."""
+        has_plays = any(one.left for one in self.groups if one.kind == Play.kind)
+        streams = (self._unplayed(one, self.config.repeats * has_plays) for one in self._pairings)
+        return seats_when_done(self.stored, chain.from_iterable(streams))
+
+
+def seats_when_done(stored: Snapshot, plays: Iterable[Play]) -> Counter[tuple[str, str]]:
+    """The counted seats of each policy against each partner, once these plays are stored too."""
+    held = seats(stored.scan("episodes")).group_by("policy", "partner").len().collect()
+    counts = Counter({(policy, partner): n for policy, partner, n in held.rows()})
+    failed = set(stored.ids("failed", Play.kind))
+    for play in plays:
+        if not (failed and play.id in failed):
+            names = [policy.name for policy in play.policies]
+            counted = range(NUM_SEATS) if play.tested_seat is None else (play.tested_seat,)
+            counts.update((names[seat], names[1 - seat]) for seat in counted)
+    return counts
+
+
+def _seated(pairing: tuple[Policy, ...], tested_seat: int | None) -> tuple[Policy, ...]:
+    return pairing[::-1] if tested_seat == 1 else pairing
+
+
+def in_playing_order(assignments: Sequence[Assignment], config: Config) -> list[Assignment]:
+    """Scenarios take turns, so that a half-finished run has met them all."""
+    seen: Counter[str] = Counter()
+
+    def place_in_scenario(assignment: Assignment) -> int:
+        seen[assignment.task.scenario.id] += 1
+        return seen[assignment.task.scenario.id]
+
+    ordered = sorted(assignments, key=place_in_scenario)
+    if isinstance(config.pairings, Against) and ordered[0].tested_seat is None:
+        return [Assignment(task, seat) for task, _ in ordered for seat in range(NUM_SEATS)]
+    return ordered

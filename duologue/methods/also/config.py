@@ -1,0 +1,344 @@
+"""The keys of a policy's `controller`, for each kind. One that would do nothing is refused."""
+
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from msgspec import structs
+from pydantic import BeforeValidator, Discriminator, Field, JsonValue, Tag, model_validator
+
+from duologue.config.common import ImportPath, Name, Temperature, given, shorthand
+from duologue.config.judges import JudgeConfig
+from duologue.config.paths import FILE, PathKind
+from duologue.core.model import Sampling
+from duologue.errors import InputError, suggest
+from duologue.methods.also.bandit import Also, Selection, Surrogate
+from duologue.methods.also.controller import Loop, StrategyController
+from duologue.methods.also.controls import Exp3, Fixed, Random
+from duologue.methods.also.dynamic_pool import DynamicPool
+from duologue.methods.also.evolution import MIN_CHILD_CHARS, EvoPrompt, Opro, PromptBreeder
+from duologue.methods.also.instinct import Instinct
+from duologue.methods.also.optimiser import Optimiser
+from duologue.methods.also.plugged import Plugged
+from duologue.methods.also.strategies import BARE, POOLS, Strategy, load_pool
+from duologue.methods.also.surrogate.config import Preset, SurrogateConfig, SurrogateField
+from duologue.methods.also.surrogate.requests import Ucb
+from duologue.methods.also.surrogate.saved import Saved, read_saved
+from duologue.plugin import find_plugin
+from duologue.validation import Checked, Count, Integer, Number, Positive, Text
+
+Share = Annotated[Number, Field(ge=0, le=1)]
+Few = Annotated[Count, Field(le=100)]
+DEFAULT_EPSILON = 0.1
+
+
+class EvaluatorConfig(JudgeConfig):
+    ROLES: ClassVar = ("evaluator",)
+
+    per_seat: Literal[False] = False
+    prompt: Name = "progress"
+
+    @model_validator(mode="after")
+    def _unnamed(self) -> Self:
+        if self.name:
+            raise ValueError("name does nothing for an evaluator. Remove it.")
+        return self
+
+
+class OptimiserConfig(Checked):
+    ROLES: ClassVar = ("optimiser",)
+
+    model: Text
+    temperature: Temperature | Literal["default"] | None = "default"
+    max_tokens: Count | None = None
+    max_chars: Annotated[Count, Field(ge=MIN_CHILD_CHARS)] = 1500
+
+    def build(self, template: str, temperature: float, max_tokens: int = 1024) -> Optimiser:
+        chosen = temperature if self.temperature == "default" else self.temperature
+        sampling = Sampling(chosen, None, self.max_tokens or max_tokens)
+        return Optimiser(self.model, f"also/{template}.j2", sampling, self.max_chars)
+
+
+class DynamicConfig(OptimiserConfig):
+    every: Count = 5
+
+
+class TransferConfig(Checked):
+    path: Annotated[Text, FILE]
+    mode: Literal["zero_shot", "fine_tune"]
+
+    @cached_property
+    def saved(self) -> Saved:
+        return read_saved(self.path)
+
+
+class _Controller(Checked):
+    evaluator: Annotated[EvaluatorConfig, shorthand("model")] | None = None
+    loop: Literal["default", "released"] = "default"
+
+    @property
+    def learns(self) -> bool:
+        return True
+
+    @model_validator(mode="after")
+    def _has_rewards(self) -> Self:
+        if self.learns and not self.evaluator:
+            raise ValueError("evaluator: Missing. Name the model that gives the rewards.")
+        return self
+
+    def _build(
+        self, rule: Any, arms: tuple[Strategy, ...], placement: Any, loop: Loop
+    ) -> StrategyController:
+        return StrategyController(
+            rule, arms, placement, loop, self.evaluator.build() if self.evaluator else None
+        )
+
+
+class VanillaConfig(_Controller):
+    kind: Literal["vanilla"]
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    def build(self, key: str) -> StrategyController:
+        return self._build(Fixed(0), (BARE,), "persona", self.loop)
+
+
+class _WithPool(_Controller):
+    strategies: Annotated[Text, PathKind("strategy pool", built_in=tuple(POOLS))] = "default"
+    placement: Literal["persona", "end"] = "persona"
+
+    def build(self, key: str) -> StrategyController:
+        arms = load_pool(self.strategies, f"{key}.strategies")
+        return self._build(self._rule(arms, key), arms, self.placement, self._loop)
+
+    @property
+    def _loop(self) -> Loop:
+        return self.loop
+
+    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Any:
+        raise NotImplementedError
+
+
+class FixedConfig(_WithPool):
+    kind: Literal["fixed"]
+    strategy: Text
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Fixed:
+        names = [arm.name for arm in arms]
+        if self.strategy not in names:
+            raise InputError(
+                f"{key}.strategy: '{self.strategy}' is not in the pool. "
+                + suggest(self.strategy, names)
+            )
+        return Fixed(names.index(self.strategy))
+
+
+class RandomConfig(_WithPool):
+    kind: Literal["random"]
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Random:
+        return Random()
+
+
+class Exp3Config(_WithPool):
+    kind: Literal["exp3"]
+
+    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Exp3:
+        return Exp3()
+
+
+class InstinctConfig(_WithPool):
+    kind: Literal["instinct"]
+    nu: Annotated[Number, Field(ge=0)] = 1.0
+    regularisation: Positive = Ucb().regularisation
+    width: Annotated[Count, Field(le=16_384)] = Ucb().width
+
+    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Instinct:
+        return Instinct(Ucb(width=self.width, regularisation=self.regularisation), self.nu)
+
+
+class AlsoConfig(_WithPool):
+    """`None` leaves a key to the preset."""
+
+    kind: Literal["also"]
+    preset: Preset = "paper"
+    loop: Loop | None = None  # type: ignore[assignment]
+    selection: Literal["softmax", "epsilon_greedy"] = "softmax"
+    eta: Annotated[Number, Field(ge=0)] | None = None
+    decay: Share | None = None
+    epsilon: Share | None = None
+    context: bool | None = None
+    surrogate: SurrogateField | None = None
+    dynamic: Annotated[DynamicConfig, shorthand("model")] | None = None
+    transfer: TransferConfig | None = None
+
+    @property
+    def learns(self) -> bool:
+        return bool(self.dynamic) or not (self.transfer and self.transfer.mode == "zero_shot")
+
+    @property
+    def _loop(self) -> Loop:
+        return self.loop or ("released" if self.preset == "reference" else "default")
+
+    @model_validator(mode="after")
+    def _all_is_used(self) -> Self:
+        is_greedy = self.selection == "epsilon_greedy"
+        has_none = bool(self.surrogate and self.surrogate.kind == "none")
+        unused_with = {
+            "selection: softmax": (not is_greedy, ["epsilon"]),
+            "selection: epsilon_greedy": (is_greedy, ["eta", "decay"]),
+            "surrogate: none": (has_none, ["context", "dynamic"]),
+            "transfer, whose file decides it": (self.transfer, ["surrogate", "context"]),
+        }
+        for setting, (is_set, keys) in unused_with.items():
+            for key in keys if is_set else ():
+                if getattr(self, key) is not None:
+                    raise ValueError(f"{key} does nothing with {setting}. Remove it.")
+        if has_none and self._loop == "released":
+            raise ValueError(
+                "With surrogate: none, the released loop never leaves arm 0. Set loop: default."
+            )
+        if is_greedy and has_none:
+            raise ValueError("epsilon_greedy needs a surrogate's predictions. Change one of them.")
+        if self.loop == "literal" and (is_greedy or has_none):
+            raise ValueError("loop: literal needs a surrogate and selection: softmax. Remove it.")
+        return self
+
+    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Also:
+        settings = given(eta=self.eta, decay=self.decay, epsilon=self.epsilon)
+        if self.selection == "epsilon_greedy":
+            settings.setdefault("epsilon", DEFAULT_EPSILON)
+        dynamic = self.dynamic
+        pool = DynamicPool(dynamic.build("dynamic", 0.3, 512), dynamic.every) if dynamic else None
+        return Also(Selection(**settings, lags=self.loop == "literal"), self._surrogate(key), pool)
+
+    def _surrogate(self, key: str) -> Surrogate | None:
+        if not self.transfer:
+            config = self.surrogate or SurrogateConfig()
+            return config.build(self.preset, context=self.context is not False)
+        try:
+            saved = self.transfer.saved
+        except InputError as error:
+            raise InputError(f"{key}.transfer.path: {error}") from None
+        is_frozen = self.transfer.mode == "zero_shot"
+        return structs.replace(saved.training.surrogate, saved=saved.hash, is_frozen=is_frozen)
+
+
+class _Evolving(_WithPool):
+    TEMPERATURE: ClassVar[float]
+
+    kind: str
+    placement: Literal["persona", "end", "whole_persona"] = "persona"  # type: ignore[assignment]
+    optimiser: Annotated[OptimiserConfig, shorthand("model")]
+    population: Annotated[Integer, Field(ge=2)] = 5
+
+    def _shared(self, arms: tuple[Strategy, ...], key: str) -> tuple[Optimiser, int]:
+        if self.population > len(arms):
+            raise InputError(
+                f"{key}.population: the pool has only {len(arms)} arms to start from, the bare "
+                "persona included. Lower it, or add strategies."
+            )
+        return self.optimiser.build(self.kind, self.TEMPERATURE), self.population
+
+
+class OproConfig(_Evolving):
+    TEMPERATURE: ClassVar = 1.0
+
+    kind: Literal["opro"]
+    samples: Few = 5
+
+    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Opro:
+        return Opro(*self._shared(arms, key), self.samples)
+
+
+class EvoPromptConfig(_Evolving):
+    TEMPERATURE: ClassVar = 0.3
+
+    kind: Literal["evoprompt"]
+    every: Count = 5
+    children: Few = 1
+
+    def _rule(self, arms: tuple[Strategy, ...], key: str) -> EvoPrompt:
+        return EvoPrompt(*self._shared(arms, key), self.every, self.children)
+
+
+class PromptBreederConfig(_Evolving):
+    TEMPERATURE: ClassVar = 0.8
+
+    kind: Literal["promptbreeder"]
+    every: Count = 5
+
+    def _rule(self, arms: tuple[Strategy, ...], key: str) -> PromptBreeder:
+        return PromptBreeder(*self._shared(arms, key), self.every)
+
+
+class PluggedConfig(_WithPool):
+    kind: ImportPath
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Plugged:
+        return Plugged(find_plugin(self.kind, self.options, f"{key}.kind", "choose", "turn"))
+
+
+KINDS = (
+    "also",
+    "instinct",
+    "opro",
+    "evoprompt",
+    "promptbreeder",
+    "exp3",
+    "fixed",
+    "random",
+    "vanilla",
+)
+
+
+def _whose(data: Any) -> str:
+    """A kind that looks like a path to a class is the user's."""
+    kind = data.get("kind") if isinstance(data, dict) else getattr(data, "kind", None)
+    return "user's" if {":", "."} & set(str(kind)) else "built-in"
+
+
+def _known_kind(data: Any) -> Any:
+    if isinstance(data, dict) and data.get("kind") not in KINDS and _whose(data) == "built-in":
+        problem = f"Unknown kind '{data['kind']}'." if "kind" in data else "kind: Missing."
+        hint = (
+            "For no controller, write null."
+            if data.get("kind") == "none"
+            else suggest(data.get("kind", ""), KINDS)
+        )
+        raise ValueError(f"{problem} {hint}")
+    return data
+
+
+_BuiltIn = Annotated[
+    AlsoConfig
+    | InstinctConfig
+    | OproConfig
+    | EvoPromptConfig
+    | PromptBreederConfig
+    | Exp3Config
+    | FixedConfig
+    | RandomConfig
+    | VanillaConfig,
+    Field(discriminator="kind"),
+]
+ControllerConfig = Annotated[
+    Annotated[_BuiltIn, Tag("built-in")] | Annotated[PluggedConfig, Tag("user's")],
+    Discriminator(_whose),
+    BeforeValidator(_known_kind),
+    shorthand("kind"),
+]

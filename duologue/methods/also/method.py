@@ -1,0 +1,70 @@
+"""What ALSO and its rivals add: controllers, the table `steps` and `job: surrogate`."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+from pydantic import TypeAdapter
+
+from duologue.agents.policy import Policy
+from duologue.analysis.blocks import Annotation, Section
+from duologue.kinds.base import JobKind
+from duologue.kinds.extension import Method
+from duologue.methods.also.checks import check_transfers, refuse_idle_optimisers
+from duologue.methods.also.config import ControllerConfig
+from duologue.methods.also.controller import StrategyController
+from duologue.methods.also.status import annotations_of, status_parts
+from duologue.methods.also.surrogate_job import SurrogateJob
+from duologue.methods.also.tables import ALSO_TABLES
+from duologue.store.manifest import Manifest
+from duologue.store.snapshot import Snapshot
+from duologue.terminal import Printable
+
+if TYPE_CHECKING:
+    from duologue.analysis.study import Study
+
+
+class AlsoMethod(Method):
+    kinds = (SurrogateJob,)
+    tables = ALSO_TABLES
+    episode_tables = play_tables = ("steps",)
+    stored_controller = StrategyController
+
+    def controller_config(self, data: Any) -> Any:
+        return _controller_configs().validate_python(data)
+
+    def surrogate_engine(self) -> Any:
+        from duologue.methods.also.surrogate.engine import SurrogateEngine
+
+        return SurrogateEngine
+
+    def check_policies(self, job: JobKind, seatings: Collection[Sequence[Policy]]) -> None:
+        refuse_idle_optimisers(chain.from_iterable(seatings), job.config.env)
+        weights, warnings = check_transfers(job.config, seatings, job.tasks)
+        job.saved_weights |= weights
+        job.warnings += warnings
+
+    def status(
+        self, snapshot: Snapshot, manifest: Manifest, episodes: pl.LazyFrame
+    ) -> Iterable[Printable]:
+        return status_parts(episodes, snapshot.scan("steps"))
+
+    def annotations(
+        self, rows: Mapping[str, Sequence[Mapping[str, Any]]], names: Sequence[str]
+    ) -> Iterable[Annotation]:
+        return chain.from_iterable(map(annotations_of, rows["steps"]))
+
+    def report(self, study: "Study", baseline: str | None) -> Iterator[Section]:
+        from duologue.methods.also.report.section import also_blocks
+
+        yield Section("also", "Strategies and rewards", list(also_blocks(study, baseline)))
+
+
+@cache
+def _controller_configs() -> TypeAdapter[Any]:
+    return TypeAdapter(ControllerConfig)
+
+
+METHOD = AlsoMethod()

@@ -1,0 +1,1 @@
+"""ALSO's section of the report."""

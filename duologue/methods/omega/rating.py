@@ -1,0 +1,108 @@
+"""SOTOPIA-Ω's step rating: how far both goals have come and will, and if the talk is spent."""
+
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any, ClassVar
+
+from msgspec import Struct, structs
+
+from duologue.core.episode import Episode, Move
+from duologue.core.forms import Form, Whole, Words, filled_in, schema_of
+from duologue.core.model import Sampling, Schema
+from duologue.core.roles import Role
+from duologue.core.scope import Scope
+from duologue.core.transcript import transcript
+from duologue.core.views import View
+from duologue.envs.sotopia.views import judge_view
+from duologue.prompts import Prompts
+
+TEMPLATE = "omega/rating.j2"
+
+
+class RatingSample(Struct, frozen=True):
+    goal_1: int
+    goal_2: int
+    forecast_1: int
+    forecast_2: int
+    has_more: int
+
+
+class Rating(Struct, frozen=True):
+    """Its figures are exact, since they often land on a threshold."""
+
+    samples: tuple[RatingSample, ...]
+
+    @property
+    def current(self) -> Fraction:
+        return Fraction(sum(one.goal_1 + one.goal_2 for one in self.samples), 2 * len(self.samples))
+
+    @property
+    def predicted(self) -> Fraction:
+        return Fraction(
+            sum(one.forecast_1 + one.forecast_2 for one in self.samples), 2 * len(self.samples)
+        )
+
+    @property
+    def is_spent(self) -> bool:
+        return not all(one.has_more for one in self.samples)
+
+    def row(self) -> dict[str, Any]:
+        gap = sum(abs(one.goal_1 - one.goal_2) for one in self.samples) / len(self.samples)
+        figures = {"current": float(self.current), "predicted": float(self.predicted), "gap": gap}
+        return figures | {"spent": self.is_spent, "samples": self.samples}
+
+
+def exactly(threshold: float) -> Fraction:
+    """The number as it was written, such as 8.1, and not the float nearest to it."""
+    return Fraction(repr(threshold))
+
+
+class Rate(Struct, frozen=True):
+    role: ClassVar[str] = "rater"
+
+    rater: Role
+    view: View
+    moves: tuple[Move, ...]
+    n: int
+
+    @classmethod
+    def of(cls, rater: Role, episode: Episode, n: int) -> "Rate":
+        return cls(rater, judge_view(episode.task), episode.moves, n)
+
+    @property
+    def model(self) -> str:
+        return self.rater.model
+
+    @property
+    def sampling(self) -> Sampling:
+        return structs.replace(self.rater.sampling, n=self.n)
+
+    @property
+    def schema(self) -> Schema:
+        return _schema(self.rater.max_chars)
+
+    def prompt(self, prompts: Prompts) -> str:
+        names = [participant.name for participant in self.view.participants]
+        return prompts.render(TEMPLATE, view=self.view, history=transcript(self.moves, names))
+
+    def parse(self, reply: Any) -> RatingSample:
+        items = filled_in(_form(self.rater.max_chars), reply)
+        return RatingSample(**{name: item["score"] for name, item in items.items()})
+
+
+async def rate(rater: Role, num_samples: int, episode: Episode, scope: Scope) -> Rating:
+    samples = await scope.ask_several(lambda n: Rate.of(rater, episode, n), num_samples)
+    return Rating(tuple(samples))
+
+
+def _form(max_chars: int) -> Form:
+    highs = dict.fromkeys(RatingSample.__struct_fields__, 10) | {"has_more": 1}
+    return {
+        name: {"analysis": Words(max_chars), "score": Whole(0, high)}
+        for name, high in highs.items()
+    }
+
+
+@lru_cache
+def _schema(max_chars: int) -> Schema:
+    return Schema.of("rating", schema_of(_form(max_chars)))

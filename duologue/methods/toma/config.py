@@ -1,0 +1,88 @@
+"""The keys of `job: lookahead`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from msgspec import structs
+from pydantic import Field, model_validator
+
+from duologue.agents.policy import Policy
+from duologue.config.common import Name, Temperature, given, shorthand
+from duologue.config.export import Cap, FilterOptions
+from duologue.config.judges import RolloutJudgeConfig
+from duologue.config.paths import RUN_FOLDER
+from duologue.config.policies import PlayerConfig, ThoughtConfig
+from duologue.config.tasks import TasksConfig
+from duologue.methods.toma.filtering import FilterRule
+from duologue.methods.toma.lookahead import Search
+from duologue.validation import Count, Positive, Text
+
+MAX_BRANCHES = 1024
+
+
+class RolloutPlayerConfig(PlayerConfig):
+    prompt: Name = "toma"
+    temperature: Temperature | None = 0.7
+    top_p: Annotated[Positive, Field(le=1)] | None = 0.9
+    max_tokens: Count = 200
+
+
+class StateConfig(ThoughtConfig):
+    max_tokens: Count = 512
+
+
+class LookaheadConfig(FilterOptions):
+    """`None` leaves a key to its default, which may depend on the others."""
+
+    source: Annotated[Text | None, RUN_FOLDER] = None
+    target: Annotated[RolloutPlayerConfig, shorthand("model")]
+    partner: Annotated[RolloutPlayerConfig, shorthand("model")] | None = None
+    judge: Annotated[RolloutJudgeConfig, shorthand("model")] | None = None
+    thought: Annotated[StateConfig, shorthand("kind")] | None = StateConfig()
+    contexts: Annotated[Count, Field(le=100_000_000)] | None = None
+    per_scenario: Cap | None = None
+    context_turns: Annotated[Count, Field(le=100)] = 4
+    exclude: tuple[Annotated[TasksConfig, shorthand("source")], ...] = ()
+    allow_evaluation_scenarios: bool = False
+    states: Count | None = None
+    utterances: Count = 2
+    horizon: Annotated[Count, Field(le=100)] | None = None
+    rollouts: Count | None = None
+    keep: Literal["best", "random"] = "best"
+
+    @classmethod
+    def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:
+        if data.get("horizon") == 0:
+            raise ValueError("horizon: 0 is the control without lookahead. Name it: keep: random.")
+        return data
+
+    @model_validator(mode="after")
+    def _all_is_used(self) -> Self:
+        if self.states and not self.thought:
+            raise ValueError("states does nothing with thought: null. Raise utterances instead.")
+        if self.keep == "random":
+            unused = given(horizon=self.horizon, rollouts=self.rollouts, judge=self.judge)
+            for key in unused | self.filter_options:
+                raise ValueError(f"{key} does nothing with keep: random. Set it to null.")
+        search = self.search
+        if search.states * search.utterances * search.rollouts > MAX_BRANCHES:
+            raise ValueError(f"states x utterances x rollouts is over {MAX_BRANCHES:,}. Lower one.")
+        return self
+
+    @property
+    def search(self) -> Search:
+        looks = self.keep == "best"
+        return Search(
+            states=(self.states or 2) if self.thought else 1,
+            utterances=self.utterances,
+            horizon=(self.horizon or 4) * looks,
+            rollouts=self.rollouts or 1,
+            keep=FilterRule(**self.filter_options) if looks else None,
+        )
+
+    def players(self) -> tuple[Policy, Policy]:
+        """Without a partner of its own, the target meets itself."""
+        target = self.target.build_player("target", "lookahead.target")
+        partner = (self.partner or self.target).build_player("partner", "lookahead.partner")
+        return structs.replace(
+            target, thought=self.thought.build() if self.thought else None
+        ), partner

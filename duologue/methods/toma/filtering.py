@@ -1,0 +1,78 @@
+"""Which of a context's candidates are kept. It needs only their stored scores."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from msgspec import Struct
+
+from duologue.config.export import Goal
+from duologue.core.episode import ActionType, Move
+
+# Means of whole scores that are equal on paper can differ in their last bit.
+DIGITS = 9
+
+
+class Rollout(Struct, frozen=True):
+    """`turns` are those after the candidate. Scores are `None` if it was not played and judged."""
+
+    turns: tuple[Move, ...]
+    target_score: int | None = None
+    partner_score: int | None = None
+    target_reasoning: str | None = None
+    partner_reasoning: str | None = None
+
+
+class Candidate(Struct, frozen=True):
+    """The `utterance`-th action drawn for the `state`-th mental state, each counted from 0."""
+
+    state: int
+    utterance: int
+    mental_state: str | None = None
+    action_type: ActionType | None = None
+    argument: str | None = None
+    rollouts: tuple[Rollout, ...] = ()
+    error: str | None = None
+
+    def score(self, goal: Goal) -> float | None:
+        """The mean over its rollouts, if every one of them has both scores."""
+        target = [one.target_score for one in self.rollouts]
+        partner = [one.partner_score for one in self.rollouts]
+        if not self.rollouts or None in target + partner:
+            return None
+        counted = {"joint": target + partner, "target": target, "partner": partner}[goal]
+        return round(fmean(score for score in counted if score is not None), DIGITS)
+
+
+class FilterRule(Struct, frozen=True):
+    """A cap of `None` is lifted."""
+
+    threshold: float = 9.0
+    goal: Goal = "joint"
+    max_states: int | None = 3
+    max_actions: int | None = 3
+
+    def ranked(self, candidates: Sequence[Candidate]) -> list[tuple[Candidate, float]]:
+        """The scored candidates, best first, and among equals the first drawn."""
+        scored = [(one, score) for one in candidates if (score := one.score(self.goal)) is not None]
+        return sorted(scored, key=lambda pair: (-pair[1], pair[0].state, pair[0].utterance))
+
+    def passing(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Those at the threshold, or else the single best."""
+        ranked = self.ranked(candidates)
+        return [one for one, score in ranked if score >= self.threshold] or [
+            one for one, _ in ranked[:1]
+        ]
+
+    def within_caps(self, passing: Sequence[Candidate]) -> list[Candidate]:
+        kept, per_state = [], Counter[str | None]()
+        for candidate in passing:
+            state = candidate.mental_state
+            is_one_too_many = state not in per_state and len(per_state) == self.max_states
+            if not is_one_too_many and per_state[state] != self.max_actions:
+                per_state[state] += 1
+                kept.append(candidate)
+        return kept
+
+    def kept(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        return self.within_caps(self.passing(candidates))

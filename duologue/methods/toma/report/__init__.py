@@ -1,0 +1,1 @@
+"""ToMA's section of the report."""

@@ -1,0 +1,79 @@
+"""What lookahead runs found and cost."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from duologue.analysis import drawing
+from duologue.analysis.blocks import Block, Chart, Table
+from duologue.analysis.charts import MUTED, colour
+from duologue.analysis.frames import presented, unit_counts
+from duologue.analysis.study import StudyRun
+from duologue.analysis.summary import usage
+from duologue.methods.toma.stored import candidate_counts
+
+SEARCH = {"states": "K", "utterances": "J", "horizon": "Horizon"}
+COSTS = ("Calls", "Prompt tokens", "Completion tokens")
+_BIN = 0.5
+
+
+def cost_of(run: StudyRun) -> dict[str, int | None]:
+    """A total is missing if some model never reported its part."""
+    spent = usage(run.snapshot.scan("calls")).select("calls", "prompt_tokens", "completion_tokens")
+    totals = (None if one.has_nulls() else int(one.sum()) for one in spent)
+    return dict(zip(COSTS, totals, strict=True))
+
+
+def lookahead_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
+    if not (runs := [run for run in runs if run.manifest.fingerprint.job == "lookahead"]):
+        return
+    table = pl.DataFrame([_summary(run) for run in runs], infer_schema_length=None)
+    caption = (
+        "K mental states and J utterances for each, played on for up to Horizon turns. Planned, "
+        "Finished and Failed count contexts. Calls and tokens include rejected tries."
+    )
+    yield Table("lookahead", "Lookahead runs", presented(table), caption)
+    names, cut = drawing.shown(table.filter(pl.col("scored") > 0)["run"])
+    if not names:
+        return
+    figure, panels = drawing.facets(names, height=2.2, share=False)
+    for axes, run in zip(panels, (run for run in runs if run.name in names), strict=True):
+        # Rounded down, so that no bar holds scores from both sides of a usual threshold.
+        bins = (
+            run.snapshot.scan("candidates")
+            .drop_nulls("score")
+            .group_by((pl.col("score") / _BIN).floor() * _BIN)
+            .agg(pl.col("kept").sum(), others=(~pl.col("kept")).sum())
+            .collect()
+        )
+        score, kept, width = bins["score"], bins["kept"], 0.85 * _BIN
+        axes.bar(score, kept, width, color=colour(0), **drawing.in_legend("Kept"))
+        axes.bar(score, bins["others"], width, kept, color="0.75", **drawing.in_legend("Not kept"))
+        if (threshold := _threshold(run)) is not None:
+            line = drawing.in_legend("Threshold")
+            axes.axvline(threshold - _BIN / 2, color=MUTED, linestyle="--", linewidth=1, **line)
+        axes.set(xlabel="Score", ylabel="Candidates", xlim=(-_BIN, 10 + _BIN))
+        axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    drawing.legend(figure, panels)
+    caption = f"If no candidate of a context reaches the threshold, its best one is kept.{cut}"
+    yield Chart("candidate-scores", "Candidates' scores", figure, caption)
+
+
+def _threshold(run: StudyRun) -> float | None:
+    return (run.manifest.fingerprint.method["keep"] or {}).get("threshold")
+
+
+def _summary(run: StudyRun) -> dict[str, Any]:
+    counts, method = unit_counts(run, "lookahead"), run.manifest.fingerprint.method
+    figures = candidate_counts(run.snapshot.scan("candidates"), _threshold(run))
+    figures = figures.rename({"passing": "at_the_threshold", "mean": "mean_score"})
+    return {
+        "run": run.name,
+        **{letter: method[key] for key, letter in SEARCH.items()},
+        "planned": counts.planned,
+        "finished": counts.ok,
+        "failed": counts.failed,
+        **figures.row(0, named=True),
+        **cost_of(run),
+    }

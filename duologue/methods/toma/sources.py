@@ -1,0 +1,182 @@
+"""Which contexts a lookahead job takes: from where, without what, and whether there are enough."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from duologue.core.episode import WORDLESS_TYPES
+from duologue.core.tasks import Task
+from duologue.data.held_out import ScenarioSet, evaluation_scenarios, key_of, name_some
+from duologue.errors import InputError
+from duologue.kinds.base import JobKind
+from duologue.kinds.samples import SampleEpisodes
+from duologue.methods.toma.config import LookaheadConfig
+from duologue.methods.toma.contexts import (
+    Context,
+    fresh_contexts,
+    prefixes,
+    scenario_key,
+    stored_contexts,
+)
+from duologue.store.episodes import episode_rows, finished_episodes, stored_episode
+from duologue.store.folder import Folder
+from duologue.store.manifest import read_manifest
+from duologue.store.run import read_consistently
+from duologue.store.snapshot import Snapshot
+from duologue.store.task_table import read_tasks
+
+DEFAULT_CONTEXTS = 1000
+DEFAULT_STORED_PER_SCENARIO = 2
+
+
+class Source(NamedTuple):
+    tasks: list[Task]
+    credit: str | None
+    # The contexts of some of the tasks, with at most so many for a scenario.
+    contexts: Callable[[list[Task], int | None], Iterator[Context]]
+
+
+class Chosen(NamedTuple):
+    """A way to list a job's contexts, their number, and the most tasks that they can be from."""
+
+    contexts: Callable[[], Iterator[Context]]
+    total: int
+    max_tasks: int
+    notes: list[str]
+
+
+def fresh_source(job: JobKind) -> Source:
+    config, settings = job.config, job.settings
+    if set(config.action_types) <= set(WORDLESS_TYPES):
+        raise InputError("action_types: an opening needs one that has words. Add speak.")
+    return Source(
+        job.chosen.distinct,
+        job.chosen.selection.credit,
+        lambda tasks, cap: fresh_contexts(tasks, config.seed, settings.context_turns, cap),
+    )
+
+
+def stored_source(settings: LookaheadConfig, seed: int) -> Source:
+    folder = Folder(str(settings.source))
+    try:
+        credit, tasks = read_manifest(folder).credit, read_tasks(folder)
+    except InputError as error:
+        raise InputError(
+            f"lookahead.source: {error} `duologue import` makes one of a file."
+        ) from None
+
+    def read(snapshot: Snapshot) -> list[list[Context]]:
+        return [
+            prefixes(
+                row["episode_id"],
+                stored_episode(row, tasks[row["task_id"]]),
+                settings.context_turns,
+            )
+            for row in episode_rows(snapshot, finished_episodes(snapshot))
+        ]
+
+    by_episode = [contexts for contexts in read_consistently(folder, read) if contexts]
+    if not by_episode:
+        raise InputError(
+            f"lookahead.source: {folder.label} holds no finished episode of two or more actions. "
+            "Name another run, or remove source to play fresh openings."
+        )
+
+    def contexts(allowed: list[Task], cap: int | None) -> Iterator[Context]:
+        ids = {task.id for task in allowed}
+        return stored_contexts((ones for ones in by_episode if ones[0].task.id in ids), seed, cap)
+
+    return Source(
+        list({ones[0].task.id: ones[0].task for ones in by_episode}.values()), credit, contexts
+    )
+
+
+def scenario_cap(settings: LookaheadConfig) -> int | None:
+    default = DEFAULT_STORED_PER_SCENARIO if settings.source else None
+    return None if settings.per_scenario == "all" else settings.per_scenario or default
+
+
+def choose_contexts(source: Source, job: JobKind) -> Chosen:
+    """Refuses to fall short of `lookahead.contexts`."""
+    settings, stored = job.settings, job.stored
+    scenarios = {task.scenario for task in source.tasks}
+    evaluation = {one for one in scenarios if one in evaluation_scenarios()}
+    excluded_set = excluded_scenarios(job)
+    excluded = {one for one in scenarios if one in excluded_set}
+    barred = set() if settings.allow_evaluation_scenarios else evaluation
+    for one in {task.scenario for task in read_tasks(stored.folder).values()}:
+        is_barred = one in evaluation_scenarios() and not settings.allow_evaluation_scenarios
+        if is_barred or one in excluded_set:
+            raise InputError(
+                f"out: {stored.folder.label} already holds contexts of {name_some([one])}, which "
+                "this config leaves out, and an export would include them. Choose another out."
+            )
+    cap, wanted = scenario_cap(settings), settings.contexts or DEFAULT_CONTEXTS
+
+    def contexts(without: set[Any] = barred | excluded, cap: int | None = cap) -> Iterator[Context]:
+        return islice(
+            source.contexts([t for t in source.tasks if t.scenario not in without], cap), wanted
+        )
+
+    def count(without: set[Any] = barred | excluded, cap: int | None = cap) -> int:
+        if settings.source:
+            return sum(1 for _ in contexts(without, cap))
+        keys = {scenario_key(task) for task in source.tasks if task.scenario not in without}
+        return min(wanted, len(keys) * (cap or wanted))
+
+    found = count()
+    if found < (settings.contexts or 1):
+        ways = {
+            "raise lookahead.per_scenario, or set it to all": count(barred | excluded, None),
+            "set lookahead.allow_evaluation_scenarios: true, if the model will never be tested on "
+            "SOTOPIA's tasks": count(excluded),
+            "remove lookahead.exclude": count(barred),
+        }
+        fixes = [f"{way} (then {more:,})" for way, more in ways.items() if more > found]
+        fixes += ["lower lookahead.contexts"] * bool(found)
+        fixes += [
+            "remove lookahead.source, to play fresh openings"
+            if settings.source
+            else "choose other tasks"
+        ]
+        raise InputError(
+            f"lookahead.contexts: the source gives {found:,} contexts, not {wanted:,}. Of its "
+            f"{len(scenarios):,} scenarios, {len(barred):,} are SOTOPIA's evaluation scenarios and "
+            f"{len(excluded):,} are excluded. You can:" + "".join(f"\n  {fix}" for fix in fixes)
+        )
+
+    notes = [f"Taking {found:,} contexts."] if not settings.contexts else []
+    if left_out := len(barred | excluded):
+        notes.append(
+            f"Leaving out {left_out:,} of {len(scenarios):,} scenarios, as held out for evaluation."
+        )
+    num_tasks = sum(
+        task.scenario not in barred and task.scenario not in excluded for task in source.tasks
+    )
+    return Chosen(contexts, found, num_tasks, notes)
+
+
+def most_contexts(
+    settings: LookaheadConfig, num_scenarios: int, source: SampleEpisodes | None
+) -> int:
+    """From the output that an earlier stage has yet to write."""
+    most = wanted = settings.contexts or DEFAULT_CONTEXTS
+    if cap := scenario_cap(settings):
+        most = min(most, cap * num_scenarios)
+    if source:
+        most = min(most, source.total * settings.context_turns)
+    if settings.contexts and most < wanted:
+        raise InputError(
+            f"lookahead.contexts: the earlier stage can give at most {most:,} contexts, not "
+            f"{wanted:,}. Lower it, raise lookahead.per_scenario, or have that stage make more."
+        )
+    return most
+
+
+def excluded_scenarios(job: JobKind) -> ScenarioSet:
+    sources = [one for one in job.settings.exclude if not job.awaited(one.source)]
+    try:
+        tasks = [task for one in sources for task in job.choose_tasks(one).distinct]
+    except InputError as error:
+        raise InputError(f"lookahead.exclude: {error}") from None
+    return ScenarioSet(map(key_of, {task.scenario for task in tasks}))

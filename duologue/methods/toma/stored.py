@@ -1,0 +1,83 @@
+"""A lookahead run's stored rows, as the records that its unit works with."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from duologue.agents.policy import Policy
+from duologue.core.tasks import NUM_SEATS, Task
+from duologue.judging.judge import Judge
+from duologue.methods.toma.contexts import Context
+from duologue.methods.toma.filtering import Candidate
+from duologue.methods.toma.lookahead import Lookahead, Search
+from duologue.store.episodes import stored_episode
+from duologue.store.manifest import Fingerprint
+from duologue.store.snapshot import Snapshot
+from duologue.store.task_table import read_tasks
+
+
+def stored_lookahead(fingerprint: Fingerprint, row: Mapping[str, Any], task: Task) -> Lookahead:
+    """The unit that gave this row of `contexts`."""
+    moves = stored_episode(row, task).moves
+    given = moves if row["episode_id"] else ()
+    context = Context(
+        row["context_id"], task, len(moves), row["target_seat"], given, row["episode_id"]
+    )
+    players = {name: Policy.from_record(one.settings) for name, one in fingerprint.policies.items()}
+    judges = [msgspec.convert(one.settings, Judge) for one in fingerprint.judges.values()]
+    return Lookahead(
+        context,
+        players["target"],
+        players.get("partner", players["target"]),
+        judges[0] if judges else None,
+        msgspec.convert(fingerprint.method, Search),
+        tuple(fingerprint.env["action_types"]),
+        fingerprint.seed,
+    )
+
+
+def stored_candidates(
+    snapshot: Snapshot, ids: pl.Series
+) -> Iterator[tuple[dict[str, Any], list[Candidate], list[Candidate]]]:
+    """Each context's row, its candidates and those that were kept, without holding all at once."""
+    rows = {row["context_id"]: row for row in snapshot.rows_of("contexts", ids)}
+    candidates = snapshot.rows_of("candidates", ids)
+    # A unit's rows are always written together.
+    for id, group in groupby(candidates, lambda row: row["context_id"]):
+        pairs = [(msgspec.convert(row, Candidate), row["kept"]) for row in group]
+        yield rows[id], [one for one, _ in pairs], [one for one, is_kept in pairs if is_kept]
+
+
+def candidate_counts(candidates: pl.LazyFrame, threshold: float | None) -> pl.DataFrame:
+    score = pl.col("score")
+    return candidates.select(
+        candidates=pl.len(),
+        scored=score.count(),
+        passing=pl.lit(None) if threshold is None else (score >= threshold).sum(),
+        kept=pl.col("kept").sum(),
+        mean=score.mean(),
+        mean_of_kept=score.filter("kept").mean(),
+    ).collect()
+
+
+def browser_items(snapshot: Snapshot, ids: pl.Series) -> Iterator[tuple[Task, dict[str, Any]]]:
+    """These contexts with their branches, for the report's browser."""
+    candidates, tasks = defaultdict(list), read_tasks(snapshot.folder)
+    for row in snapshot.rows_of("candidates", ids):
+        candidates[row["context_id"]].append(row)
+    for row in snapshot.rows_of("contexts", ids):
+        branches, target = candidates[row["context_id"]], row["target_seat"]
+        is_scored = any(branch["score"] is not None for branch in branches)
+        item = {
+            "id": row["context_id"],
+            "policies": ["target" if seat == target else "partner" for seat in range(NUM_SEATS)],
+            "tested_seat": target,
+            "status": "failed" if row["status"] != "ok" else "scored" if is_scored else "unjudged",
+            "turns": row["turns"],
+            "candidates": branches,
+        }
+        yield tasks[row["task_id"]], item

@@ -1,1 +1,0 @@
-"""The SOTOPIA world: tasks, who sees what, actions and turn rules."""

@@ -1,0 +1,105 @@
+"""Adds up the calls and tokens of a group's units, from dry runs of some of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from duologue.core.cases import Case
+from duologue.core.dry_run import TURN_LIMIT, Asked, Trace
+from duologue.core.questions import MAX_QUOTED_CHARS, retry_note
+from duologue.core.scope import DryRunState
+from duologue.core.tasks import Task
+from duologue.kinds.base import JobKind
+from duologue.kinds.groups import UnitGroup, prompt_of, traces_of
+
+# What a chat template wraps a message in, with the system prompt that some add.
+EXPECTED_WRAPPING_TOKENS, MOST_WRAPPING_TOKENS = 10, 50
+_ERROR_CHARS = 400
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """Calls and tokens. They are means or bounds, so they need not be whole."""
+
+    calls: float = 0
+    prompt_tokens: float = 0
+    completion_tokens: float = 0
+
+    def __add__(self, other: "Use") -> "Use":
+        return Use(*(mine + theirs for mine, theirs in zip(self.parts, other.parts, strict=True)))
+
+    def __mul__(self, times: float) -> "Use":
+        return Use(*(part * times for part in self.parts))
+
+    @property
+    def parts(self) -> tuple[float, float, float]:
+        return self.calls, self.prompt_tokens, self.completion_tokens
+
+
+class Tally(dict[tuple[str, str], Use]):
+    """By model and role."""
+
+    def add(self, other: "Tally", times: float = 1) -> "Tally":
+        for key, use in other.items() if times else ():
+            self[key] = self.get(key, Use()) + use * times
+        return self
+
+    def at_least(self, other: "Tally") -> "Tally":
+        for key, use in other.items():
+            self[key] = Use(*map(max, self.get(key, Use()).parts, use.parts))
+        return self
+
+
+def use_of_one(job: JobKind, group: UnitGroup, tasks: Sequence[Task], case: Case) -> Tally:
+    """Of one unit and its follow-ups: the mean of its examples or, for a bound, their most."""
+    examples = group.examples(tasks, case)
+
+    def cut_at(turn_limit: int) -> tuple[Tally, int | None]:
+        total, traces = Tally(), traces_of(examples, case, state := DryRunState(turn_limit))
+        for tally in (_tally(job, trace, case) for trace in traces):
+            total = total.at_least(tally) if case.is_bound else total.add(tally, 1 / len(traces))
+        return total, state.cut_from
+
+    longest, max_turns = cut_at(TURN_LIMIT)
+    if max_turns:
+        # Calls grow with the turns, and prompts with their square.
+        step = TURN_LIMIT // 4
+        shorter, shortest = (cut_at(TURN_LIMIT - n * step)[0] for n in (1, 2))
+        ahead = (max_turns - TURN_LIMIT) / step
+        for key, use in longest.items():
+            before, earlier = shorter.get(key, Use()), shortest.get(key, Use())
+            bend = use.prompt_tokens - 2 * before.prompt_tokens + earlier.prompt_tokens
+            curve = Use(prompt_tokens=max(0, bend) * ahead * (ahead + 1) / 2)
+            longest[key] = use * (1 + ahead) + before * -ahead + curve
+    return Tally().add(longest, group.times)
+
+
+def _tally(job: JobKind, whole: Trace, case: Case) -> Tally:
+    tally = Tally()
+    for asked in (one for trace in whole.with_follow_ups() for one in trace.asked):
+        key = asked.question.model, asked.question.role
+        tally[key] = tally.get(key, Use()) + _use(job, asked, case)
+    return tally
+
+
+def _use(job: JobKind, asked: Asked, case: Case) -> Use:
+    question, prompts = asked.question, job.prompts
+    schema, sampling, model = question.schema, question.sampling, job.config.models[question.model]
+    chars = len(prompt_of(question, prompts))
+    if model.backend == "openai" and (case.is_bound or model.response_format == "never"):
+        chars += len(prompts.schema_note(schema.text))
+    prompt = case.tokens(chars) + (
+        MOST_WRAPPING_TOKENS if case.is_bound else EXPECTED_WRAPPING_TOKENS
+    )
+    if case is Case.EXPECTED:
+        return Use(1, prompt, (sampling.n or 1) * reply_tokens(asked, case))
+    if case is Case.MOST:
+        return Use(1, prompt, sampling.max_tokens)
+    note = retry_note(prompts, "x" * MAX_QUOTED_CHARS, "x" * _ERROR_CHARS, schema)
+    tries = job.config.max_tries
+    completion = tries * (sampling.n or 1) * sampling.max_tokens
+    return Use(tries, tries * prompt + (tries - 1) * case.tokens(len(note)), completion)
+
+
+def reply_tokens(asked: Asked, case: Case) -> float:
+    most = asked.question.sampling.max_tokens
+    return most if case.is_bound else min(most, case.tokens(asked.reply_chars))

@@ -1,1 +1,0 @@
-"""`duologue export` and `job: export`."""

@@ -1,0 +1,195 @@
+"""`duologue export --format sotopia`: a run's finished episodes, with one judge's scores."""
+
+import json
+import os
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import msgspec
+import polars as pl
+import pyarrow.compute as pc
+
+from duologue import registry
+from duologue.analysis.stats.identity import player_hash
+from duologue.core.episode import Episode, Move
+from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.views import View
+from duologue.data.imported.episodes import UNKNOWN_MODEL
+from duologue.data.sotopia_shape import Exported, sotopia_row
+from duologue.envs.sotopia.markup import GOAL_TAGS
+from duologue.envs.sotopia.views import seat_view
+from duologue.errors import InputError, RunError, suggest
+from duologue.judging.judge import Score
+from duologue.logs import log
+from duologue.store.folder import Folder, join_path
+from duologue.store.manifest import FILE, Manifest, Player, read_manifest
+from duologue.store.reserved import refuse_reserved
+from duologue.store.run import read_consistently
+from duologue.store.snapshot import Snapshot
+from duologue.store.task_table import read_tasks
+
+# An episode and its scores lie in different parts, and neither table need fit in memory.
+_SPOOL = """
+DROP TABLE IF EXISTS episodes; DROP TABLE IF EXISTS scores;
+CREATE TABLE episodes (row BLOB);
+CREATE TABLE scores (episode_id TEXT, rows BLOB); CREATE INDEX by_episode ON scores (episode_id);
+"""
+
+
+class _Source(NamedTuple):
+    folder: Folder
+    manifest: Manifest
+    judge: str | None
+
+    @property
+    def judge_model(self) -> str:
+        model = self.judge and self.manifest.fingerprint.judges[self.judge].model.get("model")
+        return model or self.judge or UNKNOWN_MODEL
+
+
+class _Row(msgspec.Struct):
+    """What is exported of a row of `episodes`. A `Move` has no thought."""
+
+    episode_id: str
+    task_id: str
+    policy_0: str
+    policy_1: str
+    stop_reason: str
+    turns: tuple[Move, ...]
+
+
+def export_episodes(paths: Sequence[str], judge: str | None, folder: Folder, name: str) -> None:
+    _check_destination(folder, name)
+    sources = [_open(Folder(path), judge) for path in paths]
+    _refuse_lookalikes(sources)
+    counts = Counter[str]()
+    try:
+        with folder.create(name) as file:
+            for source in sources:
+                for one in _episodes(source, counts):
+                    # In ASCII, since SOTOPIA reads the file in the machine's own encoding.
+                    file.write(json.dumps(sotopia_row(one)).encode() + b"\n")
+                    counts["scored" if one.scores else "unscored"] += 1
+            if not (total := counts["scored"] + counts["unscored"]):
+                raise InputError(f"{', '.join(paths)}: no episode is finished. Play some first.")
+    except sqlite3.Error as error:
+        raise RunError(f"Could not use the temporary folder: {error}. Set TMPDIR.") from None
+    for note in dict.fromkeys(note for source in sources for note in _notes(source.manifest)):
+        log.info(note)
+    log.info(
+        f"Wrote {total:,} episodes to {join_path(folder.label, name)}. Without scores: "
+        f"{counts['unscored']:,}. Left out, since their play failed: {counts['failed']:,}."
+    )
+
+
+def _check_destination(folder: Folder, name: str) -> None:
+    if not name.lower().endswith(".jsonl"):
+        raise InputError(f"--out: '{name}' should be a file's name that ends in .jsonl.")
+    if folder.exists(FILE):
+        raise InputError(f"--out: {folder.label} is a run's own folder. Write the file elsewhere.")
+    refuse_reserved(folder, "--out")
+    if folder.exists(name):
+        raise InputError(f"--out: {join_path(folder.label, name)} exists. Choose another name.")
+
+
+def _open(folder: Folder, judge: str | None) -> _Source:
+    manifest = read_manifest(folder)
+    if not registry.kind_of(manifest).has_episodes:
+        job = manifest.fingerprint.job
+        raise InputError(f"{folder.label}: is a run of job: {job}, which stores no episodes.")
+    judges = [
+        name for name, one in manifest.fingerprint.judges.items() if "dimensions" in one.settings
+    ]
+    if judge is None and len(judges) > 1:
+        raise InputError(
+            f"--judge: Missing. A row holds one judge's scores, and {folder.label} has those of: "
+            f"{', '.join(judges)}."
+        )
+    if judge is not None and judge not in judges:
+        raise InputError(
+            f"--judge: {folder.label} has no judge '{judge}'. {suggest(judge, judges)}"
+        )
+    return _Source(folder, manifest, judge or next(iter(judges), None))
+
+
+def _refuse_lookalikes(sources: Sequence[_Source]) -> None:
+    """The file gives only names and ids, so whoever reads it will pool what shares one."""
+    if len(sources) == 1:
+        return
+    meanings: dict[str, str] = {}
+    ids = pl.Series(dtype=pl.String)
+    for source in sources:
+        label, fingerprint = source.folder.label, source.manifest.fingerprint
+        players = {f"policy '{name}'": one for name, one in fingerprint.policies.items()}
+        if source.judge:
+            players[f"judge of model '{source.judge_model}'"] = fingerprint.judges[source.judge]
+        for what, player in players.items():
+            if meanings.setdefault(what, player_hash(player)) != player_hash(player):
+                raise InputError(f"{label}: its {what} is not an earlier run's. Export them apart.")
+        own = read_consistently(
+            source.folder, lambda now: now.scan("episodes").select("episode_id").collect()
+        )
+        if (ids := pl.concat([ids, own["episode_id"]])).is_duplicated().any():
+            raise InputError(f"{label}: shares episode ids with an earlier run. Export them apart.")
+
+
+def _episodes(source: _Source, counts: Counter[str]) -> Iterator[Exported]:
+    policies, tag = source.manifest.fingerprint.policies, os.path.basename(source.folder.root)
+    with closing(sqlite3.connect("")) as spool:
+        counts["failed"] += read_consistently(source.folder, partial(_fill, spool, source.judge))
+        tasks = read_tasks(source.folder)
+        for (packed,) in spool.execute("SELECT row FROM episodes"):
+            row = msgspec.msgpack.decode(packed, type=_Row)
+            task, seated = tasks[row.task_id], (row.policy_0, row.policy_1)
+            found = spool.execute("SELECT rows FROM scores WHERE episode_id = ?", [row.episode_id])
+            yield Exported(
+                row.episode_id,
+                tag,
+                (source.judge_model, *seated),
+                Episode(task, row.turns),
+                [_view(policies[seated[seat]], task, seat) for seat in range(NUM_SEATS)],
+                row.stop_reason,
+                [
+                    one
+                    for (rows,) in found
+                    for one in msgspec.msgpack.decode(rows, type=list[Score])
+                ],
+            )
+
+
+def _fill(spool: sqlite3.Connection, judge: str | None, snapshot: Snapshot) -> int:
+    """Gives the number of failed episodes."""
+    spool.executescript(_SPOOL)
+    pack, num_failed = msgspec.msgpack.encode, 0
+    for piece in snapshot.pieces("episodes"):
+        rows: list[dict[str, Any]] = piece.filter(pc.field("status") == "ok").to_pylist()
+        spool.executemany("INSERT INTO episodes VALUES (?)", ([pack(row)] for row in rows))
+        num_failed += piece.num_rows - len(rows)
+    for piece in snapshot.pieces("scores") if judge else ():
+        rows = piece.filter(pc.field("judge") == judge).to_pylist()
+        groups = ((id, pack(list(own))) for id, own in groupby(rows, itemgetter("episode_id")))
+        spool.executemany("INSERT INTO scores VALUES (?, ?)", groups)
+    spool.commit()
+    return num_failed
+
+
+def _view(player: Player, task: Task, seat: int) -> View:
+    settings = player.settings
+    return seat_view(
+        task, seat, settings.get("view", "standard"), settings.get("goal_tags", GOAL_TAGS)
+    )
+
+
+def _notes(manifest: Manifest) -> Iterator[str]:
+    yield from filter(None, [manifest.credit])
+    yield from (f"Warning: {warning}" for warning in manifest.warnings)
+    if manifest.fingerprint.has_tested_seats:
+        yield "Warning: the file does not say which seat was tested. It holds both seats' scores."
+    if manifest.fingerprint.env.get("order") != "round-robin":
+        yield "Warning: the file cannot tell a pass from waiting. Passes may read back otherwise."

@@ -1,0 +1,63 @@
+"""Carries adapters from the driver to replicas on any node, through Ray's object store."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from duologue.store.adapter import Adapter
+
+
+class Shipment(NamedTuple):
+    """Where one model's adapters wait. Small, since Serve checkpoints a replica's arguments."""
+
+    ids: tuple[str, ...] = ()
+    max_rank: int = 0
+    depot: str = ""
+    namespace: str = ""
+
+    def fetch(self) -> Iterator[Adapter]:
+        """One at a time, as each may be large."""
+        if self.ids:
+            depot = ray.get_actor(self.depot, self.namespace)
+            yield from map(ray.get, ray.get(depot.references.remote()))
+
+
+NO_ADAPTERS = Shipment()
+
+
+@contextmanager
+def shipped(adapters: Sequence[Adapter]) -> Iterator[Shipment]:
+    """Any replica that starts before this ends can fetch the adapters."""
+    distinct = {adapter.id: adapter for adapter in adapters}
+    if not distinct:
+        yield NO_ADAPTERS
+        return
+
+    # Defined here so that it is sent by value, and its process imports nothing of ours.
+    class Depot:
+        """A reference in Serve's own arguments would stay pinned as long as the driver lives."""
+
+        def __init__(self, references: list[Any]) -> None:
+            self._references = references
+
+        def references(self) -> list[Any]:
+            return self._references
+
+    context, name = ray.get_runtime_context(), f"duologue-adapters-{uuid4().hex}"
+    references = [ray.put(adapter) for adapter in distinct.values()]
+    options = {
+        "name": name,
+        "num_cpus": 0,
+        # The one node that the job cannot outlive.
+        "scheduling_strategy": NodeAffinitySchedulingStrategy(context.get_node_id(), soft=False),
+    }
+    depot: Any = ray.remote(Depot).options(**options).remote(references)
+    try:
+        max_rank = max(adapter.rank for adapter in adapters)
+        yield Shipment(tuple(distinct), max_rank, name, context.namespace)
+    finally:
+        ray.kill(depot)

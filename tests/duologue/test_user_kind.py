@@ -1,0 +1,181 @@
+"""A method that a user wrote in one file gets all that a built-in one does."""
+
+import ast
+import json
+import shutil
+import threading
+import time
+import zipfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+import duologue
+from duologue.errors import InputError
+from duologue.jobs.estimate.stages import estimate
+from duologue.jobs.submit.preparing import pack
+from tests.helpers.local_jobs import run_locally
+from tests.helpers.servers import prompt_of
+from tests.helpers.support import DUOLOGUE, WITHOUT_RAY, endpoint_config, invoke, write_config
+
+EXAMPLE = Path(__file__).parents[2] / "examples/tournament.py"
+MODELS = {"m": {"backend": "local", "model": "tiny"}}
+NOTHING_THERE = "http://127.0.0.1:1/v1"
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(EXAMPLE, "mine.py")
+
+    def make(url=NOTHING_THERE, out=tmp_path / "run", **keys):
+        own = {"job": "mine:Tournament", "tournament": {"rounds": 2}, "tasks": {"limit": 2}}
+        policies = {"a": {"model": "agent"}, "b": {"model": "agent", "temperature": 0.5}}
+        judge = {"model": "judge", "dimensions": ["goal"]}
+        return endpoint_config(url, out, **own | {"policies": policies, "judge": judge} | keys)
+
+    return make
+
+
+def edit(old, new):
+    text = Path("mine.py").read_text()
+    assert old in text
+    Path("mine.py").write_text(text.replace(old, new))
+
+
+def results(run):
+    tables = (run["notes"], run.episodes.select("episode_id", "turns"), run.scores)
+    return [sorted(map(str, table.rows())) for table in tables]
+
+
+def test_the_example_is_short_and_uses_only_public_names():
+    text = EXAMPLE.read_text()
+    nodes = list(ast.walk(ast.parse(text)))
+    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    used = {one.attr for one in nodes if getattr(getattr(one, "value", 0), "id", 0) == "duologue"}
+    assert len(text.splitlines()) < 150
+    assert not any(module.startswith("duologue") for module in modules)
+    assert "JobKind" in used
+    assert used <= set(duologue.__all__)
+
+
+def test_it_is_planned_piloted_run_and_read(job, server, ray_cluster, tmp_path):
+    path, out = write_config(tmp_path / "job.json", job(server.url)), tmp_path / "run"
+    planned = [" ".join(line.split()) for line in invoke("plan", path).output.splitlines()]
+    assert "Units: tournament 4, judge:judge 8" in planned
+    for row in ("agent agent 32 32 96", "agent ask 8 8 24", "judge judge 8 8 24"):
+        assert any(line.startswith(row) for line in planned)
+    figures = json.loads(invoke("check", path, "--json").stdout)
+    assert (figures["ok"], figures["calls"], out.exists()) == (True, 48, False)
+
+    run = duologue.run(path)
+    assert {kind: (n.planned, n.ok) for kind, n in run.counts.items()} == {
+        "tournament": (4, 4),
+        "judge:judge": (8, 8),
+    }
+    assert (run.calls.height, run["notes"].height) == (48, 16)
+    note = run["notes"].filter(round=1, seat=0).row(0, named=True)
+    readers = [prompt for prompt in server.prompts("agent") if note["text"] in prompt]
+    assert len(readers) == 2 * 2 * 2  # Its writer's 2 turns, in both orders, piloted and run.
+
+    Path("mine.py").unlink()  # Reading a run needs none of the user's code.
+    status = invoke("status", out).output
+    assert all(text in status for text in ("run: complete", "Goal by round", "Mean scores by"))
+    second = run.episodes.filter(repeat=1, unit_id=note["unit_id"])["episode_id"].item()
+    prompts = invoke("show", out, second, "--prompts").output
+    assert (note["text"] in prompts, "cannot be rebuilt" in prompts) == (True, False)
+    assert duologue.compare(out)["leaderboard"]["policy"].n_unique() == 2
+    invoke("report", out)
+    assert "Goal by round" in (out / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_it_resumes_after_kill_9_with_no_call_made_twice(job, server, tmp_path, ray_cluster):
+    expected, answered, is_half_done = (
+        results(duologue.run(job(server.url, "whole"))),
+        [],
+        threading.Event(),
+    )
+
+    def script(body):
+        if "connection check" not in prompt_of(body):
+            if len(answered) >= 25 and not killed.is_set():
+                is_half_done.set()
+                killed.wait(60)
+                return
+            answered.append(json.dumps(body))
+        return
+
+    killed, server.script = threading.Event(), script
+    path = write_config(tmp_path / "job.json", job(server.url))
+    with psutil.Popen([DUOLOGUE, "run", path], env=WITHOUT_RAY) as process:
+        assert is_half_done.wait(120)
+        time.sleep(2)  # For the journal.
+        process.kill()
+    killed.set()
+    assert "incomplete" in invoke("status", "run").output
+    assert results(duologue.run(path)) == expected
+    assert len(answered) == len(set(answered)) == 48
+
+
+def test_it_runs_in_a_grid_and_as_a_stage(job, server, ray_cluster, tmp_path):
+    keys = job(server.url, tasks={"limit": 1}, max_turns=2, grid={"tournament.rounds": [1, 2]})
+    again = {"job": "judge", "source": "${stages.games.out}", "judge": {"name": "second"}}
+    keys["stages"] = {"games": {"job": keys.pop("job")}, "again": again}
+    assert [(one.awaits, one.whole.units.total()) for one in estimate(keys)] == [
+        ([], 2 * 2 + 2 + 4),
+        (["games"], 2 + 4),
+    ]
+    duologue.run(keys)
+    for rounds in (1, 2):
+        games, judged = (duologue.open_run(f"run/{one}+rounds-{rounds}") for one in keys["stages"])
+        assert games["notes"].height == judged["notes"].height == 4 * rounds
+        assert judged.scores["judge"].to_list() == ["second"] * 4 * rounds
+
+
+def test_its_file_is_uploaded_with_a_submitted_job(job, tmp_path):
+    pack(write_config(Path("job.json"), job()), [], tmp_path / "job.zip")
+    assert zipfile.ZipFile("job.zip").read("inputs/mine.py") == EXAMPLE.read_bytes()
+
+
+def test_a_change_of_its_settings_or_its_file_needs_another_folder(job):
+    keys = job(models=MODELS, policies={"a": {"model": "m"}, "b": {"model": "m"}}, judge=None)
+    run_locally(Path(keys.pop("out")), **keys)
+    with pytest.raises(InputError, match=r"tournament\.rounds: was 2, is now 3"):
+        estimate(keys | {"out": "run"}, ["tournament.rounds=3"])
+    edit("what worked", "what went well")
+    with pytest.raises(InputError, match="mine:Tournament: its file has been edited"):
+        estimate(keys | {"out": "run"})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("def units(", "def matches(", "must extend duologue.JobKind, and have a method `units`"),
+        ("def summary(", "def groups(", "defines `groups`, which JobKind uses itself"),
+        ("    Settings = ", "    name = 'judge'\n    Settings = ", "cannot be called 'judge'"),
+        ('{"notes": {', '{"calls": {', "cannot have a table called 'calls'"),
+        ('"text": str}', '"text": dict}', "cannot have the column notes.text"),
+        ("yield Match(task, players,", "yield Match(self.tasks[0], players,", "the same fields"),
+        ("yield Match(task, players, self.settings)", "yield task", "must give dataclasses"),
+        ("in self.tasks", "in self.taks", r"line \d+: AttributeError"),
+        ("text=notes", "txt=notes", r"line \d+: .*Did you mean 'text'.*\n.*before any work"),
+        ('"round": number', '"round": 0.5', "notes.round holds int64, not 0.5"),
+        ("self.players[seat], max", "'other', max", "asks model 'other', which it does not hold"),
+        ("import asyncio", "import asyncio as", "SyntaxError"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named_before_any_work(job, old, new, message):
+    edit(old, new)
+    with pytest.raises(InputError, match=message):
+        estimate(job())
+
+
+def test_its_section_is_checked_like_any_other(job):
+    with pytest.raises(
+        InputError, match=r"tournament: Unknown key 'round'\. Did you mean 'rounds'"
+    ):
+        estimate(job(tournament={"round": 2}))
+    with pytest.raises(InputError, match=r"tournament\.rounds: Should be greater than 0"):
+        estimate(job(tournament={"rounds": 0}))
