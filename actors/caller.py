@@ -22,7 +22,7 @@ from duologue.serving.delivery import ManagedModel
 from duologue.serving.http_client import allow_many_sockets
 from duologue.serving.limits import Lease, Limits, Report
 from duologue.serving.load import ModelLoad
-from duologue.serving.rate_limiter import Gate
+from duologue.serving.rate_limiter import RateLimiter
 
 LEASE_INTERVAL_S = 0.2
 # A large pool reports less often, to stay within what one limiter can answer.
@@ -42,8 +42,10 @@ class ModelAccess(NamedTuple):
     # A request that the model answered in its opening check.
     probe: ChatRequest | None = None
 
-    def behind(self, gate: Gate) -> ManagedModel:
-        return ManagedModel(self.backend, gate, self.timeout_s, self.outage_s, probe=self.probe)
+    def behind(self, rate_limiter: RateLimiter) -> ManagedModel:
+        return ManagedModel(
+            self.backend, rate_limiter, self.timeout_s, self.outage_s, probe=self.probe
+        )
 
 
 class Caller(ChannelServer):
@@ -63,7 +65,7 @@ class Caller(ChannelServer):
         allow_many_sockets()
         self._prompts = prompts
         self._models = {
-            name: one.behind(Gate(one.limits, num_callers)) for name, one in models.items()
+            name: one.behind(RateLimiter(one.limits, num_callers)) for name, one in models.items()
         }
         self._cpu, self._sampled_at = CpuMeter(), time.monotonic()
         self._lease_interval_s = max(LEASE_INTERVAL_S, num_callers / MAX_REPORTS_PER_S)
@@ -72,10 +74,10 @@ class Caller(ChannelServer):
 
     async def drain(self) -> None:
         """Start no more calls, and return when the open ones have been answered."""
-        gates = [model.gate for model in self._models.values()]
-        for gate in gates:
-            gate.close()
-        while any(gate.num_open for gate in gates):
+        rate_limiters = [model.rate_limiter for model in self._models.values()]
+        for rate_limiter in rate_limiters:
+            rate_limiter.close()
+        while any(rate_limiter.num_open for rate_limiter in rate_limiters):
             await asyncio.sleep(DRAIN_POLL_S)
 
     async def answer(self, ask: Ask) -> Answer:
@@ -83,26 +85,26 @@ class Caller(ChannelServer):
 
     async def take_load(self) -> ActorLoad:
         """What has happened since this was last asked."""
-        self._sample_gates()
+        self._sample_rate_limiters()
         loads = {name: model.load for name, model in self._models.items()}
         for model in self._models.values():
             model.load = ModelLoad()
         return ActorLoad(self.role, *self._cpu.take(), loads)
 
-    def _sample_gates(self) -> None:
+    def _sample_rate_limiters(self) -> None:
         before, self._sampled_at = self._sampled_at, time.monotonic()
         for model in self._models.values():
-            model.load.add_gate(model.gate, self._sampled_at - before)
+            model.load.add_waits(model.rate_limiter, self._sampled_at - before)
 
     async def _lease_forever(self, ask_for_leases: Leasing) -> None:
         while True:
-            self._sample_gates()
-            reports = {name: model.gate.report() for name, model in self._models.items()}
+            self._sample_rate_limiters()
+            reports = {name: model.rate_limiter.report() for name, model in self._models.items()}
             wait_s = self._lease_interval_s
             with suppress(RayError):  # Permits stay as they are while the limiter restarts.
                 leases = await ask_for_leases(reports)
                 for name, lease in leases.items():
-                    self._models[name].gate.accept(lease)
+                    self._models[name].rate_limiter.accept(lease)
                 if any(_is_urgent(reports[name], lease) for name, lease in leases.items()):
                     wait_s *= URGENT
             # Jitter, or whoever reports just after another would always find the credit gone.
@@ -121,14 +123,14 @@ class JudgeActor(Caller):
     role = "judge"
 
 
-def _from_limiter(name: str, gate: int) -> Leasing:
+def _from_limiter(name: str, rate_limiter: int) -> Leasing:
     limiter: Any = ray.get_actor(name)
-    return partial(limiter.lease.remote, gate)
+    return partial(limiter.lease.remote, rate_limiter)
 
 
 def _from_itself(models: Mapping[str, ModelAccess]) -> Leasing:
     """A job's only caller is its own limiter."""
-    limiter = Limiter({name: model.limits for name, model in models.items()}, num_gates=1)
+    limiter = Limiter({name: model.limits for name, model in models.items()}, num_callers=1)
 
     async def lease(reports: Mapping[str, Report]) -> dict[str, Lease]:
         return limiter.lease(0, reports)

@@ -1,6 +1,6 @@
 """Carries notices from a runner to the person at the driver's terminal, and the answers back.
 
-A plan holds a `DeskLine` before Ray has its settings, so Ray is imported only inside functions.
+A plan holds a `MailboxSender` before Ray has its settings, so Ray is imported only inside functions.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from msgspec import Struct
 from duologue.agents.person import Notice, PersonGone
 
 
-class Desk:
+class Mailbox:
     """Any call may be repeated, so a restart, of a runner or of this actor, loses no answer."""
 
     def __init__(self) -> None:
@@ -50,13 +50,13 @@ class Desk:
             self._changed.notify_all()
 
 
-class DeskLine(Struct, frozen=True):
+class MailboxSender(Struct, frozen=True):
     """The runner's end."""
 
     name: str
 
     @classmethod
-    def new(cls) -> "DeskLine":
+    def new(cls) -> "MailboxSender":
         return cls(f"duologue-{uuid4().hex[:8]}-desk")
 
     async def tell(self, unit_id: str, notice: Notice) -> Any:
@@ -68,15 +68,15 @@ class DeskLine(Struct, frozen=True):
         return value
 
 
-class DeskEnd:
+class MailboxReceiver:
     """The terminal's end, for a thread that may outlive the job's connection to Ray."""
 
-    def __init__(self, line: DeskLine) -> None:
+    def __init__(self, line: MailboxSender) -> None:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        remote: Any = ray.remote(Desk)
+        remote: Any = ray.remote(Mailbox)
         self._actor = remote.options(
             name=line.name,
             num_cpus=0,

@@ -167,8 +167,8 @@ def actor_pools(
                 for index in range(sizes.agents)
             ]
             judges = [
-                start(JudgeActor, f"judge-{index}", gate, *shared, runtime_env=environment)
-                for index, gate in enumerate(range(sizes.agents, num_callers))
+                start(JudgeActor, f"judge-{index}", rate_limiter, *shared, runtime_env=environment)
+                for index, rate_limiter in enumerate(range(sizes.agents, num_callers))
             ]
             callers = agents + judges
             numbers = itertools.count()

@@ -15,7 +15,7 @@ from duologue.core.questions import Call
 from duologue.serving.delivery import ManagedModel
 from duologue.serving.limits import Allocator
 from duologue.serving.local_engine import LocalEngine
-from duologue.serving.rate_limiter import Gate
+from duologue.serving.rate_limiter import RateLimiter
 from duologue.training.conversations import Conversations, Played, converse, record_score
 from duologue.training.fit import Validate, from_all_workers, own_share
 from duologue.training.model import load_tokenizer
@@ -49,16 +49,19 @@ def by_conversation(setup: Conversations, base: Base, judge: ModelAccess) -> Val
 @asynccontextmanager
 async def _within_limits(access: ModelAccess) -> AsyncIterator[ManagedModel]:
     """`access.limits` is this worker's own part of the model's, so it needs no limiter actor."""
-    gate, allocator = Gate(access.limits), Allocator(access.limits, 1, time.monotonic())
+    rate_limiter, allocator = (
+        RateLimiter(access.limits),
+        Allocator(access.limits, 1, time.monotonic()),
+    )
 
     async def lease_forever() -> None:
         while True:
-            gate.accept(allocator.lease(0, gate.report(), time.monotonic()))
+            rate_limiter.accept(allocator.lease(0, rate_limiter.report(), time.monotonic()))
             await asyncio.sleep(LEASE_INTERVAL_S)
 
     leasing = asyncio.create_task(lease_forever())
     try:
-        yield access.behind(gate)
+        yield access.behind(rate_limiter)
     finally:
         leasing.cancel()
         await access.backend.close()

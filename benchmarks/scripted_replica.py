@@ -17,7 +17,7 @@ from duologue.cluster.capacity import num_workers
 from duologue.config.models import VllmModel
 from duologue.core.model import ChatReply, ChatRequest
 from duologue.core.usage import CHARS_PER_TOKEN
-from duologue.serving.adapter_upload import Shipment
+from duologue.serving.adapter_upload import UploadedAdapters
 from duologue.serving.engine_stats import EngineStats
 from duologue.serving.replicas import REPLICA_CPUS
 from duologue.serving.vllm import llm_settings
@@ -57,7 +57,9 @@ class ScriptedReplica:
         return self._cache_tokens
 
 
-def replica_group(config: VllmModel, adapters: Shipment) -> tuple[list[dict[str, float]], str]:
+def replica_group(
+    config: VllmModel, adapters: UploadedAdapters
+) -> tuple[list[dict[str, float]], str]:
     """The bundles and strategy of a replica's placement group, as Ray Serve LLM makes them."""
     placement = llm_settings(config, adapters)["placement_group_config"]
     size = num_workers(config) // config.min_replicas
@@ -72,7 +74,7 @@ def scripted_vllm(latency_s: float, cache_tokens: int = 10**9) -> Iterator[dict[
     With `device: gpu`, a replica reserves its workers' share of a cluster's logical GPUs.
     """
 
-    def application(_: str, config: VllmModel, adapters: Shipment) -> serve.Application:
+    def application(_: str, config: VllmModel, adapters: UploadedAdapters) -> serve.Application:
         options = llm_settings(config, adapters)["deployment_config"]
         if config.device == "gpu" and ray.cluster_resources().get("GPU"):
             bundles, strategy = replica_group(config, adapters)

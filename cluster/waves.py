@@ -35,11 +35,7 @@ class Placement:
         needs, later = (
             list(dict.fromkeys(map(self.movable.intersection, some))) for some in (first, last)
         )
-        for need in (
-            frozenset[str](),
-            *(frozenset([one]) for one in sorted(self.movable)),
-            *needs,
-        ):
+        for need in (frozenset[str](), *(frozenset([one]) for one in sorted(self.movable)), *needs):
             check_fit(self._configs(fixed | need), self.shares, self._gpus, self._with_adapters)
         if not (needs := [one for one in needs if one] or [one for one in later if one]):
             return fixed

@@ -38,10 +38,7 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")
 
 
 @app.command()
-def run(
-    config: ConfigArgument,
-    overrides: Overrides = None,
-) -> None:
+def run(config: ConfigArgument, overrides: Overrides = None) -> None:
     """Run a job. The same `out` again resumes it."""
     from duologue import registry
     from duologue.jobs.launch import launch

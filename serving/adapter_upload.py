@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from duologue.store.adapter import Adapter
 
 
-class Shipment(NamedTuple):
+class UploadedAdapters(NamedTuple):
     """Where one model's adapters wait. Small, since Serve checkpoints a replica's arguments."""
 
     ids: tuple[str, ...] = ()
@@ -26,11 +26,11 @@ class Shipment(NamedTuple):
             yield from map(ray.get, ray.get(depot.references.remote()))
 
 
-NO_ADAPTERS = Shipment()
+NO_ADAPTERS = UploadedAdapters()
 
 
 @contextmanager
-def shipped(adapters: Sequence[Adapter]) -> Iterator[Shipment]:
+def uploaded_adapters(adapters: Sequence[Adapter]) -> Iterator[UploadedAdapters]:
     """Any replica that starts before this ends can fetch the adapters."""
     distinct = {adapter.id: adapter for adapter in adapters}
     if not distinct:
@@ -58,6 +58,6 @@ def shipped(adapters: Sequence[Adapter]) -> Iterator[Shipment]:
     depot: Any = ray.remote(Depot).options(**options).remote(references)
     try:
         max_rank = max(adapter.rank for adapter in adapters)
-        yield Shipment(tuple(distinct), max_rank, name, context.namespace)
+        yield UploadedAdapters(tuple(distinct), max_rank, name, context.namespace)
     finally:
         ray.kill(depot)

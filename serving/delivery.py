@@ -14,7 +14,7 @@ from duologue.serving.backend import Backend, PassingFault
 from duologue.serving.faults import THROTTLES, Health, Retries
 from duologue.serving.load import ModelLoad
 from duologue.serving.openai_errors import BAD_JSON, RAN_OUT
-from duologue.serving.rate_limiter import Gate
+from duologue.serving.rate_limiter import RateLimiter
 
 
 class ManagedModel:
@@ -26,18 +26,18 @@ class ManagedModel:
     def __init__(
         self,
         backend: Backend,
-        gate: Gate,
+        rate_limiter: RateLimiter,
         timeout_s: float,
         outage_s: float,
         patience_s: float = math.inf,
         probe: ChatRequest | None = None,
     ) -> None:
         self.backend = backend
-        self.gate = gate
+        self.rate_limiter = rate_limiter
         self.load = ModelLoad()
         self._timeout_s = timeout_s
         send_probe = (lambda: self._attempt(_uncached(probe))) if probe else None
-        self._health = Health(lambda: gate.signs_of_life, send_probe, outage_s, patience_s)
+        self._health = Health(lambda: rate_limiter.signs_of_life, send_probe, outage_s, patience_s)
 
     async def deliver(self, request: ChatRequest) -> Delivery:
         prompt_tokens = len(request.prompt) // FEWEST_CHARS_PER_TOKEN
@@ -45,12 +45,12 @@ class ManagedModel:
         attempts, retries = 0, None
         while True:
             attempts += 1
-            await self.gate.enter(reserved)
+            await self.rate_limiter.enter(reserved)
             used, began = prompt_tokens, time.monotonic()
             retries = retries or Retries(self._health)
             try:
                 reply = await self._attempt(request)
-                self.gate.note_answer()
+                self.rate_limiter.note_answer()
                 # The model is not shown what it wrote, so a first such reply costs it no try.
                 if reply.finish_reason == REJECTED_BY_SERVER and attempts == 1:
                     continue
@@ -67,7 +67,7 @@ class ManagedModel:
                 except ModelError as error:
                     return Delivery(None, attempts, reason=error.reason, detail=error.detail)
             finally:
-                self.gate.leave(reserved - used)
+                self.rate_limiter.leave(reserved - used)
 
     async def _attempt(self, request: ChatRequest) -> ChatReply:
         try:
@@ -83,12 +83,12 @@ class ManagedModel:
     def _slow_down(self, fault: ModelError) -> None:
         if fault.reason in THROTTLES:
             self.load.throttled += 1
-            self.gate.note_throttling()
+            self.rate_limiter.note_throttling()
         else:
             self.load.faults += 1
         wait_s = fault.retry_after_s if isinstance(fault, PassingFault) else None
         if wait_s and wait_s <= self._health.limit_s(fault):
-            self.gate.pause(wait_s)
+            self.rate_limiter.pause(wait_s)
 
 
 def _uncached(probe: ChatRequest) -> ChatRequest:

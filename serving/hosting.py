@@ -15,12 +15,12 @@ from ray.serve.schema import DeploymentStatus
 from duologue.config.models import LocalModel, Replicated, VllmModel
 from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder, SurrogateDeployment
 from duologue.errors import RunError
-from duologue.serving.adapter_upload import Shipment, shipped
+from duologue.serving.adapter_upload import UploadedAdapters, uploaded_adapters
 from duologue.serving.local import local_application
 from duologue.serving.replica_logs import FETCH_TIMEOUT_S
 from duologue.serving.replicas import Device, ServeBackend, deployments
 from duologue.serving.services import embedder_application, surrogate_application
-from duologue.serving.sharing import janitor, pass_on_environment, start_serve
+from duologue.serving.sharing import cleanup_actor, pass_on_environment, start_serve
 from duologue.serving.startup import StartupWatch
 from duologue.serving.vllm import vllm_application
 from duologue.store.adapter import Adapter
@@ -51,11 +51,11 @@ def hosted(
         targets = []
         for section, config in models.items():
             device = Device(gpus[section], num_on_cpu)
-            shipment = stack.enter_context(shipped((adapters or {}).get(section, ())))
-            application = _application(section, config, device, saved or {}, shipment)
+            upload = stack.enter_context(uploaded_adapters((adapters or {}).get(section, ())))
+            application = _application(section, config, device, saved or {}, upload)
             pass_on_environment(application)
             targets.append(RunTarget(application, name=names[section], route_prefix=None))
-        stack.enter_context(janitor(list(names.values())))
+        stack.enter_context(cleanup_actor(list(names.values())))
         stack.callback(take_down, set(names.values()))
         serve.run_many(
             targets, wait_for_ingress_deployment_creation=False, wait_for_applications_running=False
@@ -81,7 +81,11 @@ def take_down(applications: set[str]) -> None:
 
 
 def _application(
-    section: str, config: Hosted, device: Device, saved: Mapping[str, Any], adapters: Shipment
+    section: str,
+    config: Hosted,
+    device: Device,
+    saved: Mapping[str, Any],
+    adapters: UploadedAdapters,
 ) -> serve.Application:
     if isinstance(config, VllmModel):
         return vllm_application(section.removeprefix("models."), config, adapters)

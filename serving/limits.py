@@ -1,6 +1,6 @@
 """A model's limits for the whole job, divided among the actors that call it.
 
-The `Allocator` decides, and each actor's `Gate` obeys. A gate leases permits, which it reuses
+The `Allocator` decides, and each actor's `RateLimiter` obeys. A gate leases permits, which it reuses
 without asking, and credit, which it spends. So the limiter is not on the path of a call.
 """
 
@@ -54,8 +54,8 @@ class Lease(Struct, frozen=True):
 class Allocator:
     """Keeps the sum of what all gates may have open within the limit, at every moment."""
 
-    def __init__(self, limits: Limits, num_gates: int, now: float) -> None:
-        self._num_gates = num_gates
+    def __init__(self, limits: Limits, num_callers: int, now: float) -> None:
+        self._num_callers = num_callers
         self._concurrency = AdaptiveLimit(limits.concurrency, now)
         self._buckets = {unit: _Bucket(count, now) for unit, count in limits.per_minute.items()}
         self._held: dict[int, int] = {}
@@ -63,8 +63,8 @@ class Allocator:
         self._paused_until = now
         self._num_answered = 0
 
-    def lease(self, gate: int, report: Report, now: float) -> Lease:
-        self._held[gate], self._wanted[gate] = report.holding, report.wanted
+    def lease(self, rate_limiter: int, report: Report, now: float) -> Lease:
+        self._held[rate_limiter], self._wanted[rate_limiter] = report.holding, report.wanted
         self._concurrency.observe(report, sum(self._wanted.values()), now)
         self._paused_until = max(self._paused_until, now + report.pause_s)
         self._num_answered += report.num_answered
@@ -72,16 +72,18 @@ class Allocator:
             unit: self._buckets[unit].take(amount, now)
             for unit, amount in report.credit_wanted.items()
         }
-        return Lease(self._permits(gate), credit, self._paused_until - now, self._num_answered)
+        return Lease(
+            self._permits(rate_limiter), credit, self._paused_until - now, self._num_answered
+        )
 
-    def _permits(self, gate: int) -> int:
+    def _permits(self, rate_limiter: int) -> int:
         # After a restart, permits may still be out with gates that have not reported yet.
-        if len(self._held) < self._num_gates:
+        if len(self._held) < self._num_callers:
             return 0
         limit = self._concurrency.limit
-        free = limit - sum(held for other, held in self._held.items() if other != gate)
-        permits = max(0, min(free, fair_shares(limit, self._wanted)[gate]))
-        self._held[gate] = max(self._held[gate], permits)
+        free = limit - sum(held for other, held in self._held.items() if other != rate_limiter)
+        permits = max(0, min(free, fair_shares(limit, self._wanted)[rate_limiter]))
+        self._held[rate_limiter] = max(self._held[rate_limiter], permits)
         return permits
 
 
@@ -129,12 +131,14 @@ def fair_shares(limit: int, wanted: Mapping[int, int]) -> dict[int, int]:
     total = sum(wanted.values())
     if total <= limit:
         spare = (limit - total) // len(wanted)
-        return {gate: demand + spare for gate, demand in wanted.items()}
+        return {rate_limiter: demand + spare for rate_limiter, demand in wanted.items()}
     shares = dict.fromkeys(wanted, 0)
-    asking = sorted((gate for gate in wanted if wanted[gate]), key=wanted.__getitem__)[:limit]
-    left, unmet = limit - len(asking), sum(wanted[gate] - 1 for gate in asking)
-    for gate in asking:
-        extra = left * (wanted[gate] - 1) // unmet if unmet else 0
-        shares[gate] = 1 + extra
-        left, unmet = left - extra, unmet - (wanted[gate] - 1)
+    asking = sorted(
+        (rate_limiter for rate_limiter in wanted if wanted[rate_limiter]), key=wanted.__getitem__
+    )[:limit]
+    left, unmet = limit - len(asking), sum(wanted[rate_limiter] - 1 for rate_limiter in asking)
+    for rate_limiter in asking:
+        extra = left * (wanted[rate_limiter] - 1) // unmet if unmet else 0
+        shares[rate_limiter] = 1 + extra
+        left, unmet = left - extra, unmet - (wanted[rate_limiter] - 1)
     return shares

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from duologue.core.model import ChatReply, ChatRequest
-from duologue.serving.rate_limiter import Gate
+from duologue.serving.rate_limiter import RateLimiter
 
 # Enough for a percentile, and few enough to send from hundreds of actors.
 MAX_LATENCIES = 200
@@ -43,8 +43,10 @@ class ModelLoad(Struct):
         if reply.cached_tokens is not None:
             self.cached_tokens = (self.cached_tokens or 0) + reply.cached_tokens
 
-    def add_gate(self, gate: Gate, seconds: float) -> None:
+    def add_waits(self, rate_limiter: RateLimiter, seconds: float) -> None:
         """Takes the gate's present state for that of the last `seconds`."""
-        self.open_s += gate.num_open * seconds
-        if cause := gate.blocked_by():
-            self.waiting_s[cause] = self.waiting_s.get(cause, 0.0) + gate.num_waiting * seconds
+        self.open_s += rate_limiter.num_open * seconds
+        if cause := rate_limiter.blocked_by():
+            self.waiting_s[cause] = (
+                self.waiting_s.get(cause, 0.0) + rate_limiter.num_waiting * seconds
+            )

@@ -8,7 +8,7 @@ from ray import serve
 from duologue.config.models import LocalModel
 from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
-from duologue.serving.adapter_upload import Shipment
+from duologue.serving.adapter_upload import UploadedAdapters
 from duologue.serving.batching import Batcher
 from duologue.serving.engine_stats import EngineStats, gpu_readings, gpu_uuid
 from duologue.serving.replicas import Device, batching_options
@@ -20,7 +20,7 @@ BATCH_WAIT_S = 0.1
 class LocalReplica:
     """Holds the weights and nothing else, so a restart loses only the calls in flight."""
 
-    def __init__(self, config: LocalModel, device: Device, adapters: Shipment) -> None:
+    def __init__(self, config: LocalModel, device: Device, adapters: UploadedAdapters) -> None:
         from duologue.serving.local_engine import LocalEngine
 
         with device.starting():
@@ -55,6 +55,8 @@ class LocalReplica:
         return results
 
 
-def local_application(config: LocalModel, device: Device, adapters: Shipment) -> serve.Application:
+def local_application(
+    config: LocalModel, device: Device, adapters: UploadedAdapters
+) -> serve.Application:
     options = batching_options(config.replicas, config.max_batch_size, device.gpus)
     return serve.deployment(**options)(LocalReplica).bind(config, device, adapters)

@@ -13,13 +13,13 @@ MAX_CREDIT_S = 1.0
 TIMER_SLACK_S = 0.01
 
 
-class Gate:
+class RateLimiter:
     """Lets calls through in order of arrival. A call costs one request and its tokens."""
 
     def __init__(
         self,
         limits: Limits,
-        num_gates: int = 1,
+        num_callers: int = 1,
         permits: int = 0,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -27,7 +27,7 @@ class Gate:
         # Changes whenever the model is known to have answered anyone in the job.
         self.signs_of_life = 0
         self._num_answered_in_job = 0
-        self._credit_s = MAX_CREDIT_S / num_gates
+        self._credit_s = MAX_CREDIT_S / num_callers
         self._per_minute = limits.per_minute
         self._permits = permits
         self._clock = clock

@@ -20,12 +20,7 @@ from duologue.serving.backend import PassingFault
 from duologue.serving.batching import Batcher
 from duologue.serving.embedders import Cached, EmbeddingEndpoint, Encoder
 from duologue.serving.faults import THROTTLES, Health, Retries
-from duologue.serving.replicas import (
-    Device,
-    ServeBackend,
-    affinity_router,
-    batching_options,
-)
+from duologue.serving.replicas import Device, ServeBackend, affinity_router, batching_options
 
 # Short beside a turn. Under load, a batch fills while the one before it is at work.
 BATCH_WAIT_S = 0.02

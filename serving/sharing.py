@@ -70,14 +70,14 @@ def pass_on_environment(application: serve.Application) -> None:
 
 
 @contextmanager
-def janitor(applications: Sequence[str]) -> Iterator[None]:
+def cleanup_actor(applications: Sequence[str]) -> Iterator[None]:
     """If this driver ends without taking the applications down, an actor that outlives it does."""
     if worker.global_worker.node.is_head():  # Then the whole cluster ends with this process.
         yield
         return
 
     # Defined here so that it is sent by value, and its process imports nothing of ours.
-    class Janitor:
+    class CleanupActor:
         def __init__(self) -> None:
             threading.Thread(target=self._watch, daemon=True).start()
 
@@ -117,7 +117,7 @@ def janitor(applications: Sequence[str]) -> Iterator[None]:
         # The driver's own node may be what is lost.
         "resources": {"node:__internal_head__": 0.001},
     }
-    actor: Any = ray.remote(Janitor).options(**options).remote()
+    actor: Any = ray.remote(CleanupActor).options(**options).remote()
     ray.get(actor.__ray_ready__.remote())
     yield
     # After an error it stays until the job ends, since the taking down may be what failed.

@@ -9,7 +9,7 @@ from ray import serve
 
 from duologue.config.models import VllmModel
 from duologue.errors import InputError
-from duologue.serving.adapter_upload import NO_ADAPTERS, Shipment
+from duologue.serving.adapter_upload import NO_ADAPTERS, UploadedAdapters
 from duologue.serving.backend import Backend
 from duologue.serving.replicas import REPLICA_CPUS, ServeBackend, affinity_router, common_options
 
@@ -20,7 +20,7 @@ LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 WORKER_EXTENSION = "duologue.serving.vllm_worker.WorkerExtension"
 
 
-def llm_settings(config: VllmModel, adapters: Shipment = NO_ADAPTERS) -> dict[str, Any]:
+def llm_settings(config: VllmModel, adapters: UploadedAdapters = NO_ADAPTERS) -> dict[str, Any]:
     """The arguments of Ray's `LLMConfig`."""
     engine: dict[str, Any] = {
         "tensor_parallel_size": config.tensor_parallel_size,
@@ -67,7 +67,7 @@ def llm_settings(config: VllmModel, adapters: Shipment = NO_ADAPTERS) -> dict[st
     }
 
 
-def _merged_options(config: VllmModel, adapters: Shipment) -> dict[str, Any]:
+def _merged_options(config: VllmModel, adapters: UploadedAdapters) -> dict[str, Any]:
     """The engine options that are not simply replaced by those in `engine_kwargs`."""
     grammar = config.engine_kwargs.get("structured_outputs_config") or {}
     if isinstance(grammar, dict) and "backend" not in grammar:
@@ -76,7 +76,7 @@ def _merged_options(config: VllmModel, adapters: Shipment) -> dict[str, Any]:
     return {"structured_outputs_config": grammar} | _lora_options(config, adapters)
 
 
-def _lora_options(config: VllmModel, adapters: Shipment) -> dict[str, Any]:
+def _lora_options(config: VllmModel, adapters: UploadedAdapters) -> dict[str, Any]:
     """A slot for each adapter, so that none is swapped out."""
     if not adapters.ids:
         return {}
@@ -134,7 +134,7 @@ def check_memory_share(memory_share: float, gpu_fraction: float) -> None:
         )
 
 
-def vllm_application(name: str, config: VllmModel, adapters: Shipment) -> serve.Application:
+def vllm_application(name: str, config: VllmModel, adapters: UploadedAdapters) -> serve.Application:
     from duologue.serving.vllm_replica import VllmReplica, checked_llm_config
 
     settings = llm_settings(config, adapters)

@@ -19,7 +19,7 @@ from vllm.transformers_utils.repo_utils import any_pattern_in_repo_files
 
 from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import InputError, ModelError, suggest
-from duologue.serving.adapter_upload import Shipment
+from duologue.serving.adapter_upload import UploadedAdapters
 from duologue.serving.engine_stats import EngineStats, gpu_readings
 from duologue.serving.grammars import prose_grammar, prose_pattern, with_json_layout
 from duologue.serving.openai_errors import classify
@@ -104,7 +104,10 @@ class VllmReplica(LLMServer):
     """
 
     async def __init__(  # type: ignore[misc]
-        self, settings: dict[str, Any], chat_template_kwargs: dict[str, Any], adapters: Shipment
+        self,
+        settings: dict[str, Any],
+        chat_template_kwargs: dict[str, Any],
+        adapters: UploadedAdapters,
     ) -> None:
         self._model_id = settings["model_loading_config"]["model_id"]
         self._chat_template_kwargs = chat_template_kwargs or None
@@ -161,7 +164,7 @@ class VllmReplica(LLMServer):
         engine: Any = self.engine
         return engine._engine_client
 
-    async def _start(self, settings: dict[str, Any], adapters: Shipment) -> None:
+    async def _start(self, settings: dict[str, Any], adapters: UploadedAdapters) -> None:
         options = settings["engine_kwargs"]
         if current_platform.is_cpu():
             options = _for_cpu_kernels(options)

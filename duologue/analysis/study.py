@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import polars as pl
 
 from duologue import registry
-from duologue.analysis.stats.identity import Entrant, name_policies, player_hash, unused
+from duologue.analysis.stats.identity import StudyPolicy, name_policies, player_hash, unused
 from duologue.analysis.stats.pooling import Share, pool
 from duologue.analysis.stats.seats import OVERALL, counted_seats, with_scores
 from duologue.errors import InputError
@@ -31,7 +31,7 @@ class StudyRun:
     folder: Folder
     manifest: Manifest
     snapshot: Snapshot
-    entrants: Mapping[str, Entrant]
+    entrants: Mapping[str, StudyPolicy]
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _short_names(roots: Sequence[str]) -> list[str]:
 
 
 def _read_run(
-    name: str, manifest: Manifest, entrants: Mapping[str, Entrant], snapshot: Snapshot
+    name: str, manifest: Manifest, entrants: Mapping[str, StudyPolicy], snapshot: Snapshot
 ) -> tuple[StudyRun, dict[str, _Member]]:
     """With its seats under each judge, by a key that is the same where they may be pooled."""
     run, fingerprint = (

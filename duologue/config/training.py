@@ -122,11 +122,7 @@ class TrainConfig(Checked):
     rank: Rank = 32
     alpha: Count = 128
     dropout: BelowOne = 0.0
-    target_modules: Annotated[
-        tuple[Text, ...],
-        LISTED,
-        Field(min_length=1),
-    ] = PROJECTIONS
+    target_modules: Annotated[tuple[Text, ...], LISTED, Field(min_length=1)] = PROJECTIONS
     learning_rate: Positive = 1e-4
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     warmup_steps: Annotated[Integer, Field(ge=0)] = 10

@@ -145,9 +145,7 @@ class ScenarioRecord(AgeLimits):
 
     scenario: NeededProse
     agent_goals: Annotated[
-        tuple[NeededProse, ...],
-        BeforeValidator(decode_literal),
-        AfterValidator(_one_for_each_seat),
+        tuple[NeededProse, ...], BeforeValidator(decode_literal), AfterValidator(_one_for_each_seat)
     ]
     relationship: RelationshipField = Relationship.STRANGER
     codename: str = ""

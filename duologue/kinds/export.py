@@ -136,10 +136,7 @@ def collect(settings: ExportConfig) -> Dataset:
         manifest = read_manifest(source)
         gathered = _gather(source, manifest, settings, tally)
         if not sources:
-            style, prompts = (
-                gathered.style,
-                Prompts(stored_templates(source, gathered.player)),
-            )
+            style, prompts = (gathered.style, Prompts(stored_templates(source, gathered.player)))
         elif changes := list(differences(for_record(style), for_record(gathered.style), "")):
             raise InputError(
                 f"{path}: its prompts are not those of {settings.source[0]} ({changes[0]}). Export "

@@ -78,10 +78,7 @@ def find_row(snapshot: Snapshot, table: str, prefix: str) -> dict[str, Any]:
 
 
 def _print_scene(
-    row: dict[str, Any],
-    task: Task,
-    notes: Sequence[Sequence[Annotation]],
-    console: Console,
+    row: dict[str, Any], task: Task, notes: Sequence[Sequence[Annotation]], console: Console
 ) -> None:
     view = judge_view(task)
     relationship = task.scenario.relationship.name.lower().replace("_", " ")
@@ -162,10 +159,7 @@ def _print_persons_scene(
     seat: int,
     console: Console,
 ) -> None:
-    person, env = (
-        Policy.from_record(player.settings),
-        msgspec.convert(fingerprint.env, Sotopia),
-    )
+    person, env = (Policy.from_record(player.settings), msgspec.convert(fingerprint.env, Sotopia))
     scene = scene_for(person, task, seat, env, Prompts(stored_templates(folder, player)))
     heading = f"===== Seat {seat} ({task.names[seat]}), person {person.name} ====="
     console.print(plain(heading, "bold"), soft_wrap=True)

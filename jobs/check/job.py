@@ -24,7 +24,7 @@ from duologue.jobs.launch import naming_config
 from duologue.jobs.pipeline.checks import check_endpoints
 from duologue.jobs.pipeline.planning import naming_stage, plan_stages
 from duologue.jobs.running.cell import Cell
-from duologue.jobs.running.models import open_fleet
+from duologue.jobs.running.models import open_model_pool
 from duologue.jobs.running.work import work
 from duologue.jobs.train.pilot import pilot_training
 from duologue.kinds.base import JobKind
@@ -137,10 +137,10 @@ def _start_models(stage: Stage) -> Projection:
     config, began, gpus = stage.config, time.monotonic(), 0.0
     hosted = stage.demand.to_host(config)
     if hosted or stage.demand.samples:
-        with open_fleet(config, stage.demand, Prompts.load(config.prompts)) as fleet:
-            for name in fleet.taking_turns:
-                fleet.serve([[name]])
-            fleet.serve()
+        with open_model_pool(config, stage.demand, Prompts.load(config.prompts)) as model_pool:
+            for name in model_pool.taking_turns:
+                model_pool.serve([[name]])
+            model_pool.serve()
             gpus = reserved_gpus(hosted)
     wall = Span.exactly(time.monotonic() - began)
     return Projection(

@@ -34,7 +34,7 @@ class Timings:
     warm_up: Phase = field(default_factory=Phase)
     loaded: Phase = field(default_factory=Phase)
     # How many times its peak load the fullest model had seats for.
-    seat_headroom: float = math.inf
+    sequence_headroom: float = math.inf
 
 
 class TimedAdmission(Admission[Placed]):
@@ -62,8 +62,8 @@ class TimedAdmission(Admission[Placed]):
         if placed:
             self._started_at[placed.cell, placed.unit.id] = self._changed_at
             self._taken.update(placed.models)
-            self._timings.seat_headroom = min(
-                [self._timings.seat_headroom]
+            self._timings.sequence_headroom = min(
+                [self._timings.sequence_headroom]
                 + [self.max_seats[model] / self._taken[model] for model in placed.models]
             )
         return placed

@@ -122,7 +122,7 @@ def _job_load(
     unit_s = sum(load * seconds for load, seconds in phase.seconds_at.items())
     call_s = calls.group_by("model").agg(pl.sum("latency_s")).filter(pl.col("latency_s") > 0)
     by_model = (config.models[name].concurrency_limit * unit_s / s for name, s in call_s.rows())
-    return min(config.concurrency, num_units, phase.peak * timings.seat_headroom, *by_model)
+    return min(config.concurrency, num_units, phase.peak * timings.sequence_headroom, *by_model)
 
 
 def _rate_limited_s(config: Config, usage: Mapping[str, Usage]) -> float:

@@ -9,10 +9,7 @@ app = typer.Typer()
 
 
 @app.command()
-def plan(
-    config: ConfigArgument,
-    overrides: Overrides = None,
-) -> None:
+def plan(config: ConfigArgument, overrides: Overrides = None) -> None:
     """Check a job, and print its cells, calls, tokens, cost, GPUs and memory. Nothing starts."""
     from duologue.jobs.estimate.fitting import findings_of, raise_misfits
     from duologue.jobs.estimate.printing import print_plan

@@ -67,7 +67,7 @@ class Stage:
     demand: Demand
     cells: list[CellCount]
     # What a job takes one seat to keep in a KV cache by the end of its episode.
-    seat_tokens: int
+    sequence_tokens: int
 
 
 def count_stage(name: str, cells: Sequence[Cell], awaits: list[str]) -> Stage:

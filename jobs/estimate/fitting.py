@@ -11,7 +11,7 @@ from duologue.errors import InputError
 from duologue.jobs.estimate.architecture import UnknownSize
 from duologue.jobs.estimate.counting import Stage
 from duologue.jobs.estimate.memory import GIB, WORKING_BYTES, Fit, Replica
-from duologue.jobs.running.models import admitted_seats
+from duologue.jobs.running.models import admitted_sequences
 from duologue.logs import log
 
 # A shorter context would not hold a judge's prompt and reply, so it is not offered as a fix.
@@ -55,11 +55,13 @@ def findings_of(stages: Sequence[Stage]) -> list[Finding]:
             key = f"stages.{stage_of(stage.name)}: " * has_stages + f"models.{name}"
             same = (key, repr(model), gpu_memory_gb)
             if isinstance(model, VllmModel) and model.device == "gpu" and same not in found:
-                found[same] = _finding(key, model, gpu_memory_gb, stage.seat_tokens)
+                found[same] = _finding(key, model, gpu_memory_gb, stage.sequence_tokens)
     return list(found.values())
 
 
-def _finding(key: str, config: VllmModel, gpu_memory_gb: float | None, seat_tokens: int) -> Finding:
+def _finding(
+    key: str, config: VllmModel, gpu_memory_gb: float | None, sequence_tokens: int
+) -> Finding:
     try:
         replica = Replica.of(config)
     except UnknownSize as error:
@@ -90,19 +92,22 @@ def _finding(key: str, config: VllmModel, gpu_memory_gb: float | None, seat_toke
             _fix(replica, gpu_memory_gb),
         ]
     else:
-        sentences = [f"It fits {gpus}.", *_capacity(replica, config, gpu_memory_gb, seat_tokens)]
+        sentences = [
+            f"It fits {gpus}.",
+            *_capacity(replica, config, gpu_memory_gb, sequence_tokens),
+        ]
     return Finding(key, fit, needs, " ".join(sentences))
 
 
 def _capacity(
-    replica: Replica, config: VllmModel, gpu_memory_gb: float, seat_tokens: int
+    replica: Replica, config: VllmModel, gpu_memory_gb: float, sequence_tokens: int
 ) -> Iterator[str]:
     tokens = replica.cache_tokens(gpu_memory_gb)
-    held = tokens // seat_tokens
+    held = tokens // sequence_tokens
     yield (
         f"A replica's KV cache holds about {tokens:,} tokens, which is {held // NUM_SEATS:,} "
-        f"episodes of self-play ({held:,} seats of {seat_tokens:,} tokens). The job will admit "
-        f"about {admitted_seats(config, tokens, seat_tokens):,} seats in all."
+        f"episodes of self-play ({held:,} seats of {sequence_tokens:,} tokens). The job will admit "
+        f"about {admitted_sequences(config, tokens, sequence_tokens):,} seats in all."
     )
     if config.gpu_fraction == 1:
         smallest = replica.smallest_tensor_parallel_size(gpu_memory_gb)

@@ -11,7 +11,7 @@ import msgspec
 from pydantic import TypeAdapter, ValidationError
 from rich.console import Console
 
-from duologue.actors.mailbox import DeskEnd, DeskLine
+from duologue.actors.mailbox import MailboxReceiver, MailboxSender
 from duologue.agents.person import PERSON, Ending, Opening, PersonGone, YourMove
 from duologue.config.common import Name
 from duologue.config.loading import load_config
@@ -96,40 +96,42 @@ class _Host:
     """Takes the person through their episodes, one at a time."""
 
     def __init__(self, folder: Folder, console: Console, start_up: Console) -> None:
-        self.line = DeskLine.new()
+        self.line = MailboxSender.new()
         self.error: Exception | None = None
         self._folder = folder
         self._console = console
         self._start_up = start_up
-        self._desk: DeskEnd | None = None
+        self._mailbox: MailboxReceiver | None = None
 
     def begin(self, screens: Mapping[str, Screen]) -> None:
-        if screens and not self._desk:
+        if screens and not self._mailbox:
             self._start_up.quiet = True
-            self._desk = DeskEnd(self.line)
-            threading.Thread(target=self._attend, args=(self._desk, screens), daemon=True).start()
+            self._mailbox = MailboxReceiver(self.line)
+            threading.Thread(
+                target=self._attend, args=(self._mailbox, screens), daemon=True
+            ).start()
 
     def end(self) -> None:
-        if self._desk:
-            self._desk.remove()
+        if self._mailbox:
+            self._mailbox.remove()
 
-    def _attend(self, desk: DeskEnd, screens: Mapping[str, Screen]) -> None:
+    def _attend(self, mailbox: MailboxReceiver, screens: Mapping[str, Screen]) -> None:
         try:
             for number, (unit_id, screen) in enumerate(screens.items(), start=1):
-                ending = self._converse(desk, unit_id, screen)
+                ending = self._converse(mailbox, unit_id, screen)
                 if number == len(screens):
                     printer(self._console)("Finishing. Please wait.")
-                desk.answer(unit_id, ending, None)
+                mailbox.answer(unit_id, ending, None)
         except Exception as error:
             self.error = None if isinstance(error, EOFError | PersonGone) else error
             with suppress(Exception):  # The job may be over already.
-                desk.close()
+                mailbox.close()
 
-    def _converse(self, desk: DeskEnd, unit_id: str, screen: Screen) -> Ending:
+    def _converse(self, mailbox: MailboxReceiver, unit_id: str, screen: Screen) -> Ending:
         while True:
             answer: Any = None
             with screen.waiting():
-                notice = desk.next(unit_id)
+                notice = mailbox.next(unit_id)
             match notice:
                 case Opening():
                     screen.open()
@@ -143,7 +145,7 @@ class _Host:
                 case Ending():
                     screen.close(notice)
                     return notice
-            desk.answer(unit_id, notice, answer)
+            mailbox.answer(unit_id, notice, answer)
 
     def _keep(self, move: Decision) -> None:
         """The runner journals it too, but up to half a second after the person saw it accepted."""

@@ -141,7 +141,7 @@ class Admission(Generic[Unit]):
 
     def full_models(self) -> set[str]:
         """The models whose `max_seats` keeps a waiting unit from starting."""
-        return {model for lane in self._open_lanes() for model in self._lacking_seats(lane)}
+        return {model for lane in self._open_lanes() for model in self._full_models(lane)}
 
     def finish(self, unit: Unit, follow_ups: Iterable[Unit]) -> None:
         self._count(self._lane(unit), -1)
@@ -184,9 +184,9 @@ class Admission(Generic[Unit]):
         return rank
 
     def _has_room(self, lane: _Lane[Unit]) -> bool:
-        return not self._lacking_seats(lane)
+        return not self._full_models(lane)
 
-    def _lacking_seats(self, lane: _Lane[Unit]) -> list[str]:
+    def _full_models(self, lane: _Lane[Unit]) -> list[str]:
         """An idle model always has room, so a unit that needs more seats than it has still runs."""
         return [
             model

@@ -35,9 +35,9 @@ if TYPE_CHECKING:
 EMBEDDER, SURROGATE = "embedder", "cluster.surrogate"
 
 # A seat is calling at most half of the time, so 2 for each call that may be open keep a model busy.
-SEATS_PER_HOSTED_CALL = 4
+SEQUENCES_PER_HOSTED_CALL = 4
 # More for an endpoint, whose queue hides the slow last episodes. Its cache is not ours to plan.
-SEATS_PER_ENDPOINT_CALL = 16
+SEQUENCES_PER_ENDPOINT_CALL = 16
 # Added to the longest prompt, for what one sequence keeps in a KV cache at its end.
 TOKENS_PER_MOVE = 70
 
@@ -96,12 +96,12 @@ def section_of(model: str) -> str:
 @contextmanager
 def ready_models(config: Config, demand: Demand, prompts: Prompts) -> Iterator[Ready]:
     """All of them at once."""
-    with open_fleet(config, demand, prompts) as fleet:
-        yield fleet.serve([demand.models(config)])
+    with open_model_pool(config, demand, prompts) as model_pool:
+        yield model_pool.serve([demand.models(config)])
 
 
 @contextmanager
-def open_fleet(config: Config, demand: Demand, prompts: Prompts) -> Iterator["Fleet"]:
+def open_model_pool(config: Config, demand: Demand, prompts: Prompts) -> Iterator["ModelPool"]:
     used = demand.models(config)
     endpoints = {
         name: Endpoint(name, model)
@@ -117,12 +117,12 @@ def open_fleet(config: Config, demand: Demand, prompts: Prompts) -> Iterator["Fl
 
         log.info("Starting Ray." if cluster.is_private else "Using a running Ray cluster.")
         stack.enter_context(cluster.connected())
-        fleet = Fleet(config, demand, prompts, stack)
-        fleet.admit(endpoints, replies)
-        yield fleet
+        model_pool = ModelPool(config, demand, prompts, stack)
+        model_pool.admit(endpoints, replies)
+        yield model_pool
 
 
-class Fleet:
+class ModelPool:
     """A job's models. If the GPUs cannot hold them all, they take turns there, in waves."""
 
     def __init__(self, config: Config, demand: Demand, prompts: Prompts, stack: ExitStack) -> None:
@@ -169,10 +169,10 @@ class Fleet:
 
     def admit(self, backends: Mapping[str, Backend], replies: Mapping[str, ChatReply]) -> None:
         """Takes in models that have passed their opening check."""
-        seat_tokens = self._demand.sequence_tokens(self._prompts)
+        sequence_tokens = self._demand.sequence_tokens(self._prompts)
         for name, backend in backends.items():
             model = self._config.models[name]
-            seats = _max_seats(name, model, backend, seat_tokens)
+            seats = _max_seats(name, model, backend, sequence_tokens)
             # The shortest schema has the cheapest reply.
             own = (one for one in self._demand.samples if one.model == name)
             probe = opening_request(min(own, key=lambda one: len(one.schema.text)), self._prompts)
@@ -232,23 +232,25 @@ def _services(config: Config, hosted: Mapping[str, "ServeBackend"]) -> Services:
     )
 
 
-def admitted_seats(config: ModelConfig, cache_tokens: int | None, seat_tokens: int) -> int:
+def admitted_sequences(config: ModelConfig, cache_tokens: int | None, sequence_tokens: int) -> int:
     """Over all replicas. Beyond what its KV cache holds, vLLM evicts each prefix between turns."""
     per_call = (
-        SEATS_PER_ENDPOINT_CALL if isinstance(config, EndpointModel) else SEATS_PER_HOSTED_CALL
+        SEQUENCES_PER_ENDPOINT_CALL
+        if isinstance(config, EndpointModel)
+        else SEQUENCES_PER_HOSTED_CALL
     )
     seats = per_call * config.concurrency_limit
     if isinstance(config, VllmModel) and config.enable_prefix_caching and cache_tokens:
-        seats = min(seats, config.max_replicas * max(2, cache_tokens // seat_tokens))
+        seats = min(seats, config.max_replicas * max(2, cache_tokens // sequence_tokens))
     return config.max_seats or seats
 
 
-def _max_seats(name: str, config: ModelConfig, backend: Backend, seat_tokens: int) -> int:
+def _max_seats(name: str, config: ModelConfig, backend: Backend, sequence_tokens: int) -> int:
     if not isinstance(config, VllmModel):
-        return admitted_seats(config, None, seat_tokens)
+        return admitted_sequences(config, None, sequence_tokens)
     from duologue.serving.vllm import cache_tokens
 
-    seats = admitted_seats(config, tokens := cache_tokens(backend), seat_tokens)
+    seats = admitted_sequences(config, tokens := cache_tokens(backend), sequence_tokens)
     if tokens:
         log.info(f"Model {name} caches {tokens:,} tokens on a replica, and takes {seats:,} seats.")
     return seats

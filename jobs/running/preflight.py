@@ -26,7 +26,7 @@ from duologue.serving.delivery import ManagedModel
 from duologue.serving.embedders import EmbeddingEndpoint
 from duologue.serving.endpoint import Endpoint
 from duologue.serving.limits import Limits
-from duologue.serving.rate_limiter import Gate
+from duologue.serving.rate_limiter import RateLimiter
 
 CHECK_PROMPT = "This is a connection check. Reply as briefly as you can."
 CHECK_OUTAGE_S = 5
@@ -107,8 +107,10 @@ async def check_models(
 
     async def check(name: str) -> ChatReply:
         backend, config = backends[name], configs[name]
-        gate = Gate(Limits(concurrency=1), permits=1)
-        model = ManagedModel(backend, gate, config.timeout_s, config.outage_s, CHECK_OUTAGE_S)
+        rate_limiter = RateLimiter(Limits(concurrency=1), permits=1)
+        model = ManagedModel(
+            backend, rate_limiter, config.timeout_s, config.outage_s, CHECK_OUTAGE_S
+        )
         sorts: dict[tuple[Schema, Sampling], list[Question[Any]]] = defaultdict(list)
         for question in samples:
             if question.model == name:

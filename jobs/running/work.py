@@ -16,7 +16,7 @@ from duologue.jobs.running.admission import Admission
 from duologue.jobs.running.budget import Budget
 from duologue.jobs.running.cell import Cell, Placed
 from duologue.jobs.running.metrics import Metrics
-from duologue.jobs.running.models import Demand, Fleet, Ready, open_fleet
+from duologue.jobs.running.models import Demand, ModelPool, Ready, open_model_pool
 from duologue.jobs.running.progress import Progress, display
 from duologue.jobs.running.recorder import Recorder
 from duologue.judging.judging import Judging
@@ -74,13 +74,13 @@ def work(
         stack.push(finish_folders)
         activity.starting(CHECKING_MODELS)
         stack.enter_context(copied_to(activity.step))
-        fleet = stack.enter_context(open_fleet(config, demand, cells[0].job.prompts))
+        model_pool = stack.enter_context(open_model_pool(config, demand, cells[0].job.prompts))
         activity.is_under_way = True
         busy, num_failed, metrics = cells, 0, Metrics()
         while busy:
             # A later plan tries the failed units of the one before again.
             num_failed = _run_plans(
-                busy, fleet, budget, metrics, console, admit, activity, recorder
+                busy, model_pool, budget, metrics, console, admit, activity, recorder
             )
             busy = [cell for cell in busy if cell.plan_more()]
         activity.running("Stopping the models and merging the Parquet parts.")
@@ -89,7 +89,7 @@ def work(
 
 def _run_plans(
     cells: Sequence[Cell],
-    fleet: Fleet,
+    model_pool: ModelPool,
     budget: Budget,
     metrics: Metrics,
     console: Console,
@@ -98,20 +98,20 @@ def _run_plans(
     recorder: Recorder,
 ) -> int:
     config = cells[0].config
-    ready = fleet.serve(*(_needs(_admission(cells)) if fleet.taking_turns else ()))
+    ready = model_pool.serve(*(_needs(_admission(cells)) if model_pool.taking_turns else ()))
     for cell in cells:
-        cell.begin(fleet.served_names())
+        cell.begin(model_pool.served_names())
     admission = _admission(cells, admit)
     todo: Counter[str] = Counter()
     for cell in cells:
         todo.update(cell.todo)
         metrics.plan(cell.folder.label, cell.todo)
     progress = Progress(todo, _max_calls(cells))
-    admission.max_seats, admission.taking_turns = ready.max_seats, fleet.taking_turns
+    admission.max_seats, admission.taking_turns = ready.max_seats, model_pool.taking_turns
     while admission.waiting():
         if not admission.has_waiting:
             activity.starting("Changing to the next wave of models.")
-            ready = fleet.serve(*_needs(admission))
+            ready = model_pool.serve(*_needs(admission))
             admission.max_seats = ready.max_seats
             assert admission.has_waiting, "a unit needs a model that no sample names"
         _run_wave(

@@ -9,7 +9,7 @@ import yaml
 from duologue.config.models import HostedModel
 from duologue.config.schema import Config
 from duologue.errors import InputError
-from duologue.jobs.serve.offer import Offer, players_of
+from duologue.jobs.serve.offer import ServedModels, players_of
 
 ID_CHARS = 8
 # More than any embedder reads, so that only the embedder cuts a text, as it does in a job.
@@ -20,7 +20,7 @@ _CARRIED_OVER = {"requests_per_minute", "tokens_per_minute", "outage_s", "price"
 class Advice(NamedTuple):
     """`reach` holds the keys that lead to the server, and `max_seats` each model's seats."""
 
-    offer: Offer
+    offer: ServedModels
     reach: Mapping[str, str]
     max_seats: Mapping[str, int]
 

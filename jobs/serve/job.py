@@ -11,7 +11,7 @@ from functools import partial
 from duologue.errors import InputError
 from duologue.jobs.running.models import Ready, ready_models
 from duologue.jobs.serve.advice import Advice, for_a_shell
-from duologue.jobs.serve.offer import Offer, offer_of, read_jobs, read_jobs_leniently
+from duologue.jobs.serve.offer import ServedModels, read_jobs, read_jobs_leniently, served_models
 from duologue.logs import log
 from duologue.prompts import Prompts
 from duologue.serving.api import Api, Line, ServedEmbedder, ServedModel, is_loopback
@@ -30,7 +30,7 @@ def serve(source: str, overrides: Sequence[str], host: str, port: int) -> None:
     jobs = read_jobs_leniently(source, overrides)
     with listen(host, port, has_key=bool(key)) as listener, ExitStack() as stack:
         try:
-            offer = offer_of(jobs)
+            offer = served_models(jobs)
             ready = stack.enter_context(ready_models(offer.config, offer.demand, Prompts.load()))
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
@@ -71,7 +71,7 @@ def listen(host: str, port: int, *, has_key: bool) -> socket.socket:
         ) from None
 
 
-def api_of(offer: Offer, ready: Ready, key: str) -> Api:
+def api_of(offer: ServedModels, ready: Ready, key: str) -> Api:
     config = offer.config
     lines = {
         name: Line(model.concurrency_limit, model.timeout_s)

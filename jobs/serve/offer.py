@@ -26,7 +26,7 @@ USUAL_PROMPT_CHARS = 3000
 
 
 @dataclass(frozen=True)
-class Offer:
+class ServedModels:
     """`config` is the first of `jobs`, with all of their hosted models and no others."""
 
     jobs: Sequence[Config]
@@ -76,7 +76,7 @@ def read_jobs_leniently(source: ConfigSource, overrides: Sequence[str]) -> list[
         raise
 
 
-def offer_of(jobs: Sequence[Config]) -> Offer:
+def served_models(jobs: Sequence[Config]) -> ServedModels:
     models: dict[str, HostedModel] = {}
     for job in jobs:
         for name, model in job.models.items():
@@ -98,7 +98,7 @@ def offer_of(jobs: Sequence[Config]) -> Offer:
                 adapters[player.model][adapter.id] = adapter
     embedder = embedders[0] if embedders else jobs[0].embedder
     config = jobs[0].model_copy(update={"models": models, "embedder": embedder})
-    return Offer(jobs, config, adapters, embeds=bool(embedders))
+    return ServedModels(jobs, config, adapters, embeds=bool(embedders))
 
 
 def players_of(job: Config) -> dict[str, PlayerConfig]:

@@ -129,7 +129,7 @@ class TrialDriver:
             raise RunError(f"The data could not be tokenised: {last_line(str(error))}") from None
         if isinstance(examples, DuologueError):
             raise examples
-        self._examples, self._shipped = examples, ray.put(examples)
+        self._examples, self._examples_ref = examples, ray.put(examples)
         self._progress.begin(examples, self._train, self._placement.gpus, self._num_at_once)
 
     def run(self) -> int:
@@ -220,7 +220,7 @@ class TrialDriver:
         self._progress.starting(trial, checkpoint)
         return Order(
             trial,
-            self._shipped,
+            self._examples_ref,
             ray.put(checkpoint),
             self._conversations,
             self._placement.gpus,

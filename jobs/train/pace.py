@@ -15,10 +15,7 @@ class PacedProgress(TrainingProgress):
     """The rate is that of all trials together since the first report, with their validations."""
 
     def __init__(
-        self,
-        activity: Activity,
-        todo: Sequence[Trial],
-        clock: Callable[[], float] = time.monotonic,
+        self, activity: Activity, todo: Sequence[Trial], clock: Callable[[], float] = time.monotonic
     ) -> None:
         super().__init__()
         self._activity, self._clock = activity, clock

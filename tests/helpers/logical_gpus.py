@@ -59,7 +59,7 @@ def place(stage, with_processes):
     from duologue.cluster.waves import Placement
     from duologue.config.models import VllmModel
     from duologue.jobs.train.capacity import place_trials
-    from duologue.serving.adapter_upload import Shipment
+    from duologue.serving.adapter_upload import UploadedAdapters
     from duologue.serving.hosting import hosted
     from duologue.serving.replicas import REPLICA_CPUS
 
@@ -68,7 +68,7 @@ def place(stage, with_processes):
     assert placed.fits(frozenset(stage.hosted))
     for name, model in () if with_processes else stage.hosted.items():
         if isinstance(model, VllmModel):
-            adapters = Shipment(("adapter",) * (name in stage.with_adapters))
+            adapters = UploadedAdapters(("adapter",) * (name in stage.with_adapters))
             groups += [replica_group(model, adapters)] * model.min_replicas
         else:
             groups += [

@@ -253,9 +253,9 @@ def test_the_seats_are_those_that_a_job_admits(tmp_path, model, keys, monkeypatc
     cell = Cell(config)
     monkeypatch.setattr(running, "cluster_gpus", list)
     monkeypatch.setattr(vllm, "cache_tokens", lambda _: 131_072)
-    fleet = running.Fleet(config, demand_of([cell]), cell.job.prompts, ExitStack())
-    fleet.admit({"m": None}, {"m": ChatReply("")})
-    assert f"admit about {fleet._ready['m'].max_seats:,} seats" in finding.verdict
+    model_pool = running.ModelPool(config, demand_of([cell]), cell.job.prompts, ExitStack())
+    model_pool.admit({"m": None}, {"m": ChatReply("")})
+    assert f"admit about {model_pool._ready['m'].max_seats:,} seats" in finding.verdict
 
 
 def test_a_plan_with_no_vllm_model_imports_no_heavy_library(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 import duologue
-from duologue.actors.mailbox import DeskLine
+from duologue.actors.mailbox import MailboxSender
 from duologue.analysis.study import Study
 from duologue.config.loading import load_config
 from duologue.errors import InputError
@@ -22,7 +22,7 @@ UNUSED_URL = "http://127.0.0.1:1/v1"
 def planned(tmp_path, seat=None, count=1, **keys):
     config = load_config(endpoint_config(UNUSED_URL, tmp_path / "run", **keys))
     asked, stored = Invitation("me", seat, None, count), Snapshot(Folder(config.out))
-    return (job := PersonJob(asked, DeskLine.new(), config, stored)), job.plays
+    return (job := PersonJob(asked, MailboxSender.new(), config, stored)), job.plays
 
 
 def test_a_conversation_survives_the_end_of_input_and_is_stored_like_any_other(

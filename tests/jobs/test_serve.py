@@ -12,7 +12,7 @@ from duologue.config.loading import load_config
 from duologue.errors import InputError
 from duologue.jobs.serve.advice import Advice
 from duologue.jobs.serve.job import KEY_VARIABLE, serve
-from duologue.jobs.serve.offer import offer_of, read_jobs, read_jobs_leniently
+from duologue.jobs.serve.offer import read_jobs, read_jobs_leniently, served_models
 from duologue.store.adapter import CONFIG, WEIGHTS, read_adapter
 
 URL = "http://127.0.0.1:8000/v1"
@@ -31,7 +31,7 @@ def adapter(tmp_path):
 
 
 def advice_for(keys):
-    offer = offer_of(read_jobs_leniently(keys, ()))
+    offer = served_models(read_jobs_leniently(keys, ()))
     advice = Advice(offer, {"base_url": URL}, dict.fromkeys(offer.config.models, 7))
     return advice, advice.overrides(partial(read_jobs, keys))
 

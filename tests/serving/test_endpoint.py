@@ -16,7 +16,7 @@ from duologue.serving import faults
 from duologue.serving.delivery import ManagedModel
 from duologue.serving.endpoint import Endpoint
 from duologue.serving.limits import Lease, Limits
-from duologue.serving.rate_limiter import Gate
+from duologue.serving.rate_limiter import RateLimiter
 from tests.helpers.servers import completion, error, prompt_of
 
 SCHEMA = Schema.of("s", schema_of({"z": Words(9), "a": Whole(0, 9)}))
@@ -31,7 +31,7 @@ async def connect(server, monkeypatch):
     def connect(timeout_s=5, outage_s=5, **keys):
         config = EndpointModel(backend="openai", model="m", base_url=server.url, **keys)
         opened.append(Endpoint("name", config))
-        return ManagedModel(opened[-1], Gate(Limits(8), permits=8), timeout_s, outage_s)
+        return ManagedModel(opened[-1], RateLimiter(Limits(8), permits=8), timeout_s, outage_s)
 
     yield connect
     for endpoint in opened:
@@ -194,7 +194,7 @@ async def test_answers_to_other_actors_show_that_there_is_no_outage(server, conn
     model = connect(outage_s=0.5)
     bad = asyncio.create_task(model.deliver(REQUEST))
     for total in itertools.count(1):
-        model.gate.accept(Lease(8, num_answered=total))
+        model.rate_limiter.accept(Lease(8, num_answered=total))
         if (await asyncio.wait([bad], timeout=0.001))[0]:
             break
     assert bad.result().reason == "server_error"

@@ -16,7 +16,7 @@ from duologue.serving.delivery import ManagedModel
 from duologue.serving.endpoint import Endpoint
 from duologue.serving.http_client import MAX_REPLY_BYTES
 from duologue.serving.limits import Limits
-from duologue.serving.rate_limiter import Gate
+from duologue.serving.rate_limiter import RateLimiter
 from tests.helpers.servers import completion, error, prompt_of
 
 REQUEST = ChatRequest("Real", Schema("prose", ""), "", Sampling(0.5, None, 99), 42, "unit")
@@ -33,7 +33,9 @@ async def model(server, monkeypatch):
         monkeypatch.setenv("KEY", key or "")
         keys = {"base_url": server.url, "api_key_env": key and "KEY"}
         opened.append(Endpoint("name", EndpointModel(backend="openai", model="m", **keys)))
-        return ManagedModel(opened[-1], Gate(Limits(8), permits=8), 30, outage_s, probe=PROBE)
+        return ManagedModel(
+            opened[-1], RateLimiter(Limits(8), permits=8), 30, outage_s, probe=PROBE
+        )
 
     yield connect
     for endpoint in opened:
@@ -107,7 +109,7 @@ async def test_a_fault_that_passes_costs_nothing(server, model, response, is_thr
     server.script = lambda _: response if next(numbers) < 8 else None
     managed = model()
     assert (await managed.deliver(REQUEST)).reply
-    assert bool(managed.gate.report().num_throttled) == is_throttle
+    assert bool(managed.rate_limiter.report().num_throttled) == is_throttle
 
 
 async def test_a_server_that_rejects_its_models_json_has_given_a_bad_reply(server, model):

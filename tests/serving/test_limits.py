@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from duologue.serving.limits import AdaptiveLimit, Allocator, Lease, Limits, Report, fair_shares
-from duologue.serving.rate_limiter import Gate
+from duologue.serving.rate_limiter import RateLimiter
 
 
 @given(st.integers(1, 300), st.lists(st.integers(0, 400), min_size=1, max_size=8))
@@ -14,61 +14,63 @@ def test_shares_use_the_limit_and_starve_nobody(limit, demands):
     wanted = dict(enumerate(demands))
     shares = fair_shares(limit, wanted)
     assert sum(shares.values()) <= limit
-    assert sum(min(shares[gate], wanted[gate]) for gate in wanted) == min(limit, sum(demands))
+    assert sum(min(shares[rate_limiter], wanted[rate_limiter]) for rate_limiter in wanted) == min(
+        limit, sum(demands)
+    )
     if limit >= len(demands):
-        assert all(shares[gate] for gate in wanted if wanted[gate])
+        assert all(shares[rate_limiter] for rate_limiter in wanted if wanted[rate_limiter])
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 30), st.booleans()), max_size=60))
 def test_gates_never_hold_more_than_the_limit_even_across_a_restart(reports):
     allocator, permits, busy = Allocator(Limits(10), 3, 0), [0, 0, 0], [0, 0, 0]
-    for gate, wanted, restart in reports:
+    for rate_limiter, wanted, restart in reports:
         allocator = Allocator(Limits(10), 3, 0) if restart and wanted < 3 else allocator
-        busy[gate] = min(wanted, max(busy[gate], permits[gate]))
-        report = Report(max(permits[gate], busy[gate]), wanted)
-        permits[gate] = allocator.lease(gate, report, 0).permits
+        busy[rate_limiter] = min(wanted, max(busy[rate_limiter], permits[rate_limiter]))
+        report = Report(max(permits[rate_limiter], busy[rate_limiter]), wanted)
+        permits[rate_limiter] = allocator.lease(rate_limiter, report, 0).permits
         assert sum(map(max, permits, busy)) <= 10
 
 
 async def test_a_gate_admits_in_order_and_survives_cancellation():
-    gate, entered, release = Gate(Limits(2)), [], asyncio.Event()
+    rate_limiter, entered, release = RateLimiter(Limits(2)), [], asyncio.Event()
 
     async def call(number):
-        await gate.enter(1)
+        await rate_limiter.enter(1)
         entered.append(number)
         await release.wait()
-        gate.leave(0)
+        rate_limiter.leave(0)
 
     tasks = [asyncio.create_task(call(number)) for number in range(5)]
     await asyncio.sleep(0)
     tasks[0].cancel()
-    gate.accept(Lease(2))
+    rate_limiter.accept(Lease(2))
     tasks[1].cancel()
     await asyncio.sleep(0.01)
     assert entered == [2, 3]
     release.set()
     await asyncio.gather(*tasks, return_exceptions=True)
-    assert (entered, gate.report()) == ([2, 3, 4], Report(2, 0))
+    assert (entered, rate_limiter.report()) == ([2, 3, 4], Report(2, 0))
 
 
 async def simulate(limits, seconds, used_tokens, reserved_tokens):
     """Three gates with endless work, on a simulated clock. Gives each call's start and gate."""
     now, starts, rng = [0.0], [], random.Random(0)
     allocator = Allocator(limits, 3, 0)
-    gates = [Gate(limits, 3, clock=lambda: now[0]) for _ in range(3)]
+    rate_limiters = [RateLimiter(limits, 3, clock=lambda: now[0]) for _ in range(3)]
 
     async def keep_calling(index):
         while True:
-            await gates[index].enter(reserved_tokens)
+            await rate_limiters[index].enter(reserved_tokens)
             starts.append((now[0], index))
             await asyncio.sleep(0)
-            gates[index].leave(reserved_tokens - used_tokens)
+            rate_limiters[index].leave(reserved_tokens - used_tokens)
 
     callers = [asyncio.create_task(keep_calling(n % 3)) for n in range(60)]
     while now[0] < seconds:
         now[0] += 0.2 / 3
         index = rng.randrange(3)
-        gates[index].accept(allocator.lease(index, gates[index].report(), now[0]))
+        rate_limiters[index].accept(allocator.lease(index, rate_limiters[index].report(), now[0]))
         for _ in range(4):
             await asyncio.sleep(0)
     for caller in callers:
@@ -92,7 +94,10 @@ async def test_limits_for_a_minute_hold_over_all_gates_and_are_nearly_reached(
     times = [time for time, _ in starts]
     busiest_minute = max(sum(t <= other < t + 60 for other in times) for t in times[::5])
     assert 0.93 * calls_allowed <= busiest_minute <= calls_allowed
-    assert min(sum(gate == index for _, gate in starts) for index in range(3)) > len(starts) / 4
+    assert (
+        min(sum(rate_limiter == index for _, rate_limiter in starts) for index in range(3))
+        > len(starts) / 4
+    )
 
 
 async def test_a_call_larger_than_a_minutes_tokens_still_goes_through():
@@ -102,7 +107,7 @@ async def test_a_call_larger_than_a_minutes_tokens_still_goes_through():
 async def test_retry_after_pauses_every_gate():
     now = [0.0]
     allocator = Allocator(Limits(8), 2, 0)
-    told, other = (Gate(Limits(8), clock=lambda: now[0]) for _ in range(2))
+    told, other = (RateLimiter(Limits(8), clock=lambda: now[0]) for _ in range(2))
     told.pause(5)
     allocator.lease(0, told.report(), 0)
     waiting = asyncio.create_task(other.enter(1))

@@ -20,10 +20,7 @@ from duologue.store.folder import Folder
 from tests.helpers.adapters import SMOL, prose, unlike_adapters
 
 CONFIG = LocalModel(backend="local", model=SMOL)
-SCHEMA = Schema.of(
-    "s",
-    schema_of({"word": Words(16, may_be_empty=True), "score": Whole(-10, -3)}),
-)
+SCHEMA = Schema.of("s", schema_of({"word": Words(16, may_be_empty=True), "score": Whole(-10, -3)}))
 
 
 def request(prompt="Name a fruit.", seed=0, temperature=1.0, max_tokens=60):

@@ -9,7 +9,7 @@ from benchmarks.scripted_replica import ScriptedReplica
 from duologue.config.models import VllmModel
 from duologue.core.model import ChatRequest, Sampling, Schema
 from duologue.errors import InputError
-from duologue.serving.adapter_upload import Shipment
+from duologue.serving.adapter_upload import UploadedAdapters
 from duologue.serving.engine_stats import read_engine_stats
 from duologue.serving.replicas import ServeBackend
 from duologue.serving.vllm import check_vllm, llm_settings
@@ -51,13 +51,13 @@ def test_a_fraction_of_a_gpu_also_bounds_its_memory():
 
 def test_each_adapter_has_a_slot_of_a_rank_that_vllm_takes():
     config = VllmModel(backend="vllm", model="org/model")
-    given = llm_settings(config, Shipment(("a", "b", "c"), max_rank=17))
+    given = llm_settings(config, UploadedAdapters(("a", "b", "c"), max_rank=17))
     wanted = {"enable_lora": True, "max_loras": 3, "max_lora_rank": 32}
     assert given["engine_kwargs"].items() >= wanted.items()
     assert given["placement_group_config"]["strategy"] == "STRICT_PACK"
     assert "enable_lora" not in settings()["engine_kwargs"]
     with pytest.raises(InputError, match="has rank 513, and vLLM serves at most 512"):
-        llm_settings(config, Shipment(("a",), max_rank=513))
+        llm_settings(config, UploadedAdapters(("a",), max_rank=513))
 
 
 def test_a_missing_vllm_is_said_at_once():

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.scripted_replica import replica_group
 from duologue.cluster.connection import Cluster, environment
 from duologue.config.models import VllmModel
-from duologue.serving.adapter_upload import Shipment
+from duologue.serving.adapter_upload import UploadedAdapters
 from duologue.serving.vllm import llm_settings
 from tests.helpers.presets import SIZES, stages_of
 
@@ -56,7 +56,7 @@ def test_each_worker_of_each_model_gets_a_gpu_of_its_own_in_its_bundle(preset, l
     from duologue.serving.vllm_replica import VllmReplica, checked_llm_config
 
     models = [
-        (name, model, Shipment(("adapter",) * (name in stage.with_adapters)))
+        (name, model, UploadedAdapters(("adapter",) * (name in stage.with_adapters)))
         for stage in stages_of(preset).values()
         for name, model in stage.hosted.items()
         if isinstance(model, VllmModel)

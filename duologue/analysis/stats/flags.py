@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from duologue.analysis.blocks import Note
-from duologue.analysis.stats.identity import Entrant
+from duologue.analysis.stats.identity import StudyPolicy
 from duologue.analysis.stats.intervals import SCENARIO
 from duologue.analysis.stats.matching import task_texts
 from duologue.analysis.stats.means import COUNTS, scored_seats
@@ -58,7 +58,7 @@ def _failures(counts: pl.DataFrame) -> Iterator[Note]:
         )
 
 
-def _shared_judge(panel: Panel, entrants: list[Entrant]) -> Iterator[Note]:
+def _shared_judge(panel: Panel, entrants: list[StudyPolicy]) -> Iterator[Note]:
     if not (model := panel.judge.model.get("model")):
         return
     deeds = {
@@ -87,7 +87,7 @@ def _is_same(model: str, other: str | None) -> bool:
     return model.lower().rpartition("/")[2] == (other or "").lower().rpartition("/")[2]
 
 
-def _training_seeds(panel: Panel, entrants: list[Entrant]) -> Iterator[Note]:
+def _training_seeds(panel: Panel, entrants: list[StudyPolicy]) -> Iterator[Note]:
     found = scored_seats(panel).group_by("policy").agg(pl.col(SEED).drop_nulls().n_unique())
     num_seeds = dict(found.collect().rows())
     trained = list(dict.fromkeys(one.name for one in entrants if one.adapter))

@@ -9,7 +9,7 @@ from duologue.hashing import digest
 from duologue.store.manifest import Manifest, Player, Training
 
 
-class Entrant(NamedTuple):
+class StudyPolicy(NamedTuple):
     """A run's policy under the name that it has in a study."""
 
     name: str
@@ -40,7 +40,7 @@ def adapter_of(player: Player) -> str | None:
     return (player.settings.get("sampling") or {}).get("adapter")
 
 
-def name_policies(manifests: Mapping[str, Manifest]) -> dict[str, dict[str, Entrant]]:
+def name_policies(manifests: Mapping[str, Manifest]) -> dict[str, dict[str, StudyPolicy]]:
     """By run, and then by the policy's name in that run."""
     alike = defaultdict(list)
     for run, manifest in manifests.items():
@@ -53,13 +53,13 @@ def name_policies(manifests: Mapping[str, Manifest]) -> dict[str, dict[str, Entr
             alike[key].append(_Listed(run, name, player, training))
     groups = [group for listed in alike.values() for group in _one_policy_each(listed)]
     uses = Counter(map(_shared_name, groups))
-    entrants: dict[str, dict[str, Entrant]] = {run: {} for run in manifests}
+    entrants: dict[str, dict[str, StudyPolicy]] = {run: {} for run in manifests}
     taken = set[str]()
     for group in groups:
         name = _shared_name(group)
         name = unused(f"{name} ({group[0].run})" if uses[name] > 1 else name, taken)
         for one in group:
-            entrants[one.run][one.name] = Entrant(name, one.player, one.training)
+            entrants[one.run][one.name] = StudyPolicy(name, one.player, one.training)
     return {
         run: {name: entrants[run][name] for name in manifest.fingerprint.policies}
         for run, manifest in manifests.items()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from duologue.analysis.stats.identity import Entrant
+from duologue.analysis.stats.identity import StudyPolicy
 from duologue.analysis.stats.seats import PARTNER_SEED, SEED, transcript_hashes
 from duologue.analysis.summary import PAIRING
 from duologue.store.manifest import Manifest
@@ -28,7 +28,7 @@ class Share(NamedTuple):
 
     seats: pl.DataFrame
     manifest: Manifest
-    entrants: Mapping[str, Entrant]
+    entrants: Mapping[str, StudyPolicy]
     snapshot: Snapshot
 
     @property

@@ -7,7 +7,7 @@ import polars as pl
 
 from duologue.analysis.blocks import Note
 from duologue.analysis.stats.flags import flags
-from duologue.analysis.stats.identity import Entrant
+from duologue.analysis.stats.identity import StudyPolicy
 from duologue.analysis.stats.leaderboard import Ground, leaderboard
 from duologue.analysis.stats.means import benchmark_table, mean_table, scores_of
 from duologue.analysis.stats.paired import differences
@@ -139,7 +139,7 @@ def _results(panel: Panel, wanted_baseline: str | None, wanted_dimension: str | 
 def _plainest_first(panel: Panel) -> list[str]:
     """By how much is added to the model, and then as the runs list them."""
 
-    def additions(one: Entrant) -> int:
+    def additions(one: StudyPolicy) -> int:
         parts = (one.player.settings.get(key) for key in ("thought", "controller", "plugin"))
         # A person, like an imported policy, has no model that Duologue asks.
         return sum(map(bool, (one.adapter, *parts))) + 10 * (not one.player.model.get("model"))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from duologue.analysis.stats.identity import Entrant
+from duologue.analysis.stats.identity import StudyPolicy
 from duologue.core.tasks import NUM_SEATS
 from duologue.judging.judging import judging_id, judging_kind
 from duologue.store.snapshot import Snapshot
@@ -16,7 +16,9 @@ SEED, PARTNER_SEED = "training_seed", "partner_training_seed"
 _EPISODE = pl.col("episode_id").hash().alias("_episode")
 
 
-def counted_seats(snapshot: Snapshot, run: str, entrants: Mapping[str, Entrant]) -> pl.DataFrame:
+def counted_seats(
+    snapshot: Snapshot, run: str, entrants: Mapping[str, StudyPolicy]
+) -> pl.DataFrame:
     """`status` is still the episode's."""
     policies = [f"policy_{seat}" for seat in range(NUM_SEATS)]
     shared = ["episode_id", "task_id", "scenario_id", "repeat"]
@@ -40,7 +42,7 @@ def counted_seats(snapshot: Snapshot, run: str, entrants: Mapping[str, Entrant])
     )
 
 
-def seed_of(column: str, entrants: Mapping[str, Entrant]) -> pl.Expr:
+def seed_of(column: str, entrants: Mapping[str, StudyPolicy]) -> pl.Expr:
     """The training seed of the policy that `column` gives under its name in its run."""
     seeds = {name: one.training and one.training.seed for name, one in entrants.items()}
     return pl.col(column).replace_strict(seeds, default=None, return_dtype=pl.Int64)

@@ -95,10 +95,7 @@ class _Fit:
                     "effect": (contrasts_KL @ self._effects_LD).ravel(),
                 }
             )
-            parts = [
-                *map(self._scenario_part, labels, contrasts_KL),
-                self._seed_part(role, labels),
-            ]
+            parts = [*map(self._scenario_part, labels, contrasts_KL), self._seed_part(role, labels)]
             table = with_interval(estimates, pl.concat(parts), _KEYS[1:], "effect")
             yield table.with_columns(role=pl.lit(role))
 

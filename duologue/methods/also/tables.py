@@ -28,5 +28,5 @@ ALSO_TABLES = {
             "reward_error": _TEXT,
             "unit_id": _TEXT,
         }
-    ),
+    )
 }

@@ -49,10 +49,7 @@ def collect_examples(
     counts.add("kept", "attempts", attempts.height, kept.height)
 
     player, tasks, examples = fingerprint.policies["expert"], read_tasks(snapshot.folder), []
-    expert, env = (
-        Policy.from_record(player.settings),
-        msgspec.convert(fingerprint.env, Sotopia),
-    )
+    expert, env = (Policy.from_record(player.settings), msgspec.convert(fingerprint.env, Sotopia))
     for row in episode_rows(snapshot, kept):
         task = tasks[row["task_id"]]
         key = key_of(task.scenario)

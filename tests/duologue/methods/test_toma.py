@@ -147,10 +147,7 @@ async def test_whose_goal_counts_and_the_pairs_of_best_and_worst():
     pairs = preference_pairs(*start_of(unit), candidates, FilterRule(), "joint")
     assert [
         (names([one])[0], names([one._replace(reply=one.rejected)])[0], gap) for one, gap in pairs
-    ] == [
-        ("M_1", "M_2", 1.0),
-        ("U_12", "U_11", 0.5),
-    ]
+    ] == [("M_1", "M_2", 1.0), ("U_12", "U_11", 0.5)]
     ((plain, gap),) = preference_pairs(*start_of(unit), candidates, FilterRule(), "utterance")
     assert ("U_22" in plain.rejected, gap, plain.question.thought) == (True, 2.5, None)
 

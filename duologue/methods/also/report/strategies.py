@@ -7,14 +7,7 @@ import polars as pl
 from duologue.analysis import drawing
 from duologue.analysis.blocks import Block, Chart, Table
 from duologue.analysis.charts import MUTED, new_figure
-from duologue.analysis.frames import (
-    INTERVALS,
-    Tag,
-    means,
-    presented,
-    seat_counts,
-    stored_counts,
-)
+from duologue.analysis.frames import INTERVALS, Tag, means, presented, seat_counts, stored_counts
 from duologue.analysis.stats.seats import SEED
 from duologue.analysis.study import Panel
 from duologue.methods.also.report.steps import SEAT, Steps

@@ -30,7 +30,7 @@ class _Buffers(NamedTuple):
     squares: list[Tensor]
 
 
-class _Cohort(NamedTuple):
+class _Group(NamedTuple):
     """Neighbours with equally many samples, and so one decay and one count of steps."""
 
     first: int
@@ -60,7 +60,7 @@ class StackedAdam:
 
     def step(self, num_agents: int, learning_rate: float) -> None:
         """Calls the kernel behind `Adam(fused=True)`, whose wrapper costs more than small steps."""
-        for first, num_samples, buffers in self._cohorts:
+        for first, num_samples, buffers in self._groups:
             if first >= num_agents:
                 break
             steps = self._steps[num_samples].add_(1)
@@ -92,12 +92,12 @@ class StackedAdam:
     def _make_views(self) -> None:
         self.weights = self._shaped(self._buffers.weights)
         self.gradients = self._shaped(self._buffers.gradients)
-        self._cohorts = []
+        self._groups = []
         first = 0
         for num_samples, members in groupby(self._nums_samples):
             end = first + len(list(members))
             views = ([stacked_ap[first:end] for stacked_ap in buffer] for buffer in self._buffers)
-            self._cohorts.append(_Cohort(first, num_samples, _Buffers(*views)))
+            self._groups.append(_Group(first, num_samples, _Buffers(*views)))
             first = end
 
     def _shaped(self, buffer: list[Tensor]) -> Tensors:

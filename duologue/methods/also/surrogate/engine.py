@@ -29,7 +29,7 @@ from duologue.methods.also.surrogate.requests import (
     Weights,
 )
 from duologue.methods.also.surrogate.ridge import fit_ridge, ridge_shapes
-from duologue.methods.also.surrogate.training import Lesson, Trained, count_rows, train
+from duologue.methods.also.surrogate.training import Trained, TrainingSet, count_rows, train
 from duologue.methods.also.surrogate.ucb import fit_ucb
 from duologue.methods.also.surrogate.warm_starts import chain_keys, weight_cache
 
@@ -58,10 +58,10 @@ class _Chain:
     def is_finished(self) -> bool:
         return self.next_size > len(self.request.rewards_n)
 
-    def next_lesson(self) -> Lesson:
+    def next_training_set(self) -> TrainingSet:
         request, size = self.request, self.next_size
         seed = derive_seed(request.seed, size)
-        return Lesson(
+        return TrainingSet(
             self.trained.weights, request.inputs_nf[:size], request.rewards_n[:size], seed
         )
 
@@ -129,7 +129,9 @@ class SurrogateEngine:
         chains = [self._begin(network, request) for request in requests]
         while going := [chain for chain in chains if not chain.is_finished]:
             for alike in _group(going, lambda chain: count_rows(network, chain.next_size)):
-                results = train(network, [chain.next_lesson() for chain in alike], self._device)
+                results = train(
+                    network, [chain.next_training_set() for chain in alike], self._device
+                )
                 for chain, trained in zip(alike, results, strict=True):
                     chain.trained = trained
                     chain.next_size += 1

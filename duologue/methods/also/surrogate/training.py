@@ -26,7 +26,7 @@ PATIENCE_EPOCHS = 10
 ROW_MULTIPLE = 8
 
 
-class Lesson(NamedTuple):
+class TrainingSet(NamedTuple):
     """One agent's refit. It has at least one sample, and `seed` orders the samples."""
 
     start: Tensors
@@ -52,11 +52,15 @@ def draw_orders(num_samples: int, num_epochs: int, seed: int) -> NDArray[np.int6
     return np.random.default_rng([seed, 1]).permuted(ordered_en, axis=1)
 
 
-def train(network: Network, lessons: Sequence[Lesson], device: torch.device) -> list[Trained]:
+def train(
+    network: Network, training_sets: Sequence[TrainingSet], device: torch.device
+) -> list[Trained]:
     """The lessons agree in `count_rows`. An agent that stops early leaves the batch."""
     # With the longest buffers first, the agents that have a given minibatch are the first few.
-    places = sorted(range(len(lessons)), key=lambda place: -len(lessons[place].rewards_n))
-    batch = _Batch(network, [lessons[place] for place in places], device)
+    places = sorted(
+        range(len(training_sets)), key=lambda place: -len(training_sets[place].rewards_n)
+    )
+    batch = _Batch(network, [training_sets[place] for place in places], device)
     results: dict[int, Trained] = {}
     epoch = 0
     while places:
@@ -73,7 +77,7 @@ def train(network: Network, lessons: Sequence[Lesson], device: torch.device) -> 
         if 0 < len(going) < len(places):
             batch.keep(going)
         places = [places[agent] for agent in going]
-    return [results[place] for place in range(len(lessons))]
+    return [results[place] for place in range(len(training_sets))]
 
 
 def _learning_rate(network: Network, epoch: int) -> float:
@@ -84,15 +88,21 @@ def _learning_rate(network: Network, epoch: int) -> float:
 class _Batch:
     """The agents still training. Their samples lie end to end, and minibatches pick from them."""
 
-    def __init__(self, network: Network, lessons: Sequence[Lesson], device: torch.device) -> None:
+    def __init__(
+        self, network: Network, training_sets: Sequence[TrainingSet], device: torch.device
+    ) -> None:
         def place(array: NDArray) -> Tensor:
             return torch.from_numpy(array.astype(network.precision, copy=False)).to(device)
 
         self._network = network
-        self._sizes = [len(lesson.rewards_n) for lesson in lessons]
-        self._inputs_nf = place(np.concatenate([lesson.inputs_nf for lesson in lessons]))
-        self._rewards_n = place(np.concatenate([lesson.rewards_n for lesson in lessons]))
-        picks_emar, is_real_mar = self._lay_out(lessons)
+        self._sizes = [len(training_set.rewards_n) for training_set in training_sets]
+        self._inputs_nf = place(
+            np.concatenate([training_set.inputs_nf for training_set in training_sets])
+        )
+        self._rewards_n = place(
+            np.concatenate([training_set.rewards_n for training_set in training_sets])
+        )
+        picks_emar, is_real_mar = self._lay_out(training_sets)
         self._picks_emar = torch.from_numpy(picks_emar).to(device)
         self._is_real_mar = place(is_real_mar)
         self._slopes_per_error_mar = place(
@@ -101,20 +111,24 @@ class _Batch:
         self._sizes_a = place(np.array(self._sizes))
         self._losses_a = torch.full_like(self._sizes_a, torch.inf)
         self._calm_epochs_a = torch.zeros_like(self._sizes_a)
-        self._adam = StackedAdam([lesson.start for lesson in lessons], self._sizes, self._sizes_a)
-        self.losses = [math.inf] * len(lessons)
-        self.calm_epochs = [0] * len(lessons)
+        self._adam = StackedAdam(
+            [training_set.start for training_set in training_sets], self._sizes, self._sizes_a
+        )
+        self.losses = [math.inf] * len(training_sets)
+        self.calm_epochs = [0] * len(training_sets)
 
-    def _lay_out(self, lessons: Sequence[Lesson]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    def _lay_out(
+        self, training_sets: Sequence[TrainingSet]
+    ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """Padding repeats one of the agent's own samples, with no weight in the loss."""
         network, longest = self._network, self._sizes[0]
         minibatches_n, rows_n = np.divmod(np.arange(longest), network.batch_size)
-        shape_mar = minibatches_n[-1] + 1, len(lessons), count_rows(network, longest)
+        shape_mar = minibatches_n[-1] + 1, len(training_sets), count_rows(network, longest)
         picks_emar = np.zeros((network.max_epochs, *shape_mar), dtype=np.int64)
         is_real_mar = np.zeros(shape_mar, dtype=np.bool_)
-        for agent, (lesson, size) in enumerate(zip(lessons, self._sizes, strict=True)):
+        for agent, (training_set, size) in enumerate(zip(training_sets, self._sizes, strict=True)):
             slots = minibatches_n[:size], agent, rows_n[:size]
-            picks_emar[:, *slots] = draw_orders(size, network.max_epochs, lesson.seed)
+            picks_emar[:, *slots] = draw_orders(size, network.max_epochs, training_set.seed)
             is_real_mar[slots] = True
         picks_emar += np.cumsum([0, *self._sizes[:-1]])[:, None]
         return picks_emar, is_real_mar

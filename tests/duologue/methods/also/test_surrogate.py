@@ -162,9 +162,9 @@ def test_a_warm_start_goes_on_from_the_refit_before():
 def test_the_cache_saves_refits_and_changes_no_result(monkeypatch):
     sizes, train = [], engine_module.train
 
-    def counting(network, lessons, device):
-        sizes.extend(len(lesson.rewards_n) for lesson in lessons)
-        return train(network, lessons, device)
+    def counting(network, training_sets, device):
+        sizes.extend(len(training_set.rewards_n) for training_set in training_sets)
+        return train(network, training_sets, device)
 
     monkeypatch.setattr(engine_module, "train", counting)
     request, engine = ask(WARM, 6, wants_weights=True), SurrogateEngine()
