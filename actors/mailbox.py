@@ -1,6 +1,6 @@
 """Carries notices from a runner to the person at the driver's terminal, and the answers back.
 
-A plan holds a `MailboxSender` before Ray has its settings, so Ray is imported only inside functions.
+A job holds a `MailboxSender` before Ray has its settings, so only functions import Ray.
 """
 
 import asyncio

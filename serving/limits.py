@@ -1,7 +1,7 @@
 """A model's limits for the whole job, divided among the actors that call it.
 
-The `Allocator` decides, and each actor's `RateLimiter` obeys. A gate leases permits, which it reuses
-without asking, and credit, which it spends. So the limiter is not on the path of a call.
+The `Allocator` decides, and each actor's `RateLimiter` obeys. A gate leases permits, which it
+reuses without asking, and credit, which it spends. So the limiter is not on the path of a call.
 """
 
 import math

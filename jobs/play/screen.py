@@ -89,7 +89,7 @@ class Screen:
 
     def acknowledge(self, moves: Sequence[Move], action: Action) -> None:
         """When both act at once, the turn is shown whole, with the partner's move."""
-        if self.env.order != "simultaneous":
+        if getattr(self.env, "order", None) != "simultaneous":
             turn = moves[-1].turn + 1 if moves else 0
             self._catch_up([*moves, Move(turn, self.seat, action.action_type, action.argument)])
 
