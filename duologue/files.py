@@ -5,22 +5,25 @@ import io
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 import yaml
 
-from duologue.advice import NOT_TEXT, NOT_UTF8, json_advice, same_name, yaml_advice
 from duologue.errors import InputError
-from duologue.yaml_loader import Doubt, Loader, Slip
+from duologue.yaml_loader import Loader
 
 MAX_JSON_BYTES = 256 * 2**20
 MAX_TEXT_BYTES = 8 * 2**20
 MAX_DEPTH = 32
 # A few hundred bytes of YAML aliases can expand to billions of values.
 MAX_YAML_VALUES = 1_000_000
+# These would decode without an error: rich text, a Git LFS pointer, and UTF-8 garbled by a re-save.
+_NOT_PLAIN_TEXT = (b"{\\rtf", b"version https://git-lfs", codecs.BOM_UTF8.decode("cp1252").encode())
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def user_path(location: str) -> Path:
@@ -39,6 +42,16 @@ def is_stray(name: str) -> bool:
     return name.startswith((".", "~$", "__MACOSX"))
 
 
+def same_name(missing: Path) -> str:
+    """Names the file that Windows or macOS would show under this name, if there is one."""
+    name = missing.name.casefold()
+    with suppress(OSError, ValueError):
+        for other in sorted(os.listdir(missing.parent)):
+            if other != missing.name and other.casefold() in (name, f"{name}.txt"):
+                return f" Did you mean '{other}'?"
+    return ""
+
+
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """A file's text with plain newlines: UTF-8, or UTF-16 if it has a byte-order mark."""
     with opened_text(path) as file:
@@ -46,7 +59,7 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         if max(len(text), os.fstat(file.fileno()).st_size) > max_bytes:
             raise InputError(f"{path}: larger than the limit of {max_bytes // 2**20} MB. Split it.")
     if "\0" in text:
-        raise InputError(f"{path}: {NOT_UTF8}")
+        raise _not_text(path)
     # Files that were joined keep their marks.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
@@ -64,104 +77,63 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
 def opened_text(path: Path) -> Iterator[TextIO]:
     """What `read_text` gives, as a stream of any length."""
     with opened(path) as file:
-        start = file.peek(32)[:32]
-        refuse_other_formats(start, path)
+        start = file.peek()
+        if start.startswith(_NOT_PLAIN_TEXT):
+            raise _not_text(path)
         is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        if b"\0" in start and not is_utf16:
-            raise InputError(f"{path}: {NOT_UTF8}")
         try:
             with io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig") as text:
                 yield text
         except UnicodeError:
-            line = f", line {_first_line_not_utf8(path)}" if path.is_file() and not is_utf16 else ""
-            raise InputError(f"{path}{line}: {NOT_UTF8}") from None
+            raise _not_text(path) from None
 
 
-def refuse_other_formats(start: bytes, path: Path) -> None:
-    for mark, problem in NOT_TEXT.items():
-        if start.startswith(mark):
-            raise InputError(f"{path}: {problem}")
+def _not_text(path: Path) -> InputError:
+    return InputError(f"{path}: not plain UTF-8 text. Check what it holds, and save it as UTF-8.")
 
 
-def _first_line_not_utf8(path: Path) -> int:
-    line = 1
-    with path.open(encoding="utf-8", errors="surrogateescape") as file:
-        while text := file.read(2**20):
-            if bad := _SURROGATE.search(text):
-                return line + text.count("\n", 0, bad.start())
-            line += text.count("\n")
-    return line
-
-
-def read_document(path: Path, doubt: Doubt | None = None) -> Any:
+def read_document(path: Path, config_key: str | None = None) -> Any:
     """The value in a JSON file, or in a YAML file if it has any other suffix."""
-    if suffix_of(path) == ".json":
-        return _parse_json(read_text(path, MAX_JSON_BYTES), path)
-    return parse_yaml(read_text(path), str(path), doubt)
+    if suffix_of(path) != ".json":
+        return parse_yaml(read_text(path), str(path), config_key)
+    value = parse_json(read_text(path, MAX_JSON_BYTES), str(path))
+    check_values(value, str(path))
+    return value
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each value of a JSON Lines file with its line number."""
-    for number, line in enumerate(read_text(path, MAX_JSON_BYTES).split("\n"), start=1):
-        if line.strip() in ("[", "{"):
-            raise InputError(
-                f"{path}, line {number}: a .jsonl file has one whole record on each line. "
-                "If this is ordinary JSON, rename it to .json."
-            )
-        if line.strip():
-            yield number, _parse_json(line, path, number)
-
-
-def parse_yaml(text: str, origin: str, doubt: Doubt | None = None) -> Any:
+def parse_yaml(text: str, origin: str, config_key: str | None = None) -> Any:
     try:
-        value = Loader(text, doubt).get_single_data()
+        value = Loader(text, config_key).get_single_data()
     except yaml.MarkedYAMLError as error:
-        mark, problem = error.problem_mark, str(error.problem)
-        if not isinstance(error, Slip):
-            line = text.split("\n")[text.count("\n", 0, mark.index)] if mark else ""
-            problem = f"not valid YAML: {problem}. {yaml_advice(problem, line)}"
-        raise InputError(
-            f"{origin}{f', line {mark.line + 1}' if mark else ''}: {problem}"
-        ) from None
+        # The whole message would quote the line, which could hold an API key.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{origin}: not valid YAML: {str(error).splitlines()[0]}.") from None
     except RecursionError:
         raise too_deep(origin) from None
-    except (KeyError, AttributeError):
-        raise InputError(f"{origin}: not valid YAML: a value does not fit its !! tag.") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{origin}: not valid YAML: {str(error).splitlines()[0]}") from None
+    except (ValueError, LookupError, AttributeError, OverflowError):
+        raise InputError(f"{origin}: not valid YAML: a value does not fit its type.") from None
     check_values(value, origin, MAX_YAML_VALUES)
     return value
+
+
+def parse_json(text: str | bytes, origin: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=unique_keys)
+    except RecursionError:
+        raise too_deep(origin) from None
+    except ValueError as error:
+        raise InputError(f"{origin}: not valid JSON: {error}.") from None
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A JSON `object_pairs_hook` that refuses a repeated key instead of keeping the last."""
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
-        keys = [key for key, _ in pairs]
-        repeated = next(
-            key for key, first in zip(keys, [*mapping, None], strict=False) if key != first
-        )
+        [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key '{repeated}' appears twice")
     return mapping
-
-
-def _parse_json(text: str, path: Path, first_line: int = 1) -> Any:
-    try:
-        value = json.loads(text, object_pairs_hook=unique_keys)
-    except json.JSONDecodeError as error:
-        line = first_line + error.lineno - 1
-        advice = json_advice(text, error.pos) if text.strip() else "The file is empty."
-        problem = f"not valid JSON: {error.msg.removesuffix(' at')}. {advice or ''}".rstrip()
-        raise InputError(f"{path}, line {line}, column {error.colno}: {problem}") from None
-    except RecursionError:
-        raise too_deep(str(path)) from None
-    except ValueError as error:
-        raise InputError(f"{path}, from line {first_line}: {error}.") from None
-    check_values(value, f"{path}, from line {first_line}")
-    return value
-
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def check_values(root: Any, origin: str, max_values: int = MAX_JSON_BYTES) -> None:

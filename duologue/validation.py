@@ -1,6 +1,5 @@
 """Turns users' mappings into typed records, with errors that name the field and the fix."""
 
-import re
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
@@ -17,7 +16,6 @@ from pydantic_core import ErrorDetails
 from duologue.errors import InputError, suggest
 
 MAX_PROBLEMS_SHOWN = 5
-_NOT_YAML = re.compile(r"\.(jsonl?|ndjson|[ct]sv|rdb|txt)\b", re.I)
 
 
 def _refuse_bool(value: Any) -> Any:
@@ -57,7 +55,7 @@ class Checked(BaseModel):
         data = cls.respell(data)
         for key in data:
             if key not in cls.model_fields:
-                raise ValueError(f"Unknown key '{key}'. {suggest(key, cls.model_fields)}")
+                raise ValueError(f"Unknown key {str(key)!r}. {suggest(key, cls.model_fields)}")
         return data
 
 
@@ -70,27 +68,13 @@ def validate(kind: type[CheckedT], data: Any, origin: str) -> CheckedT:
         return kind.model_validate(data)
     except ValidationError as error:
         problems = error.errors()
-    causes = [p for p in problems if not _only_follows_from(p, problems)]
+    # Pydantic also calls a list too short when one of its items is invalid.
+    causes = [problem for problem in problems if problem["type"] != "too_short"] or problems
     lines = [
-        ": ".join(
-            filter(None, [origin, _field_path(problem, data, kind), _explain(problem, origin)])
-        )
+        ": ".join(filter(None, [origin, _field_path(problem, data, kind), _message(problem)]))
         for problem in causes[:MAX_PROBLEMS_SHOWN]
     ]
-    raise InputError("\n".join(map(_visible, lines)))
-
-
-def _visible(text: str) -> str:
-    """Or a key with a no-break space in it would look just like the right one."""
-    return re.sub("[\xa0\u2000-\u200b\u202f\u2060\ufeff]", lambda one: ascii(one[0])[1:-1], text)
-
-
-def _only_follows_from(problem: ErrorDetails, problems: list[ErrorDetails]) -> bool:
-    """Pydantic also calls a list too short when one of its items is invalid."""
-    place = problem["loc"]
-    return problem["type"] == "too_short" and any(
-        other is not problem and other["loc"][: len(place)] == place for other in problems
-    )
+    raise InputError("\n".join(lines))
 
 
 def _as_written(field: int | str, data: Any, kind: type[Checked]) -> int | str:
@@ -119,38 +103,9 @@ def _field_path(problem: ErrorDetails, data: Any, kind: type[Checked]) -> str:
     return ".".join(str(step) for step in steps if step != "[key]")
 
 
-def _explain(problem: ErrorDetails, origin: str) -> str:
-    if problem["type"] == "string_type" and isinstance(problem["input"], dict | list):
-        found = "a mapping" if isinstance(problem["input"], dict) else "a list"
-        if _NOT_YAML.search(origin):
-            return f"Should be text, and is {found}. Give only the text."
-    written = problem["input"].strip().lower() if isinstance(problem["input"], str) else None
-    if problem["type"] == "literal_error" and f"'{written}'" in problem["msg"]:
-        return f"Did you mean '{written}'? Write it in lower case, with no spaces round it."
-    return _problem(problem) + (" For no value, write null." if written == "none" else "")
-
-
-def _problem(problem: ErrorDetails) -> str:
-    context = problem.get("ctx", {})
-    match problem["type"]:
-        case "value_error":
-            return str(context["error"])
-        case "missing":
-            return "Missing. Add it."
-        case "model_type" | "dict_type" | "model_attributes_type":
-            return "Should be a mapping of keys to values."
-        case "tuple_type" | "list_type":
-            return "Should be a list, in square brackets."
-        case "string_type" if problem["input"] is None:
-            return "Has no value. Give it some text."
-        case "string_type" if isinstance(problem["input"], bool):
-            return "Should be text. Put it in quotes."
-        case "string_type":
-            return "Should be text. If it holds ': ' or starts with a bracket, put it in quotes."
-        case "string_too_short":
-            return "Should not be empty."
-        case "too_short":
-            return f"Should have at least {context['min_length']} item(s)."
-        case "too_long":
-            return f"Should have at most {context['max_length']} item(s)."
-    return problem["msg"].removeprefix("Input ").replace("should", "Should", 1) + "."
+def _message(problem: ErrorDetails) -> str:
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    if problem["type"] == "missing":
+        return "Missing. Add it."
+    return problem["msg"].replace("Input should", "Should") + "."

@@ -1,6 +1,7 @@
 """Reads a config: the file, then `key=value` overrides, then `${...}` references, then checks."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from os import PathLike, fspath
@@ -8,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from duologue import registry
-from duologue.advice import same_name
-from duologue.config.ambiguities import doubt_about, refuse_other_case, refuse_windows_paths
 from duologue.config.grid import expand
 from duologue.config.overrides import overridden, plain
 from duologue.config.pipeline import Pipeline, overlay, stages_by_name
 from duologue.config.schema import Config
 from duologue.errors import InputError, suggest
-from duologue.files import read_document, user_path
+from duologue.files import read_document, same_name, user_path
 from duologue.paths import PACKAGE
 
 ConfigSource = str | PathLike[str] | Mapping[str, Any]
 PRESETS = PACKAGE / "configs"
 MAX_EXTENSIONS = 8
+# Elsewhere this would name one odd folder. In double quotes, the \n of runs\new is a line break.
+_WINDOWS_PATH = re.compile(r"^[A-Za-z]:/(?!/)|\\(?!\$\{)|[\a\b\f\n\r\t\v](?=\S)")
 
 
 def preset_names() -> list[str]:
@@ -52,7 +53,8 @@ def load(
     if "stages" in data:
         data["stages"] = stages_by_name(data["stages"], origin)
     data = overridden(data, overrides, origin)
-    refuse_windows_paths(data, origin)
+    if os.sep == "/" and isinstance(data.get("out"), str) and _WINDOWS_PATH.search(data["out"]):
+        raise InputError(f"{origin}: out: Is a Windows path. Write it with / and no drive letter.")
     if data.get("out") is None:
         if registry.kind_named(data.get("job"), origin).works_in_place and not data.get("source"):
             raise InputError(
@@ -72,15 +74,13 @@ def read_extended(
         data = plain(source)
     else:
         path = _find(origin, folder)
-        data, folder = read_document(path, doubt_about), path.parent
+        data, folder = read_document(path, config_key=""), path.parent
     if not isinstance(data, dict):
         raise InputError(f"{origin}: should be a mapping of keys such as models and policies.")
-    refuse_other_case(data, origin)
     if (base := data.pop("extends", None)) is None:
         return data
     if not isinstance(base, str):
         raise InputError(f"{origin}: extends: Should be the name of one file or preset.")
-    refuse_windows_paths(base, origin, "extends")
     if not extensions_left:
         raise InputError(f"{origin}: more than {MAX_EXTENSIONS} files deep. Is there a circle?")
     try:

@@ -1,11 +1,9 @@
 """Changes to a config's plain data: `key=value` overrides."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from os import PathLike, fspath
 from typing import Any
 
-from duologue.config.ambiguities import doubt_about
 from duologue.errors import InputError
 from duologue.files import MAX_DEPTH, parse_yaml
 
@@ -47,13 +45,9 @@ def overridden(data: dict[str, Any], overrides: Sequence[str], origin: str) -> d
             raise InputError(f"Override {index} should be key=value, such as tasks.limit=10.")
         if key == "extends":
             raise InputError("extends works only inside a file. Run that config itself instead.")
-        value = parse_yaml(text, f"The override of {key}", partial(_doubt_under, key))
+        value = parse_yaml(text, f"The override of {key}", config_key=key)
         try:
             set_key(data, key, value)
         except ValueError as error:
             raise InputError(f"{origin}: the override of {key} does not fit: {error}.") from None
     return data
-
-
-def _doubt_under(key: str, inner_key: str, unquoted: str) -> str | None:
-    return doubt_about(f"{key}.{inner_key}", unquoted)

@@ -20,7 +20,14 @@ from duologue.data.records import (
     TaskRecord,
 )
 from duologue.errors import InputError, suggest
-from duologue.files import read_document, read_json_lines, suffix_of
+from duologue.files import (
+    MAX_JSON_BYTES,
+    check_values,
+    parse_json,
+    read_document,
+    read_text,
+    suffix_of,
+)
 from duologue.hashing import digest
 from duologue.validation import validate
 
@@ -191,14 +198,19 @@ def _folder_sections(folder: Path, notes: list[str]) -> dict[str, Entries]:
 
 
 def _file_entries(path: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
-    if suffix_of(path) == ".jsonl":
-        for line, data in read_json_lines(path):
-            if is_metadata(data):
-                notes.append(f"Skipped {path}, line {line}, which holds metadata and no record.")
-            else:
-                yield f"{path}, line {line}", data
-    else:
+    if suffix_of(path) != ".jsonl":
         yield from _entries(read_document(path), f"{path}, record ")
+        return
+    for number, line in enumerate(read_text(path, MAX_JSON_BYTES).split("\n"), start=1):
+        if not line.strip():
+            continue
+        where = f"{path}, line {number}"
+        data = parse_json(line, where)
+        check_values(data, where)
+        if is_metadata(data):
+            notes.append(f"Skipped {where}, which holds metadata and no record.")
+        else:
+            yield where, data
 
 
 def _file_sections(path: Path) -> dict[str, Entries]:

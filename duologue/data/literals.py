@@ -44,9 +44,7 @@ def decode_literal(value: Any) -> Any:
             return ast.literal_eval(tree)
         return ast.literal_eval(_NanAsNumber().visit(tree))
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError, OverflowError):
-        is_curly = re.search("[\\[({,:] *[\u201c\u2018]", value)
-        advice = " Make its curly quotes straight." if is_curly else ""
-        raise ValueError(f"Should be a whole list or mapping, in JSON or Python.{advice}") from None
+        raise ValueError("Should be a whole list or mapping, in JSON or Python.") from None
 
 
 class _NanAsNumber(ast.NodeTransformer):

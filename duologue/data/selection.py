@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from duologue.advice import same_name
 from duologue.config.tasks import TasksConfig
 from duologue.core.tasks import NUM_SEATS, Task, in_family_order
 from duologue.data.catalog import Catalog, read_catalog
@@ -21,7 +20,7 @@ from duologue.data.official import CREDIT, HARD_SEATS, fetch_official
 from duologue.data.sampler import sample_tasks
 from duologue.data.split_file import read_split
 from duologue.errors import InputError, suggest
-from duologue.files import user_path
+from duologue.files import same_name, user_path
 from duologue.store.folder import Folder
 from duologue.store.task_table import read_tasks
 

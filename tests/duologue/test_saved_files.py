@@ -1,9 +1,10 @@
-"""Each reader, on files as people save them: the clean file's result, or a message on the cause."""
+"""Each reader, on files as people save them: the clean file's result, or an error that names it."""
 
 import csv
 import io
 import json
 import re
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import mkdtemp
@@ -23,6 +24,8 @@ from duologue.prompts import Prompts
 from tests.helpers.sotopia_shapes import full, log, profiles, redis_key, short
 
 SAME = None
+REFUSED = ""
+NOT_TEXT = "not plain UTF-8 text"
 
 CONFIG = """\
 out: runs/café
@@ -167,6 +170,13 @@ def curly(text):
     return re.sub(r'"([^"\n]*)"', "\u201c\\1\u201d", text)
 
 
+def zipped(text):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as workbook:
+        workbook.writestr(zipfile.ZipInfo("sheet.xml"), text)
+    return archive.getvalue()
+
+
 def as_python(text):
     return repr(json.JSONDecoder().raw_decode(text)[0])
 
@@ -182,34 +192,35 @@ VARIATIONS = {
     "bom": (lambda text: text.encode("utf-8-sig"), ALL, SAME),
     "two-boms": (lambda text: f"\ufeff{text}".encode("utf-8-sig"), ALL, SAME),
     "utf-16": (lambda text: text.replace("\n", "\r\n").encode("utf-16"), ALL, SAME),
-    "utf-16-no-bom": (lambda text: text.encode("utf-16-le"), ALL, "Save the file as UTF-8"),
-    "utf-32": (lambda text: text.encode("utf-32"), ALL, "Save the file as UTF-8"),
-    "cp1252": (lambda text: text.encode("cp1252"), ALL, r"line \d+: not UTF-8"),
-    "garbled": (lambda text: text.encode("utf-8-sig").decode("cp1252"), ALL, "wrong encoding"),
-    "rich-text": (lambda text: f"{{\\rtf1\\ansi {text}}}", ALL, "rich text"),
-    "workbook": (lambda text: f"PK\x03\x04{text}", ALL, "a workbook"),
+    "utf-16-no-bom": (lambda text: text.encode("utf-16-le"), ALL, NOT_TEXT),
+    "utf-32": (lambda text: text.encode("utf-32"), ALL, REFUSED),
+    "cp1252": (lambda text: text.encode("cp1252"), ALL, NOT_TEXT),
+    "garbled": (lambda text: text.encode("utf-8-sig").decode("cp1252"), ALL, NOT_TEXT),
+    "rich-text": (lambda text: f"{{\\rtf1\\ansi {text}}}", ALL, NOT_TEXT),
+    "lfs-pointer": (lambda text: "version https://git-lfs.github.com/spec/v1\n", ALL, NOT_TEXT),
+    "workbook": (zipped, ALL, NOT_TEXT),
     "crlf": (swap("\n", "\r\n"), ALL, SAME),
     "cr": (swap("\n", "\r"), ALL, SAME),
     "blank-lines-at-the-ends": (lambda text: f"\n \n{text}\n\t\n", ALL, SAME),
     "blank-lines": (swap("\n", "\n\n"), LAID_OUT, SAME),
     "trailing-spaces": (swap("\n", " \t\n"), [*LAID_OUT, "template-j2"], SAME),
     "tab-after-key": (swap(": ", ":\t"), YAML, SAME),
-    "tab-indent": (swap("\n  ", "\n\t"), YAML, "Indent with spaces"),
+    "tab-indent": (swap("\n  ", "\n\t"), YAML, r"line \d+: not valid YAML"),
     "tab-indent-json": (lambda text: re.sub("(?m)^ *", "\t", text), JSON, SAME),
     "nbsp": (lambda text: re.sub("(?<=[:\n -]) ", "\xa0", text), YAML, SAME),
-    "nbsp-json": (swap('": ', '":\xa0'), JSON, "non-breaking"),
+    "nbsp-json": (swap('": ', '":\xa0'), JSON, "not valid JSON"),
     "nbsp-words": (swap(" ", "\xa0"), ["topics-txt"], SAME),
-    "curly-json": (curly, JSON, "curly quotes"),
+    "curly-json": (curly, JSON, "not valid JSON"),
     "curly-yaml": (
         lambda text: re.sub(r": ([a-z/é]+)\n", ": \u201c\\1\u201d\n", text),
         YAML,
         "curly",
     ),
-    "fence": (lambda text: f"```\n{text}```\n", [*YAML, *JSON], "Remove the ```"),
+    "fence": (lambda text: f"```\n{text}```\n", [*YAML, *JSON], "not valid"),
     "comment": (lambda text: f"# Mine\n{text}", [*YAML, "topics-txt"], SAME),
-    "comment-json": (lambda text: f"// Mine\n{text}", JSON, "Remove the comment"),
-    "last-comma": (lambda text: re.sub(r"\s*}(\W*)$", r",}\1", text), JSON, "Remove the comma"),
-    "python": (as_python, JSON, "looks like Python"),
+    "comment-json": (lambda text: f"// Mine\n{text}", JSON, "not valid JSON"),
+    "last-comma": (lambda text: re.sub(r"\s*}(\W*)$", r",}\1", text), JSON, "not valid JSON"),
+    "python": (as_python, JSON, "not valid JSON"),
     "none": (swap("null", "None"), ["task-yaml", "split-yaml", "pool-yaml"], SAME),
     "none-in-a-config": (swap("null", "None"), CONFIGS, "None is Python's. Write null"),
     "upper-keys": (recased(str.upper), [*RECORDS, "pool-yaml", "pool-json"], SAME),
@@ -219,17 +230,23 @@ VARIATIONS = {
 # A reader, a part of its clean text, what is written in its place, and what must come of it.
 EDITS = [
     ("config-yaml", "seed: 3", "Seed: 3", "Did you mean 'seed'"),
-    ("config-yaml", "seed: 3", "Extends: mock", "Did you mean 'extends'"),
-    ("grid-yaml", "grid:", "Grid:", "Did you mean 'grid'"),
-    ("config-yaml", "random", "Random", "order: Did you mean 'random'"),
-    ("config-json", '"random"', '" random"', "order: Did you mean 'random'"),
+    ("config-yaml", "seed: 3", "Extends: mock", "Unknown key 'Extends'"),
+    ("grid-yaml", "grid:", "Grid:", "Unknown key 'Grid'"),
+    ("grid-yaml", "grid:", "Max_failed: 1\ngrid:", "Unknown key 'Max_failed'"),
+    ("config-yaml", "random", "Random", "order: Should be .*'random'"),
+    ("config-json", '"random"', '" random"', "order: Should be .*'random'"),
     ("config-json", '"seed"', '"se\xa0ed"', r"Unknown key 'se\\xa0ed'"),
     ("config-yaml", "vllm", "vLLM", "Did you mean 'vllm'"),
     ("config-yaml", "false", "False", SAME),
-    ("config-yaml", "false", "no", "line 11: no would be passed on as text"),
+    ("config-yaml", "false", "no", "line 11: .*no would be passed on as text"),
     ("config-yaml", ": false", ":false", "line 11: .*a space after the colon"),
     ("config-yaml", "surrogate: none", "surrogate: None", "or the choice none"),
-    ("config-yaml", "max_passes: null", "max_passes: none", "For no value, write null"),
+    (
+        "config-yaml",
+        "max_passes: null",
+        "max_passes: none",
+        "max_passes: Should be a valid integer",
+    ),
     ("config-yaml", "[extra_info, strategy_hint]", "('extra_info',)", "square brackets"),
     ("config-yaml", "[extra_info, strategy_hint]", "['extra_info', 'strategy_hint',]", SAME),
     ("grid-yaml", "[3, null]", "(3, 4)", "square brackets"),
@@ -241,17 +258,16 @@ EDITS = [
     ("config-yaml", "runs/café", "runs\\café", "out: Is a Windows path"),
     ("config-yaml", "runs/café", '"runs\\new"', "out: Is a Windows path"),
     ("config-yaml", "runs/café", "C:/runs", "out: Is a Windows path"),
-    ("config-yaml", "runs/café", '"C:\\Users"', "Write a path with /"),
-    ("config-yaml", "seed: 3", "extends: ..\\base.yaml", "extends: Is a Windows path"),
-    ("config-json", "data/own", "data\\\\own", "tasks.source: Is a Windows path"),
-    ("config-json", "data/own", "data\\own", "Write a path with /"),
+    ("config-yaml", "runs/café", '"C:\\Users"', "line 1: not valid YAML"),
+    ("config-yaml", "seed: 3", "extends: ..\\base.yaml", "extends: .*no such file"),
+    ("config-json", "data/own", "data\\own", "not valid JSON"),
     ("task-yaml", "know by name", "Know-By-Name", SAME),
     ("task-yaml", "know by name", "1.0", SAME),
     ("task-yaml", "[Sit down., no]", "\"('Sit down.', 'no')\"", SAME),
-    ("task-yaml", "[Sit down., no]", "[Sit down., False]", "agent_goals.1: .*Put it in quotes"),
+    ("task-yaml", "[Sit down., no]", "[Sit down., False]", "agent_goals.1: Should be a valid str"),
     ("task-yaml", "[Sit down., no]", "[\u201cSit, please\u201d]", "curly quotes"),
-    ("task-yaml", "one café bench", "bench #3", "line 3: the text would end at #"),
-    ("task-yaml", "first_name: Ada", "first_name: None", "first_name: Has no value"),
+    ("task-yaml", "one café bench", "bench #3", "line 3: .*the text would end at #"),
+    ("task-yaml", "first_name: Ada", "first_name: None", "first_name: Should be a valid str"),
     ("task-yaml", "age: 41", "age: '41'", SAME),
     ("export-jsonl", "41", "41.0", SAME),
     ("export-jsonl", '"pk": "1"', '"pk": 1', SAME),
@@ -277,7 +293,7 @@ EDITS = [
     ("episodes-json", "'s goal", "\u2019s goal", SAME),
     ("episodes-csv", "['A', 'B']", "['A' 'B']", SAME),
     ("episodes-csv", "['A', 'B']", "('A', 'B')", SAME),
-    ("episodes-csv", "['A', 'B']", "[\u2018A\u2019, \u2018B\u2019]", "agent_ids: .*curly quotes"),
+    ("episodes-csv", "['A', 'B']", "[\u2018A\u2019, \u2018B\u2019]", "agent_ids: Should be"),
     ("episodes-csv", "episode_id,", "sep=,\nMy episodes,,\n,,\n Episode ID ,", SAME),
 ]
 

@@ -204,5 +204,5 @@ def test_a_line_of_metadata_is_skipped_with_a_notice(bring, out, line):
 
 
 def test_an_error_names_the_field_as_the_file_spells_it(bring):
-    with pytest.raises(InputError, match=r"line 1: agents\.1: Should be text, and is a mapping"):
+    with pytest.raises(InputError, match=r"line 1: agents\.1: Should be a valid string"):
         bring(log() | {"agents": ["a", {"pk": "b"}]})

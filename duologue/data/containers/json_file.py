@@ -1,6 +1,5 @@
 """The records of a JSON file: one, one on each line, a list, or a mapping from key to record."""
 
-import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from duologue.data.containers.kinds import (
     with_id,
 )
 from duologue.errors import InputError
-from duologue.files import opened_text, too_deep, unique_keys
+from duologue.files import opened_text, parse_json
 
 
 def read_json_file(path: Path) -> Iterator[Found]:
@@ -42,21 +41,12 @@ def is_keyed_dump(path: Path, other_keys: Collection[str]) -> bool:
     return holds_records
 
 
-def decode_record(text: str | bytes, where: str) -> Any:
-    try:
-        return json.loads(text, object_pairs_hook=unique_keys)
-    except RecursionError:
-        raise too_deep(where) from None
-    except ValueError as error:
-        raise InputError(f"{where}: not valid JSON: {error}. Mend or remove the record.") from None
-
-
 def _records_in_value(stream: JsonStream) -> Iterator[Found]:
     """An object is one record, unless its values turn out to be records."""
     where, start = stream.where, stream.num_chars_read
     if stream.peek() != "{":
         data = stream.value()
-        data = decode_record(data, where) if _is_encoded_twice(data) else data
+        data = parse_json(data, where) if _is_encoded_twice(data) else data
         yield Found(where, kind_by_fields(data), data)
         return
     fields: dict[str, Any] = {}
@@ -86,7 +76,7 @@ def _keyed_record(key: str, value: Any, line: str) -> Found | None:
     value = value[0] if redis_key and isinstance(value, list) and len(value) == 1 else value
     if _is_encoded_twice(value) and (redis_key or '"pk"' in value):
         try:
-            value = decode_record(value, where)
+            value = parse_json(value, where)
         except InputError:
             if redis_key:
                 raise

@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from duologue.advice import json_advice
 from duologue.data.containers.kinds import MAX_RECORD_BYTES
 from duologue.errors import InputError
 from duologue.files import too_deep, unique_keys
@@ -55,7 +54,7 @@ class JsonStream:
             except RecursionError:
                 raise too_deep(self.where) from None
             except ValueError as error:
-                raise InputError(f"{self.where}: {error}.") from None
+                raise self._invalid(str(error)) from None
             if end + _MARGIN_CHARS <= len(self._text) or not self._read_more():
                 self._advance(end)
                 return value
@@ -114,8 +113,4 @@ class JsonStream:
         )
 
     def _invalid(self, problem: str) -> InputError:
-        advice = json_advice(self._text, self._position)
-        return InputError(
-            f"{self.where}: not valid JSON: {problem}. "
-            + (advice or "Mend it, or if the file was cut short, copy it again.")
-        )
+        return InputError(f"{self.where}: not valid JSON: {problem}.")

@@ -8,7 +8,6 @@ from typing import BinaryIO
 
 import anycrc
 
-from duologue.data.containers.json_file import decode_record
 from duologue.data.containers.kinds import Found, Kind, parse_redis_key, with_id
 from duologue.data.containers.rdb_format import (
     MODULE_TYPE,
@@ -18,7 +17,7 @@ from duologue.data.containers.rdb_format import (
     Malformed,
 )
 from duologue.errors import InputError
-from duologue.files import opened
+from duologue.files import opened, parse_json
 
 # From the first with a checksum, to Redis 7.4's.
 VERSIONS = range(5, 13)
@@ -46,7 +45,7 @@ def read_rdb_file(path: Path, kinds: Collection[Kind]) -> Iterator[Found]:
 
 def _check_header(header: bytes, path: Path) -> None:
     if not re.fullmatch(rb"REDIS\d{4}", header):
-        raise InputError(f"{path}: not a Redis dump, which starts with REDIS. Copy it again.")
+        raise InputError(f"{path}: not a Redis dump. If it is a Git LFS pointer, run git lfs pull.")
     if (version := int(header[5:])) not in VERSIONS:
         raise InputError(
             f"{path}: is a Redis dump of version {version}, and Duologue reads {VERSIONS[0]} to "
@@ -90,7 +89,7 @@ def _records(cursor: Cursor, kinds: Collection[Kind], path: Path) -> Iterator[Fo
                 f"{where}: was not written by RedisJSON 2 or later. Load the dump into a current "
                 "Redis Stack and save it again."
             )
-        yield Found(where, key.kind, with_id(decode_record(text, where), key.id))
+        yield Found(where, key.kind, with_id(parse_json(text, where), key.id))
 
 
 def _damaged(path: Path, cause: str) -> InputError:

@@ -7,14 +7,7 @@ from duologue.data.containers.csv_file import read_csv_file
 from duologue.data.containers.json_file import read_json_file
 from duologue.data.containers.kinds import CLASS_KINDS, Found, Kind, with_id
 from duologue.errors import InputError
-from duologue.files import (
-    check_values,
-    is_stray,
-    opened,
-    opened_text,
-    refuse_other_formats,
-    suffix_of,
-)
+from duologue.files import check_values, is_stray, opened, opened_text, suffix_of
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".rdb")
 
@@ -32,7 +25,10 @@ def is_local_store(path: Path) -> bool:
 
 
 def is_redis_dump(path: Path) -> bool:
-    return path.is_file() and (path.suffix.lower() == ".rdb" or _start(path).startswith(b"REDIS0"))
+    if not path.is_file():
+        return False
+    with opened(path) as file:
+        return path.suffix.lower() == ".rdb" or file.read(6) == b"REDIS0"
 
 
 def _in_folder(folder: Path, kinds: Collection[Kind]) -> Iterator[Found]:
@@ -61,7 +57,6 @@ def _files(folder: Path, suffixes: Collection[str]) -> list[Path]:
 def _in_file(path: Path, kinds: Collection[Kind]) -> Iterator[Found]:
     if not path.is_file():
         raise InputError(f"{path}: not a regular file. Save its contents to one.")
-    refuse_other_formats(_start(path), path)
     if is_redis_dump(path):
         # Only a dump needs the two compiled libraries that this loads.
         from duologue.data.containers.rdb_file import read_rdb_file
@@ -76,8 +71,3 @@ def _is_a_table(path: Path) -> bool:
         return suffix_of(path) in (".csv", ".tsv")
     with opened_text(path) as file:
         return not file.read(1024).lstrip().startswith(("[", "{", '"{'))
-
-
-def _start(path: Path) -> bytes:
-    with opened(path) as file:
-        return file.read(32)

@@ -18,7 +18,6 @@ from duologue.files import opened
 from duologue.spreadsheet import from_text
 
 MAX_BYTES = 128 * 2**20
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _WHOLE_NUMBER = re.compile(r"'?([-+]?) ?(\d{1,9})(?:[.,]0{0,2}|[.,]0{4,})?")
 _DASHES = str.maketrans("\u2212\u2013", "--")
 _NO_ANSWER = ("", "na", "n/a")
@@ -99,8 +98,6 @@ def _decode(path: Path) -> str:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MB. Split it.")
-    if data.startswith(_WORKBOOKS):
-        raise InputError(f"{path}: is a workbook or an archive. Save the sheet as CSV.")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
     if b"\0" in data:

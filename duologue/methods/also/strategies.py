@@ -8,9 +8,8 @@ from typing import Any
 from msgspec import Struct
 from pydantic import ValidationInfo, field_validator
 
-from duologue.advice import same_name
 from duologue.errors import InputError, suggest
-from duologue.files import read_document, user_path
+from duologue.files import read_document, same_name, user_path
 from duologue.validation import Checked, Text, validate
 
 # Every arm is embedded and scored at every turn, and its text goes into a prompt.

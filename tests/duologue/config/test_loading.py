@@ -116,7 +116,7 @@ def test_one_model_needs_no_policy_and_each_run_gets_a_new_folder(tmp_path, monk
         ("max_turns=true", "max_turns: Give a number"),
         ("max_turns=2.5", "max_turns: Should be a valid integer"),
         ("tasks.split=hrad", "tasks.split: Should be 'all', 'train'"),
-        ("tasks=bundled", "tasks: Should be a mapping"),
+        ("tasks=bundled", "tasks: Should be a valid dictionary"),
         ("source=runs/y", "Did you mean tasks.source?"),
         ("out=1.10", "out: Should be text"),
         ("out.name=x", "'out' is a single value"),
@@ -137,6 +137,9 @@ def test_a_mistake_is_named_with_its_file_and_fix(load, override, message):
         "models.a.base_url=http://me:TOPSECRET@127.0.0.1/v1",
         "models.a.base_url=http://127.0.0.1/v1?key=TOPSECRET",
         "sk-TOPSECRET",
+        "models.a.api_key=[sk-TOPSECRET",
+        "seed=sk-TOPSECRET",
+        "seed=!!int sk-TOPSECRET",
     ],
 )
 def test_a_pasted_key_is_refused_and_not_repeated(load, override):
@@ -159,6 +162,8 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
         ("a: &a [*a]", "nested deeper"),
         (ALIAS_BOMB, "more than 1,000,000 values"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("a: !!int", "not valid YAML"),
+        ('a: "\\UFFFFFFFF"', "not valid YAML"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -200,7 +200,7 @@ def test_a_failed_judging_has_a_reason_and_no_score(read, rewards, reason):
         (short(scenario='Hi <p viewer="judge">x</p>'), "scenario: Unknown viewer"),
         (short(codename="\ud800"), "half of a Unicode surrogate"),
         (short(other=json.loads("[" * 40 + "]" * 40)), "nested deeper"),
-        (7, "Should be a mapping"),
+        (7, "Should be a valid dictionary"),
     ],
 )
 def test_a_bad_record_is_named_with_its_field_and_fix(read, row, message):

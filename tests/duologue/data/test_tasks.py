@@ -63,7 +63,7 @@ def test_one_file_with_a_scenario_and_two_characters_is_a_task(tmp_path):
         ("know by name", "freind", "relationship: Unknown relationship 'freind'. Did you mean"),
         (", no]", "]", "agent_goals: Has 1 entries"),
         (", no]", ", no, more]", "agent_goals: Has 3 entries"),
-        (", no]", ", {Win: now}]", "agent_goals.1: Should be text"),
+        (", no]", ", {Win: now}]", "agent_goals.1: Should be a valid string"),
         ("Sit down.", "Sit <p viewer='agent_1'>x</p>", "would reach no player"),
         ("Two people", "<p viewer='agent_0'>", "Seat 1 would see no scenario"),
         ("id: bench", "id: 1.10", "id: Should be text"),
@@ -82,7 +82,9 @@ def test_a_bad_task_file_is_named_with_its_field_and_fix(tmp_path, old, new, mes
 
 def test_a_bad_line_of_a_folder_is_named(tmp_path):
     written(tmp_path, '{"first_name": "Ada"}\n\n{"first_name": ', "agent_profiles.jsonl")
-    with pytest.raises(InputError, match=r"agent_profiles.jsonl, line 3, column 16: not valid"):
+    with pytest.raises(
+        InputError, match=r"agent_profiles.jsonl, line 3: not valid JSON.*column 16"
+    ):
         select(tmp_path)
     written(tmp_path, '{"first_name": "Ada"}', "agent_profiles.jsonl")
     with pytest.raises(InputError, match=r"has no scenarios. Add environment_profiles.jsonl"):
