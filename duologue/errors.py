@@ -1,19 +1,19 @@
-"""Duologue's errors. All of them cross process boundaries, so all survive pickling."""
+"""Duologue's exception classes. They cross process boundaries, so all survive pickling."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class DuologueError(Exception):
-    """A fault whose message is written for the user and needs no traceback."""
+    """The base class of errors whose message is for the user and needs no traceback."""
 
 
 class InputError(DuologueError, ValueError):
-    """A config or a file that must be corrected. Raised before any work; exit status 2."""
+    """An invalid config or input file. Raised before any work; exit status 2."""
 
 
 class RunError(DuologueError, RuntimeError):
-    """A fault that stopped a job. What was finished is stored; exit status 1."""
+    """An error that stopped a job. What was finished is stored; exit status 1."""
 
 
 class StartupError(RunError):
@@ -29,7 +29,7 @@ class StartupError(RunError):
 
 
 class Failure(DuologueError):
-    """Why a call or a unit has no result: a short `reason` to count by, and a `detail` to read."""
+    """A failed call or unit, with a short `reason` to count by and a `detail` to read."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(reason, detail)

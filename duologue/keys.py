@@ -1,4 +1,4 @@
-"""Keeps API keys and passwords out of text that is shown or stored."""
+"""Masks API keys and passwords in text that is shown or stored."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Text in a CSV cell, which a spreadsheet would otherwise run if it looks like a formula."""
+"""Escapes CSV cells against formula injection, and reverses the escaping."""
 
 import re
 

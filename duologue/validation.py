@@ -1,4 +1,4 @@
-"""Turns users' mappings into typed records, with errors that name the field and the fix."""
+"""Validates users' mappings with pydantic, with errors that name the file and the field."""
 
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
@@ -38,7 +38,7 @@ Text = Annotated[str, Field(min_length=1), BeforeValidator(_refuse_float)]
 
 
 class Checked(BaseModel):
-    """A frozen record that refuses keys it does not know."""
+    """A frozen pydantic model that refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
 

@@ -1,4 +1,4 @@
-"""The key `grid`: settings, and the values that each takes in turn."""
+"""Parses the key `grid`: the settings that a sweep varies, and the values of each."""
 
 import re
 from collections import Counter
@@ -19,6 +19,8 @@ _FIXED = ("out", "job", "grid", "extends", "max_failed")
 
 
 class Axis(NamedTuple):
+    """One setting that a grid varies, with its values."""
+
     key: str
     # Each value by its part of a name, such as `+eta-10`.
     values: dict[str, Any]

@@ -1,4 +1,4 @@
-"""Turns a config's plain data into a job, or into the stages of a pipeline or a grid.
+"""Expands a config's plain data into one job, or into the stages of a pipeline or a grid.
 
 A grid over a policy's setting stays within a run. Any other has a run folder for each value, in
 each stage that the value reaches.
@@ -68,12 +68,12 @@ class _Grid:
         self._cells = cells_of(self._axes, origin)
 
     def pipeline(self) -> Pipeline:
-        origin, reach = self._origin, self._reach()
+        origin, axes_of = self._origin, self._axes_by_stage()
         stages: dict[str, Stage] = {}
         for cell in self._cells:
             names = {
                 stage: stage + "".join(cell[index] for index in sorted(indices))
-                for stage, indices in reach.items()
+                for stage, indices in axes_of.items()
             }
             data, keys = self._resolve(self._axes, cell, names)
             for stage, inputs in stage_inputs(keys, origin).items():
@@ -81,12 +81,12 @@ class _Grid:
                     config = validate_config(keys[stage], f"{origin}: stage {name}")
                     stages[name] = Stage(config, frozenset(names[one] for one in inputs))
         own = {key: data[key] for key in PipelineConfig.model_fields if key in data}
-        settings, order = validate(PipelineConfig, own, origin), list(reach)
+        settings, order = validate(PipelineConfig, own, origin), list(axes_of)
         in_order = sorted(stages, key=lambda name: order.index(stage_of(name)))
         pipeline = Pipeline(
             settings.out, {name: stages[name] for name in in_order}, settings.max_failed
         )
-        _refuse_waste(pipeline, self._axes, origin)
+        _check_judges_and_budget(pipeline, self._axes, origin)
         return pipeline
 
     def _resolve(
@@ -103,31 +103,31 @@ class _Grid:
         axes = [axis for axis in read_axes(data.pop("grid", None), origin) if axis.policy_key]
         return data, _varied(stage_keys(data, origin), axes, origin)
 
-    def _reach(self) -> dict[str, set[int]]:
+    def _axes_by_stage(self) -> dict[str, set[int]]:
         """For each stage, the axes that change its keys or its inputs."""
-        plainly = {name: name for name in self._data["stages"]}
-        reach: dict[str, set[int]] = {name: set() for name in plainly}
+        base_names = {name: name for name in self._data["stages"]}
+        axes_of: dict[str, set[int]] = {name: set() for name in base_names}
         if not self._axes:
-            return reach
+            return axes_of
         axes = [axis.widened() for axis in self._axes]
         cells = list(product(*(axis.values for axis in axes)))
-        keys = {cell: self._resolve(axes, cell, plainly)[1] for cell in cells}
+        keys = {cell: self._resolve(axes, cell, base_names)[1] for cell in cells}
         inputs = [stage_inputs(stages, self._origin) for stages in keys.values()]
-        for stage, indices in reach.items():
+        for stage, indices in axes_of.items():
             for index, first in enumerate(cells[0]):
                 if any(
                     stages[stage] != keys[(*cell[:index], first, *cell[index + 1 :])][stage]
                     for cell, stages in keys.items()
                 ):
                     indices.add(index)
-            indices.update(*(reach[one] for some in inputs for one in some[stage]))
+            indices.update(*(axes_of[one] for some in inputs for one in some[stage]))
         for index, axis in enumerate(self._axes):
-            if not any(index in some for some in reach.values()):
+            if not any(index in some for some in axes_of.values()):
                 raise InputError(
                     f"{self._origin}: grid.{axis.key}: No job reads it. If a stage sets it "
                     "itself, vary it there, as stages.NAME.KEY."
                 )
-        return reach
+        return axes_of
 
 
 def _inherit(data: Keys, key: str) -> None:
@@ -164,7 +164,7 @@ def _varied(stages: dict[str, Keys], axes: Sequence[Axis], origin: str) -> dict[
     return varied
 
 
-def _refuse_waste(pipeline: Pipeline, axes: Sequence[Axis], origin: str) -> None:
+def _check_judges_and_budget(pipeline: Pipeline, axes: Sequence[Axis], origin: str) -> None:
     for axis in axes:
         found = re.match(r"(?:stages\.([^.]+)\.)?(judge|metrics)\b", axis.key)
         stages = pipeline.stages.items()

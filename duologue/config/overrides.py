@@ -1,4 +1,4 @@
-"""Changes to a config's plain data: `key=value` overrides."""
+"""Applies `key=value` overrides to a config's plain data."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath

@@ -1,4 +1,4 @@
-"""Resolves a config's `${...}` references, within limits on what they may expand to."""
+"""Resolves a config's `${...}` interpolations with OmegaConf, within limits on their size."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

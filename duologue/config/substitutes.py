@@ -1,4 +1,4 @@
-"""Puts another model, under its own name, in the place of one that can no longer be had.
+"""Applies the key `substitutes`, which replaces a model that is no longer available.
 
 A preset keeps its paper's models under their own names, so overrides that use those names keep
 working, and `substitutes: null` gives exactly the config that an earlier run was begun with.

@@ -1,4 +1,4 @@
-"""A grid over a policy's settings: one policy for each choice of values, all in one run."""
+"""Expands a grid over a policy's settings into one policy for each combination, in one run."""
 
 from collections.abc import Iterable, Sequence
 from itertools import permutations, product

@@ -1,1 +1,1 @@
-"""Where tasks come from."""
+"""Reads tasks, logged episodes and human ratings, and writes exports."""

@@ -11,7 +11,6 @@ from duologue.data.containers.json_file import is_keyed_dump
 from duologue.data.containers.kinds import CLASS_KINDS, is_metadata
 from duologue.data.containers.reading import is_local_store, is_redis_dump, list_folder
 from duologue.data.dumps import dump_sections
-from duologue.data.omissions import Omissions
 from duologue.data.records import (
     AgeRanges,
     CharacterRecord,
@@ -19,6 +18,7 @@ from duologue.data.records import (
     ScenarioRecord,
     TaskRecord,
 )
+from duologue.data.skipped import SkippedRecords
 from duologue.errors import InputError, suggest
 from duologue.files import (
     MAX_JSON_BYTES,
@@ -47,6 +47,8 @@ _DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".yaml", ".yml", ".csv", ".tsv",
 
 @dataclass
 class Catalog:
+    """All the scenarios, characters, relationships and tasks of one task source."""
+
     origin: str
     is_dump: bool = False
     notes: list[str] = field(default_factory=list)
@@ -71,9 +73,9 @@ def read_catalog(path: Path) -> Catalog:
     else:
         catalog = Catalog(str(path))
         sections = _folder_sections(path, catalog.notes) if path.is_dir() else _file_sections(path)
-        _add_profiles(catalog, sections, Omissions(is_strict=True))
+        _add_profiles(catalog, sections, SkippedRecords(is_strict=True))
         _require_profiles(catalog, path)
-        _add_casts(catalog, sections, Omissions(is_strict=True))
+        _add_casts(catalog, sections, SkippedRecords(is_strict=True))
     if not catalog.tasks and len(catalog.characters) == NUM_SEATS:
         cast = _cast(catalog, list(catalog.characters), str(path))
         tasks = (make_task(scenario, cast) for scenario in catalog.scenarios.values())
@@ -83,11 +85,11 @@ def read_catalog(path: Path) -> Catalog:
 
 def read_dump(path: Path) -> Catalog:
     """Whatever can be used of a database's records, which may be nothing. Notes tell the rest."""
-    catalog, omissions = Catalog(str(path), is_dump=True), Omissions()
-    sections = dump_sections(path, omissions)
-    _add_profiles(catalog, sections, omissions)
-    _add_casts(catalog, sections, omissions)
-    catalog.notes += omissions.notes()
+    catalog, skipped = Catalog(str(path), is_dump=True), SkippedRecords()
+    sections = dump_sections(path, skipped)
+    _add_profiles(catalog, sections, skipped)
+    _add_casts(catalog, sections, skipped)
+    catalog.notes += skipped.notes()
     return catalog
 
 
@@ -99,16 +101,18 @@ def _is_dump(path: Path) -> bool:
     return is_redis_dump(path)
 
 
-def _add_profiles(catalog: Catalog, sections: Mapping[str, Entries], omissions: Omissions) -> None:
+def _add_profiles(
+    catalog: Catalog, sections: Mapping[str, Entries], skipped: SkippedRecords
+) -> None:
     for where, data in sections.get("characters", ()):
-        with omissions.catching("characters that cannot be read"):
+        with skipped.catching("characters that cannot be read"):
             character = validate(CharacterRecord, data, where).build()
             _add(catalog.characters, character.id, character, where)
             if in_family_order(character.id) == character.name != character.id:
                 catalog.ids[character.name] = character.id
     unrelated = []
     for where, data in sections.get("scenarios", ()):
-        with omissions.catching("scenarios that cannot be read"):
+        with skipped.catching("scenarios that cannot be read"):
             record = validate(ScenarioRecord, data, where)
             scenario = record.build(default_id=digest(record.scenario, record.agent_goals))
             _add(catalog.scenarios, scenario.id, scenario, where)
@@ -137,17 +141,17 @@ def _require_profiles(catalog: Catalog, path: Path) -> None:
         raise InputError("\n".join([f"{path}: has no {name}. {fix}.", *catalog.notes]))
 
 
-def _add_casts(catalog: Catalog, sections: Mapping[str, Entries], omissions: Omissions) -> None:
+def _add_casts(catalog: Catalog, sections: Mapping[str, Entries], skipped: SkippedRecords) -> None:
     for where, data in sections.get("relationships", ()):
-        with omissions.catching("relationships that cannot be used"):
+        with skipped.catching("relationships that cannot be used"):
             tie = validate(RelationshipRecord, data, where)
             catalog.pairs.setdefault(tie.relationship, []).append(_cast(catalog, tie.pair, where))
     seen = set()
     for where, data in sections.get("tasks", ()):
-        with omissions.catching("tasks that cannot be used"):
+        with skipped.catching("tasks that cannot be used"):
             combo = validate(TaskRecord, data, where)
             if catalog.is_dump and (combo.scenario, combo.characters) in seen:
-                omissions.add("tasks that repeat another's scenario and characters", where)
+                skipped.add("tasks that repeat another's scenario and characters", where)
                 continue
             scenario = _look_up(catalog, catalog.scenarios, combo.scenario, "scenario", where)
             task = make_task(scenario, _cast(catalog, combo.characters, where), combo.id)

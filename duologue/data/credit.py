@@ -1,4 +1,4 @@
-"""The credit that goes with data in SOTOPIA's formats, whose files do not say who made them."""
+"""The attribution for data in SOTOPIA's formats, whose files do not say who made them."""
 
 PUBLISHED_CREDIT = (
     "Read from files in SOTOPIA's formats. The published ones are from SOTOPIA, by Xuhui Zhou, "

@@ -1,12 +1,11 @@
-"""Sorts and tidies the profiles in a database's dump, which programs and models wrote."""
+"""Reads and cleans the scenarios, characters and tasks in a SOTOPIA database dump."""
 
 from pathlib import Path
 from typing import Any
 
 from duologue.core.tasks import NUM_SEATS
-from duologue.data.containers.kinds import Found, Kind
+from duologue.data.containers.kinds import Kind, RawRecord
 from duologue.data.containers.reading import read_records
-from duologue.data.omissions import FOR_GROUPS, Omissions
 from duologue.data.records import (
     AgeLimits,
     CharacterRecord,
@@ -15,6 +14,7 @@ from duologue.data.records import (
     ScenarioRecord,
     TaskRecord,
 )
+from duologue.data.skipped import FOR_GROUPS, SkippedRecords
 from duologue.envs.sotopia.markup import mend_goal_tags
 from duologue.validation import validate
 
@@ -26,7 +26,7 @@ _RECORDS: dict[Kind, type[Record]] = {
 }
 
 
-def dump_sections(path: Path, omissions: Omissions) -> dict[str, list[tuple[str, Any]]]:
+def dump_sections(path: Path, skipped: SkippedRecords) -> dict[str, list[tuple[str, Any]]]:
     """In order of id, since a server saves the same records in another order each time."""
     records = sorted((found for found in read_records(path, _RECORDS) if found.kind), key=_id)
     group_scenarios = {
@@ -36,15 +36,15 @@ def dump_sections(path: Path, omissions: Omissions) -> dict[str, list[tuple[str,
     for where, kind, data in records:
         if kind and isinstance(data, dict):
             if _is_for_a_group(data) or str(data.get("env_id")) in group_scenarios:
-                omissions.add(f"{kind} {FOR_GROUPS}", where)
+                skipped.add(f"{kind} {FOR_GROUPS}", where)
                 continue
             data = _RECORDS[kind].known_fields(data)
-            data = _tidy_scenario(data, where, omissions) if kind == "scenarios" else data
+            data = _tidy_scenario(data, where, skipped) if kind == "scenarios" else data
         sections.setdefault(str(kind), []).append((where, data))
     return sections
 
 
-def _id(found: Found) -> str:
+def _id(found: RawRecord) -> str:
     return str(found.data.get("pk", "")) if isinstance(found.data, dict) else ""
 
 
@@ -53,17 +53,17 @@ def _is_for_a_group(data: Any) -> bool:
     return isinstance(seats, list) and len(seats) > NUM_SEATS
 
 
-def _tidy_scenario(data: dict[str, Any], where: str, omissions: Omissions) -> dict[str, Any]:
-    tidy = {key: _with_mended_tags(value) for key, value in data.items()}
+def _tidy_scenario(data: dict[str, Any], where: str, skipped: SkippedRecords) -> dict[str, Any]:
+    tidy = {key: _with_fixed_tags(value) for key, value in data.items()}
     if ages := tidy.pop("age_constraint", None):
-        with omissions.catching("age constraints that cannot be read"):
+        with skipped.catching("age constraints that cannot be read"):
             tidy["age_constraint"] = validate(
                 AgeLimits, {"age_constraint": ages}, where
             ).age_constraint
     return tidy
 
 
-def _with_mended_tags(value: Any) -> Any:
+def _with_fixed_tags(value: Any) -> Any:
     if isinstance(value, list):
-        return [_with_mended_tags(item) for item in value]
+        return [_with_fixed_tags(item) for item in value]
     return mend_goal_tags(value) if isinstance(value, str) else value

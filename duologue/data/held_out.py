@@ -1,4 +1,4 @@
-"""Recognises scenarios that training must not see: by id, and by text under any other id."""
+"""Detects held-out scenarios, by id or by text, to keep them out of training data."""
 
 import re
 import unicodedata
@@ -27,6 +27,8 @@ def key_of(scenario: Scenario) -> ScenarioKey:
 
 
 class ScenarioSet:
+    """A set of scenarios, in which a scenario is found by its id or by its text."""
+
     def __init__(self, keys: Iterable[ScenarioKey]) -> None:
         self._marks = {mark for key in keys for mark in (("id", key.id), ("text", key.text_hash))}
 

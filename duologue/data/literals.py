@@ -1,4 +1,4 @@
-"""Values as exports write them: lists and mappings inside text, and many words for nothing."""
+"""Parses cells of exported tables: lists and mappings stored as text, and missing values."""
 
 import ast
 import json

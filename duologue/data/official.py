@@ -1,4 +1,4 @@
-"""The official SOTOPIA tasks: where they are downloaded from, their hashes, and the hard list."""
+"""Downloads and verifies the official SOTOPIA tasks, and lists the hard subset."""
 
 import os
 import urllib.request

@@ -1,4 +1,4 @@
-"""The records of a task source, in SOTOPIA's stored and export spellings and in our own."""
+"""Pydantic schemas for a task source's records, under SOTOPIA's field names or our own."""
 
 import re
 from typing import Annotated, Any, ClassVar, Self
@@ -61,8 +61,10 @@ Pair = Annotated[
 
 
 class Record(Checked):
+    """The base class of a task source's records. `SPELLINGS` maps aliases to field names."""
+
     SPELLINGS: ClassVar[dict[str, str]] = {}
-    # Fields of SOTOPIA's that reach no prompt and no rule. Any other unknown key is a typing slip.
+    # Fields of SOTOPIA's that reach no prompt and no rule. Any other unknown key is a typo.
     UNUSED: ClassVar[tuple[str, ...]] = ()
 
     id: Text | None = None
@@ -84,12 +86,14 @@ class Record(Checked):
 
     @classmethod
     def known_fields(cls, data: dict[str, Any]) -> dict[str, Any]:
-        """A program wrote these, so another key is a newer field and not a slip."""
+        """A program wrote these, so another key is a newer field and not a typo."""
         known = {"pk", *cls.SPELLINGS, *cls.model_fields}
         return {key: value for key, value in data.items() if field_name(key) in known}
 
 
 class CharacterRecord(Record):
+    """A character's profile, which is SOTOPIA's `AgentProfile`."""
+
     SPELLINGS: ClassVar = {"agent_id": "id", "pronouns": "gender_pronoun"}
     UNUSED: ClassVar = (
         "big_five",
@@ -129,6 +133,8 @@ class CharacterRecord(Record):
 
 
 class AgeLimits(Record):
+    """A scenario's age range for each seat, which a dump validates separately."""
+
     age_constraint: Annotated[AgeRanges | None, BeforeValidator(decode_literal)] = None
 
     @field_validator("age_constraint")
@@ -140,6 +146,8 @@ class AgeLimits(Record):
 
 
 class ScenarioRecord(AgeLimits):
+    """A scenario with each seat's goal, which is SOTOPIA's `EnvironmentProfile`."""
+
     SPELLINGS: ClassVar = {"env_id": "id", "goals": "agent_goals"}
     UNUSED: ClassVar = ("occupation_constraint", "agent_constraint", "game_metadata")
 
@@ -177,6 +185,8 @@ class ScenarioRecord(AgeLimits):
 
 
 class RelationshipRecord(Record):
+    """Two characters and their relationship, which is SOTOPIA's `RelationshipProfile`."""
+
     SPELLINGS: ClassVar = {
         "relationship_id": "id",
         "agent1_id": "agent_1_id",
@@ -201,6 +211,8 @@ class RelationshipRecord(Record):
 
 
 class TaskRecord(Record):
+    """The ids of a scenario and two characters, which is SOTOPIA's `EnvAgentComboStorage`."""
+
     SPELLINGS: ClassVar = {"combo_id": "id", "env_id": "scenario", "agent_ids": "characters"}
 
     scenario: Text

@@ -1,4 +1,4 @@
-"""From the `tasks` section of a config to the tasks that a job plays."""
+"""Selects the tasks that a job plays, from the `tasks` section of its config."""
 
 import atexit
 import os
@@ -35,7 +35,7 @@ class Assignment(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """`notes` tell the user what was left out of the source."""
+    """The selected tasks, their attribution, and notes on what was left out of the source."""
 
     assignments: list[Assignment]
     credit: str | None

@@ -1,4 +1,4 @@
-"""An episode as a row of SOTOPIA's own JSONL export, which `duologue import` reads back."""
+"""Converts an episode to a row of SOTOPIA's JSONL export, which `duologue import` reads back."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -23,7 +23,10 @@ _ENDINGS = {
 
 
 class Exported(NamedTuple):
-    """`models` names the judge and then each seat. `views` is what each seat was shown."""
+    """An episode to export, with its scores.
+
+    `models` names the judge and then each seat. `views` is what each seat was shown.
+    """
 
     id: str
     tag: str

@@ -1,4 +1,4 @@
-"""A split of one's own: scenarios with their tested seats, as `duologue hard` writes them."""
+"""Reads a custom split: scenarios with their tested seats, as `duologue hard` writes them."""
 
 from collections import defaultdict
 from typing import Annotated
@@ -12,7 +12,7 @@ from duologue.validation import Checked, Count, Integer, Number, Text, validate
 
 
 class Entry(Checked):
-    """The figures say why it was chosen, and change nothing."""
+    """A scenario and its tested seat. The figures say why it was chosen, and change nothing."""
 
     scenario: Text
     seat: Annotated[Integer, Field(ge=0, lt=NUM_SEATS)]
@@ -22,6 +22,8 @@ class Entry(Checked):
 
 
 class SplitFile(Checked):
+    """The schema of a split file."""
+
     description: str | None = None
     entries: Annotated[tuple[Entry, ...], Field(min_length=1)]
 

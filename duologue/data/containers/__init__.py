@@ -1,1 +1,1 @@
-"""The files and folders in which SOTOPIA's records circulate, each read as a stream."""
+"""Streaming readers for the file formats of SOTOPIA's records: JSON, CSV and Redis dumps."""

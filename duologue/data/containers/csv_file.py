@@ -1,4 +1,4 @@
-"""The rows of a CSV file of episodes. Lists and mappings in them are still text."""
+"""Reads the rows of a CSV file of episodes. Lists and mappings in them are still text."""
 
 import csv
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
-from duologue.data.containers.kinds import MAX_RECORD_BYTES, Found, field_name, kind_by_fields
+from duologue.data.containers.kinds import MAX_RECORD_BYTES, RawRecord, field_name, kind_by_fields
 from duologue.errors import InputError
 from duologue.files import opened_text
 
@@ -15,7 +15,7 @@ _MAX_HEADER_CHARS = 10_000
 _EXCEL_CELL_CHARS = 32_767
 
 
-def read_csv_file(path: Path) -> Iterator[Found]:
+def read_csv_file(path: Path) -> Iterator[RawRecord]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
     with opened_text(path) as file:
         lines = _lines(file, path)
@@ -44,12 +44,12 @@ def read_csv_file(path: Path) -> Iterator[Found]:
                 if len(row) < num_needed or any(map(str.strip, row[len(columns) :])):
                     raise InputError(
                         f"{where}: has {len(row)} fields, and the header has {len(columns)}. "
-                        "Mend or remove the row."
+                        "Fix or remove the row."
                     )
-                yield Found(where, kind, dict(zip(columns, row, strict=False)))
+                yield RawRecord(where, kind, dict(zip(columns, row, strict=False)))
         except csv.Error as error:
             raise InputError(
-                f"{where}: not valid CSV ({error}). Mend the row's quotes, or if the file was cut "
+                f"{where}: not valid CSV ({error}). Fix the row's quotes, or if the file was cut "
                 "short, copy it again."
             ) from None
 

@@ -1,4 +1,4 @@
-"""The records of a JSON file: one, one on each line, a list, or a mapping from key to record."""
+"""Reads records from JSON: one record, JSON Lines, a list, or a mapping from key to record."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from duologue.data.containers.json_stream import JsonStream
 from duologue.data.containers.kinds import (
     MAX_RECORD_BYTES,
-    Found,
+    RawRecord,
     kind_by_fields,
     parse_redis_key,
     with_id,
@@ -16,7 +16,7 @@ from duologue.errors import InputError
 from duologue.files import opened_text, parse_json
 
 
-def read_json_file(path: Path) -> Iterator[Found]:
+def read_json_file(path: Path) -> Iterator[RawRecord]:
     with opened_text(path) as file:
         stream = JsonStream(file, str(path))
         while start := stream.peek():
@@ -41,13 +41,13 @@ def is_keyed_dump(path: Path, other_keys: Collection[str]) -> bool:
     return holds_records
 
 
-def _records_in_value(stream: JsonStream) -> Iterator[Found]:
+def _records_in_value(stream: JsonStream) -> Iterator[RawRecord]:
     """An object is one record, unless its values turn out to be records."""
     where, start = stream.where, stream.num_chars_read
     if stream.peek() != "{":
         data = stream.value()
         data = parse_json(data, where) if _is_encoded_twice(data) else data
-        yield Found(where, kind_by_fields(data), data)
+        yield RawRecord(where, kind_by_fields(data), data)
         return
     fields: dict[str, Any] = {}
     holds_records = has_redis_keys = False
@@ -64,15 +64,15 @@ def _records_in_value(stream: JsonStream) -> Iterator[Found]:
     if not has_redis_keys and (kind or not holds_records):
         if stream.num_chars_read - start > MAX_RECORD_BYTES:
             raise stream.too_large()
-        yield Found(where, kind, fields)
+        yield RawRecord(where, kind, fields)
 
 
-def _keyed_record(key: str, value: Any, line: str) -> Found | None:
+def _keyed_record(key: str, value: Any, line: str) -> RawRecord | None:
     redis_key = parse_redis_key(key)
     if redis_key and not redis_key.kind:
         return None
     where = f"{line}, key {key}"
-    # Asked for the path `$`, Redis answers with a list of one.
+    # Question for the path `$`, Redis answers with a list of one.
     value = value[0] if redis_key and isinstance(value, list) and len(value) == 1 else value
     if _is_encoded_twice(value) and (redis_key or '"pk"' in value):
         try:
@@ -81,7 +81,9 @@ def _keyed_record(key: str, value: Any, line: str) -> Found | None:
             if redis_key:
                 raise
     kind = redis_key.kind if redis_key else kind_by_fields(value)
-    return Found(where, kind, with_id(value, redis_key.id if redis_key else key)) if kind else None
+    return (
+        RawRecord(where, kind, with_id(value, redis_key.id if redis_key else key)) if kind else None
+    )
 
 
 def _is_encoded_twice(value: Any) -> bool:

@@ -1,7 +1,7 @@
-"""Walks JSON text of any length, holding one value at a time.
+"""A streaming JSON parser, which holds one value in memory at a time.
 
-It is built on the standard decoder because published files hold NaN, which streaming parsers
-refuse, and because a message must name its line.
+It is built on the standard decoder because published files hold NaN, which ijson refuses, and
+because a message must name its line.
 """
 
 import json
@@ -21,6 +21,8 @@ _decode = json.JSONDecoder(object_pairs_hook=unique_keys).raw_decode
 
 
 class JsonStream:
+    """Reads JSON values from a text file in chunks, and tracks the line number."""
+
     def __init__(self, file: TextIO, origin: str) -> None:
         self._file = file
         self._origin = origin

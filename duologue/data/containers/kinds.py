@@ -1,4 +1,4 @@
-"""Tells what a record is, from the key that it is stored under or else from its fields."""
+"""Infers a record's kind from the key that it is stored under, or else from its fields."""
 
 import re
 from typing import Any, Literal, NamedTuple
@@ -15,7 +15,7 @@ CLASS_KINDS: dict[str, Kind] = {
     "EnvAgentComboStorage": "tasks",
     "EpisodeLog": "episodes",
 }
-_TELLING_FIELDS: dict[Kind, set[str]] = {
+_IDENTIFYING_FIELDS: dict[Kind, set[str]] = {
     "episodes": {"messages", "raw_messages", "social_interactions", "rewards", "rewards_prompt"},
     "scenarios": {"agent_goals"},
     "characters": {"first_name"},
@@ -30,8 +30,8 @@ _REDIS_KEY = re.compile(r"[^:]*:?[\w.]*\.(?P<class_name>\w+):(?P<id>.+)")
 _MAX_KEY_CHARS = 300
 
 
-class Found(NamedTuple):
-    """A record, and its place for messages. `kind` is `None` for a row of no known kind."""
+class RawRecord(NamedTuple):
+    """An unvalidated record, and its location for messages. `kind` is `None` if it is unknown."""
 
     where: str
     kind: Kind | None
@@ -39,7 +39,7 @@ class Found(NamedTuple):
 
 
 class RedisKey(NamedTuple):
-    """`kind` is `None` for an index, and for a class that Duologue has no use for."""
+    """A parsed Redis key. `kind` is `None` for an index, and for a class that is not used."""
 
     kind: Kind | None
     id: str
@@ -59,7 +59,7 @@ def field_name(written: object) -> str:
 
 def kind_by_fields(data: Any) -> Kind | None:
     fields = set(map(field_name, data)) if isinstance(data, dict) else set()
-    return next((kind for kind, telling in _TELLING_FIELDS.items() if fields & telling), None)
+    return next((kind for kind, own in _IDENTIFYING_FIELDS.items() if fields & own), None)
 
 
 def is_metadata(data: Any) -> bool:

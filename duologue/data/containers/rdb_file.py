@@ -1,4 +1,4 @@
-"""The records of a Redis `dump.rdb`, read without a server. Other values are never expanded."""
+"""Reads the RedisJSON records of a `dump.rdb` without a server. Other values are skipped."""
 
 import io
 import re
@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import anycrc
 
-from duologue.data.containers.kinds import Found, Kind, parse_redis_key, with_id
+from duologue.data.containers.kinds import Kind, RawRecord, parse_redis_key, with_id
 from duologue.data.containers.rdb_format import (
     MODULE_TYPE,
     OPCODE_LAYOUTS,
@@ -28,7 +28,7 @@ _JSON_MODULE = 0x45E25238DF912C00 >> 10
 _JSON_AS_TEXT_SINCE = 2
 
 
-def read_rdb_file(path: Path, kinds: Collection[Kind]) -> Iterator[Found]:
+def read_rdb_file(path: Path, kinds: Collection[Kind]) -> Iterator[RawRecord]:
     with opened(path) as file:
         _check_header(file.read(_HEADER_BYTES), path)
         end = file.seek(0, io.SEEK_END) - _CHECKSUM_BYTES
@@ -69,7 +69,7 @@ def _check_whole(file: BinaryIO, end: int, path: Path) -> None:
         raise _damaged(path, "its checksum does not match")
 
 
-def _records(cursor: Cursor, kinds: Collection[Kind], path: Path) -> Iterator[Found]:
+def _records(cursor: Cursor, kinds: Collection[Kind], path: Path) -> Iterator[RawRecord]:
     while (value_type := cursor.byte()) != _END:
         if value_type in OPCODE_LAYOUTS:
             cursor.skip(OPCODE_LAYOUTS[value_type])
@@ -89,7 +89,7 @@ def _records(cursor: Cursor, kinds: Collection[Kind], path: Path) -> Iterator[Fo
                 f"{where}: was not written by RedisJSON 2 or later. Load the dump into a current "
                 "Redis Stack and save it again."
             )
-        yield Found(where, key.kind, with_id(parse_json(text, where), key.id))
+        yield RawRecord(where, key.kind, with_id(parse_json(text, where), key.id))
 
 
 def _damaged(path: Path, cause: str) -> InputError:

@@ -1,4 +1,4 @@
-"""The byte layout of a Redis dump: lengths, strings, and how to step over each type of value."""
+"""Decodes Redis's binary RDB format: lengths, strings, and how to skip each type of value."""
 
 import io
 from collections.abc import Iterator
@@ -52,11 +52,11 @@ OPCODE_LAYOUTS: dict[int, Layout] = {
 
 
 class Malformed(Exception):
-    """The bytes are not what the format allows here."""
+    """Raised for bytes that the RDB format does not allow."""
 
 
 class Cursor:
-    """Reads up to `end`. No length in the file is believed until it is known to fit."""
+    """Reads RDB values from a file, and checks that each length fits before `end`."""
 
     def __init__(self, file: BinaryIO, end: int) -> None:
         self._file = file

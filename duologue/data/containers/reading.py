@@ -1,18 +1,18 @@
-"""The records in a file or a folder, whichever container it is."""
+"""Reads the records in a file or a folder, choosing the reader by its format."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from duologue.data.containers.csv_file import read_csv_file
 from duologue.data.containers.json_file import read_json_file
-from duologue.data.containers.kinds import CLASS_KINDS, Found, Kind, with_id
+from duologue.data.containers.kinds import CLASS_KINDS, Kind, RawRecord, with_id
 from duologue.errors import InputError
 from duologue.files import check_values, is_stray, opened, opened_text, suffix_of
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".rdb")
 
 
-def read_records(path: Path, kinds: Collection[Kind]) -> Iterator[Found]:
+def read_records(path: Path, kinds: Collection[Kind]) -> Iterator[RawRecord]:
     """Those of these kinds, and rows of no known kind, which may be damaged records."""
     for found in _in_folder(path, kinds) if path.is_dir() else _in_file(path, kinds):
         if found.kind is None or found.kind in kinds:
@@ -31,7 +31,7 @@ def is_redis_dump(path: Path) -> bool:
         return path.suffix.lower() == ".rdb" or file.read(6) == b"REDIS0"
 
 
-def _in_folder(folder: Path, kinds: Collection[Kind]) -> Iterator[Found]:
+def _in_folder(folder: Path, kinds: Collection[Kind]) -> Iterator[RawRecord]:
     if not is_local_store(folder):
         for path in _files(folder, SUFFIXES):
             yield from _in_file(path, kinds)
@@ -40,7 +40,7 @@ def _in_folder(folder: Path, kinds: Collection[Kind]) -> Iterator[Found]:
         if kind in kinds and (folder / name).is_dir():
             for path in _files(folder / name, (".json",)):
                 for found in read_json_file(path):
-                    yield Found(str(path), kind, with_id(found.data, path.stem))
+                    yield RawRecord(str(path), kind, with_id(found.data, path.stem))
 
 
 def list_folder(folder: Path) -> list[Path]:
@@ -54,7 +54,7 @@ def _files(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return [path for path in list_folder(folder) if suffix_of(path) in suffixes and path.is_file()]
 
 
-def _in_file(path: Path, kinds: Collection[Kind]) -> Iterator[Found]:
+def _in_file(path: Path, kinds: Collection[Kind]) -> Iterator[RawRecord]:
     if not path.is_file():
         raise InputError(f"{path}: not a regular file. Save its contents to one.")
     if is_redis_dump(path):

@@ -1,4 +1,4 @@
-"""Takes apart the paragraph in which SOTOPIA describes a character.
+"""Parses the paragraph in which SOTOPIA describes a character into the character's fields.
 
 Text that cannot be placed becomes the secret, which is the one field that no partner reads.
 """
@@ -22,7 +22,7 @@ Fields = dict[str, str]
 def profile(name: str, own: str, shown: str = "") -> Fields:
     """From what the character read about themselves, and what their partner read, if known."""
     fields = _fields(name, own)
-    if closeness(name, shown) <= Relationship.KNOW_BY_NAME:
+    if infer_relationship(name, shown) <= Relationship.KNOW_BY_NAME:
         return fields or {"secret": own}
     seen = _fields(name, shown) or {"public_info": _split_secret(shown)[0]}
     if fields and all(fields.get(key) == text for key, text in seen.items() if text):
@@ -30,7 +30,7 @@ def profile(name: str, own: str, shown: str = "") -> Fields:
     return seen | {"secret": own.removeprefix(_split_secret(shown)[0]).strip()}
 
 
-def closeness(name: str, shown: str) -> Relationship:
+def infer_relationship(name: str, shown: str) -> Relationship:
     """The most distant relationship in which a partner reads `shown`."""
     if shown in ("", "Unknown"):
         return Relationship.STRANGER

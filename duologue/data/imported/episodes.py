@@ -1,4 +1,4 @@
-"""The episodes of a file or a folder, one at a time."""
+"""Reads the episodes of a file or a folder, one at a time."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,14 +8,14 @@ from typing import NamedTuple
 from duologue.core.episode import Episode
 from duologue.core.tasks import NUM_SEATS, Task
 from duologue.data.catalog import Catalog, read_dump
-from duologue.data.containers.kinds import Found, is_metadata
+from duologue.data.containers.kinds import RawRecord, is_metadata
 from duologue.data.containers.reading import is_redis_dump, read_records
 from duologue.data.imported.moves import read_episode, stop_reason
 from duologue.data.imported.profiles import Profiles
 from duologue.data.imported.record import EpisodeRecord
 from duologue.data.imported.scenes import build_task, read_scene, seat_names
 from duologue.data.imported.verdicts import Verdict, read_verdict
-from duologue.data.omissions import FOR_GROUPS, Omissions
+from duologue.data.skipped import FOR_GROUPS, SkippedRecords
 from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.validation import validate
@@ -25,6 +25,8 @@ MAX_TURNS = 10_000
 
 
 class ImportedEpisode(NamedTuple):
+    """An episode that SOTOPIA played, with its models and scores."""
+
     id: str
     episode: Episode
     stop_reason: str
@@ -34,25 +36,28 @@ class ImportedEpisode(NamedTuple):
 
 
 class EpisodeSource:
-    """A bad record is an error, except in a Redis dump, where nobody could mend it."""
+    """Iterates over the episodes in a file or a folder.
+
+    A bad record is an error, except in a Redis dump, where nobody could fix it.
+    """
 
     def __init__(self, path: Path, catalog: Catalog | None) -> None:
         self._path = path
         self._given = Profiles(catalog) if catalog else None
-        self._omissions = Omissions(is_strict=not is_redis_dump(path))
+        self._skipped = SkippedRecords(is_strict=not is_redis_dump(path))
         self._num_unmatched = 0
         self._num_without_relationship = 0
 
     def __iter__(self) -> Iterator[ImportedEpisode]:
         for found in read_records(self._path, ["episodes"]):
             imported = None
-            with self._omissions.catching("episodes that cannot be read"):
+            with self._skipped.catching("episodes that cannot be read"):
                 imported = self._convert(found)
             if imported:
                 yield imported
 
     def notes(self) -> list[str]:
-        notes = self._omissions.notes()
+        notes = self._skipped.notes()
         if self._given and self._num_unmatched:
             notes.append(
                 f"Episodes whose scenario or characters are not in --tasks: "
@@ -67,21 +72,21 @@ class EpisodeSource:
         return notes
 
     @cached_property
-    def _beside(self) -> Profiles:
+    def _own_profiles(self) -> Profiles:
         """The profiles in the same container. This reads it once more, so it waits for a need."""
         catalog = Catalog(str(self._path))
-        with self._omissions.catching("sets of profiles that cannot be read"):
+        with self._skipped.catching("sets of profiles that cannot be read"):
             catalog = read_dump(self._path)
         return Profiles(catalog)
 
-    def _convert(self, found: Found) -> ImportedEpisode | None:
+    def _convert(self, found: RawRecord) -> ImportedEpisode | None:
         where = found.where
         if is_metadata(found.data):
-            self._omissions.add("lines that hold metadata and no episode", where)
+            self._skipped.add("lines that hold metadata and no episode", where)
             return None
         record = validate(EpisodeRecord, found.data, where)
         if record.num_players > NUM_SEATS:
-            self._omissions.add(f"episodes {FOR_GROUPS}", where)
+            self._skipped.add(f"episodes {FOR_GROUPS}", where)
             return None
         if max(len(record.messages), (record.social_interactions or "").count("\n")) > MAX_TURNS:
             raise InputError(f"{where}: is over the limit of {MAX_TURNS:,} turns or lines.")
@@ -99,7 +104,7 @@ class EpisodeSource:
         )
 
     def _task(self, record: EpisodeRecord, names: tuple[str, ...], where: str) -> Task:
-        task = None if record.scenario else self._beside.task_of(record, names)
+        task = None if record.scenario else self._own_profiles.task_of(record, names)
         if task is None and self._given:
             task = self._given.task_of(record, names)
         if task:

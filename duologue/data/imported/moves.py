@@ -1,4 +1,4 @@
-"""What each seat did, from an episode's messages or else from its transcript."""
+"""Parses each seat's actions from an episode's messages, or else from its transcript."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -63,14 +63,14 @@ def _logged_turns(turns: Turns, names: Sequence[str], where: str) -> Iterator[di
 
 
 @lru_cache(maxsize=256)
-def as_typed(words: str) -> str:
+def loose_pattern(words: str) -> str:
     """A pattern for these words in any letter case, with any kind of space and apostrophe."""
     spelt = (re.sub("['\u2019]", "['\u2019]", re.escape(word)) for word in words.split())
     return f"(?i:{f'{_SPACE}+'.join(spelt)})"
 
 
-_OPENING_PATTERNS = {as_typed(opening): kind for opening, kind in _OPENINGS.items()}
-_WORDLESS_PATTERNS = {as_typed(words): kind for words, kind in _WORDLESS.items()}
+_OPENING_PATTERNS = {loose_pattern(opening): kind for opening, kind in _OPENINGS.items()}
+_WORDLESS_PATTERNS = {loose_pattern(words): kind for words, kind in _WORDLESS.items()}
 _FORM = "|".join([*_OPENING_PATTERNS, *(f"{words}{_SPACE}*$" for words in _WORDLESS_PATTERNS)])
 
 
@@ -78,7 +78,7 @@ def _written_turns(text: str, names: Sequence[str], where: str) -> Iterator[tupl
     """A line that looks like a move starts one, unless a speech is still open."""
     place = f"{where}: social_interactions"
     text = text.replace("\r\n", "\n").strip()
-    seats = "|".join(f"(?P<seat_{seat}>{as_typed(name)})" for seat, name in enumerate(names))
+    seats = "|".join(f"(?P<seat_{seat}>{loose_pattern(name)})" for seat, name in enumerate(names))
     move_start = rf"^{_SPACE}*+(?:{seats}):?{_SPACE}+{_PRIVATE}(?P<form>{_FORM}){_SPACE}*"
     starts: list[re.Match[str]] = []
     for start in re.finditer(move_start, text, re.M):
@@ -102,7 +102,7 @@ def _is_open_speech(text: str, start: re.Match[str], end: int) -> bool:
 
 
 def read_action(text: str, name: str, place: str) -> Action:
-    text = re.sub(rf"\A(?:{as_typed(name)}:?{_SPACE}+)?{_PRIVATE}", "", text.strip(), count=1)
+    text = re.sub(rf"\A(?:{loose_pattern(name)}:?{_SPACE}+)?{_PRIVATE}", "", text.strip(), count=1)
     for words, action_type in _WORDLESS_PATTERNS.items():
         if re.fullmatch(words, text):
             return Action(action_type)

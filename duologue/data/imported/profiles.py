@@ -11,6 +11,8 @@ from duologue.envs.sotopia.markup import mend_goal_tags
 
 
 class Profiles:
+    """An index of a catalog that matches logged episodes to tasks, by id or by text."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._by_words = {_words([one.text, *one.goals]): one for one in catalog.scenarios.values()}

@@ -1,4 +1,4 @@
-"""An episode as SOTOPIA stores or exports it, in any of its spellings."""
+"""The pydantic schema of an episode as SOTOPIA stores or exports it."""
 
 from contextlib import suppress
 from typing import Annotated, Any, Self
@@ -71,7 +71,7 @@ Rewards = Annotated[Any, BeforeValidator(decode_literal)]
 
 
 class EpisodeRecord(Checked):
-    """`rewards_prompt` is not among the fields, since it is usually another episode's."""
+    """A logged episode. `rewards_prompt` is left out, since it is usually another episode's."""
 
     episode_id: Short | None = None
     environment_id: Short | None = None

@@ -1,4 +1,4 @@
-"""Gives imported episodes their places in a run folder: ids, players and rows."""
+"""Converts imported episodes to the rows of a run folder's tables."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -23,7 +23,7 @@ JUDGE_PREFIX = "imported-"
 
 
 class RowMaker:
-    """Remembers a hash of each episode and task, and none of their text."""
+    """Makes each imported episode's rows, and skips duplicates, of which it keeps only hashes."""
 
     def __init__(self, stored: Snapshot) -> None:
         self.policies: dict[str, Player] = {}

@@ -1,12 +1,12 @@
-"""The scenario and the characters as an episode's own record tells them."""
+"""Rebuilds an episode's scenario and characters from the text in its own record."""
 
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from duologue.core.tasks import NUM_SEATS, Relationship, Task
-from duologue.data.imported.backgrounds import closeness, profile
-from duologue.data.imported.moves import as_typed
+from duologue.data.imported.backgrounds import infer_relationship, profile
+from duologue.data.imported.moves import loose_pattern
 from duologue.data.imported.record import EpisodeRecord
 from duologue.data.records import CharacterRecord, ScenarioRecord
 from duologue.envs.sotopia.markup import mend_goal_tags
@@ -16,7 +16,10 @@ from duologue.validation import validate
 
 
 class Scene(NamedTuple):
-    """Each tuple is in seat order. `shown` is what the partner read of a seat's background."""
+    """An episode's scenario, and its names, goals and backgrounds in seat order.
+
+    `shown` is what the partner read of a seat's background.
+    """
 
     names: tuple[str, ...]
     scenario: str
@@ -27,10 +30,14 @@ class Scene(NamedTuple):
     @property
     def relationship(self) -> Relationship:
         """If it is not known, the one that shows a partner least."""
-        return min(map(closeness, self.names, self.shown or ()), default=Relationship.STRANGER)
+        return min(
+            map(infer_relationship, self.names, self.shown or ()), default=Relationship.STRANGER
+        )
 
 
 class Opening(NamedTuple):
+    """The parts of the first message that SOTOPIA sends a player."""
+
     scenario: str
     backgrounds: list[str]
     goals: list[str]
@@ -43,7 +50,7 @@ def seat_names(record: EpisodeRecord, where: str) -> tuple[str, ...]:
         field = "messages.0" if record.messages else "agents_background"
         raise InputError(
             f"{where}: {field}: should name "
-            f"{NUM_SEATS} players with different names. Mend or remove the record."
+            f"{NUM_SEATS} players with different names. Fix or remove the record."
         )
     if not record.openings and _keys_were_reordered(record, names):
         names.reverse()
@@ -54,7 +61,9 @@ def _keys_were_reordered(record: EpisodeRecord, names: Sequence[str]) -> bool:
     """Tools sort keys. The second name is seat 0 if it opens, and the judge calls it Agent 1."""
     about_seat_0 = record.reasoning.partition("Agent 1 comments:")[2]
     first, second = ((about_seat_0 + name).find(name.split()[0]) for name in names)
-    return second < first and bool(re.match(as_typed(names[1]), record.social_interactions or ""))
+    return second < first and bool(
+        re.match(loose_pattern(names[1]), record.social_interactions or "")
+    )
 
 
 def read_scene(record: EpisodeRecord, names: Sequence[str], where: str) -> Scene:
@@ -104,7 +113,7 @@ def read_opening(text: str, names: Sequence[str]) -> Opening | None:
         ("scenario", r"^Scenario:"),
         ("participants", r"^Participants:.*"),
         *(
-            (f"{part} {seat}", rf"^{as_typed(name)} ?['\u2019]s {part}:")
+            (f"{part} {seat}", rf"^{loose_pattern(name)} ?['\u2019]s {part}:")
             for part in ("background", "goal")
             for seat, name in enumerate(names)
         ),

@@ -1,4 +1,4 @@
-"""Holds rows in temporary files until the whole source is known to be good."""
+"""Buffers rows in temporary files until the whole source has been validated."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,6 +14,8 @@ ROWS_PER_BATCH = 256
 
 
 class Spool:
+    """Buffers one table's rows in a temporary file, as a compressed Arrow stream."""
+
     def __init__(self, file: IO[bytes], schema: pa.Schema) -> None:
         self.num_rows = 0
         self._file = file

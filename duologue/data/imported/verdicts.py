@@ -1,4 +1,4 @@
-"""The scores that came with an episode. As with Duologue's judges, one bad score voids them all."""
+"""Reads an imported episode's scores. As with Duologue's judges, one bad score voids them all."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -19,6 +19,8 @@ _NUMBER = re.compile(r"\s*[-+]?\d{1,20}(\.\d*)?\s*")
 
 
 class Verdict(NamedTuple):
+    """The scores of an imported episode, or the reason why its judging failed."""
+
     dimensions: tuple[str, ...]
     scores: list[Score]
     failure: Failure | None = None

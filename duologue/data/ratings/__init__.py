@@ -1,1 +1,1 @@
-"""What people made of episodes: the public ratings, and sheets of your own."""
+"""Human ratings of episodes: SOTOPIA-π's published ones, and annotation sheets of your own."""

@@ -1,4 +1,4 @@
-"""The cells of a CSV file, as Excel, LibreOffice or Google Sheets saved it."""
+"""Reads a CSV file of ratings, as Excel, LibreOffice or Google Sheets saved it."""
 
 import codecs
 import csv
@@ -25,7 +25,7 @@ _YES, _NO = ("yes", "y", "true", "1", "valid"), ("no", "n", "false", "0", "inval
 
 
 class Row(NamedTuple):
-    """`where` counts rows as a spreadsheet does, however many lines their cells have."""
+    """One row of a sheet. `number` counts as a spreadsheet does, however many lines a cell has."""
 
     where: str
     number: int

@@ -8,22 +8,24 @@ from unicodedata import normalize
 
 from duologue.data.ratings.cells import Row, read_rows
 from duologue.data.ratings.sheets import ITEM, NOTE, RATER, VALID, score_column
-from duologue.data.ratings.stored import Asked, Rating
+from duologue.data.ratings.stored import RaterQuestion, Rating
 from duologue.errors import InputError
 
 MAX_PROBLEMS_SHOWN = 20
 
-Key = Mapping[str, Sequence[Asked]]
-Ratings = dict[tuple[Asked, str], Rating]
+Key = Mapping[str, Sequence[RaterQuestion]]
+Ratings = dict[tuple[RaterQuestion, str], Rating]
 
 
 class Answer(NamedTuple):
+    """A rating from a sheet, and the location of its cell for messages."""
+
     where: str
     rating: Rating
 
 
 class _Problems:
-    """Gathered, so that a rater can mend them all at once."""
+    """Collects errors, so that a rater can fix them all at once."""
 
     def __init__(self) -> None:
         self._found: dict[str, None] = {}
@@ -52,7 +54,7 @@ def read_sheets(paths: Sequence[Path], key: Key) -> list[Answer]:
         with problems.gathering():
             answers += _read_sheet(path, key, problems)
     problems.refuse()
-    first: dict[tuple[Asked, str], Answer] = {}
+    first: dict[tuple[RaterQuestion, str], Answer] = {}
     for answer in answers:
         earlier = first.setdefault((answer.rating.asked, answer.rating.rater), answer)
         if _differ(earlier.rating, answer.rating):
@@ -100,7 +102,7 @@ def _read_sheet(path: Path, key: Key, problems: _Problems) -> list[Answer]:
     return answers
 
 
-def _answer(row: Row, asked: Asked, rater: str, source: str) -> list[Answer]:
+def _answer(row: Row, asked: RaterQuestion, rater: str, source: str) -> list[Answer]:
     column = VALID if asked.judge else score_column(asked)
     score = None if asked.judge else row.score(column, asked.low, asked.high)
     valid = row.mark(column) if asked.judge else None

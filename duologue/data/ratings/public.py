@@ -1,4 +1,4 @@
-"""The `human_eval` folder that SOTOPIA-π's authors published: ratings, episodes, GPT-4's scores."""
+"""Reads SOTOPIA-π's published `human_eval` folder: ratings, episodes and GPT-4's scores."""
 
 import json
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ from duologue.data.imported.record import EpisodeRecord
 from duologue.data.imported.scenes import Scene, build_task
 from duologue.data.imported.verdicts import read_verdict
 from duologue.data.ratings.cells import Row, read_rows
-from duologue.data.ratings.stored import PUBLIC, Asked, Rating
+from duologue.data.ratings.stored import PUBLIC, RaterQuestion, Rating
 from duologue.data.ratings.transcripts import read_prompt, read_turns
 from duologue.errors import InputError
 from duologue.files import read_document
@@ -34,6 +34,8 @@ _PARTNER_MODEL, _PARTNER = "gpt-3.5-turbo", "gpt3.5"
 
 
 class Published(NamedTuple):
+    """The episodes and ratings of the `human_eval` folder."""
+
     episodes: list[ImportedEpisode]
     ratings: list[Rating]
     warnings: list[str]
@@ -116,7 +118,7 @@ def _ratings(row: Row, episode_id: str, rater: str) -> list[Rating]:
     for seat in range(NUM_SEATS):
         for name, one in SOTOPIA_EVAL.items():
             if (score := row.score(f"{name}_{seat + 1}", one.low, one.high)) is not None:
-                asked = Asked(episode_id, seat, name, one.low, one.high)
+                asked = RaterQuestion(episode_id, seat, name, one.low, one.high)
                 note = row.text(f"{name}_reasoning_{seat + 1}")
                 ratings.append(Rating(asked, rater, PUBLIC, score, note=note))
     return ratings

@@ -1,4 +1,4 @@
-"""Blinded sheets: a sample of a run's episodes, for people to score or to check a judge by."""
+"""Writes blinded annotation sheets, for people to score episodes or check a judge's reasoning."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ import polars as pl
 from duologue.core.episode import Episode
 from duologue.core.tasks import NUM_SEATS
 from duologue.core.transcript import transcript
-from duologue.data.ratings.stored import Asked
+from duologue.data.ratings.stored import RaterQuestion
 from duologue.envs.sotopia.views import judge_view
 from duologue.hashing import derive_seed, digest
 from duologue.judging.dimensions import Dimension
@@ -44,14 +44,17 @@ The items are repeated below, where they are easier to read."""
 
 
 class Item(NamedTuple):
-    """`id` starts with a word, so that no spreadsheet takes it for a number or a date."""
+    """One row of a sheet: what the rater is shown and asked.
+
+    `id` starts with a word, so that no spreadsheet takes it for a number or a date.
+    """
 
     id: str
     shown: dict[str, str]
-    asked: list[Asked]
+    asked: list[RaterQuestion]
 
 
-def score_column(asked: Asked) -> str:
+def score_column(asked: RaterQuestion) -> str:
     return f"{asked.dimension}_{asked.seat + 1}"
 
 
@@ -63,7 +66,7 @@ def scoring_items(
     for id, episode in _sample(snapshot, finished_episodes(snapshot), size, (seed, "scoring")):
         names = {f"participant_{seat + 1}": name for seat, name in enumerate(episode.task.names)}
         asked = [
-            Asked(id, seat, one.name, one.low, one.high)
+            RaterQuestion(id, seat, one.name, one.low, one.high)
             for seat in range(NUM_SEATS)
             for one in dimensions
         ]
@@ -99,7 +102,7 @@ def marking_items(
                 "score": f"{_with_range(one.name, one)}: {given['score']}",
                 "reasoning": " ".join(given["reasoning"].split()),
             }
-            asked = Asked(id, seat, one.name, one.low, one.high, judge)
+            asked = RaterQuestion(id, seat, one.name, one.low, one.high, judge)
             items.append(_item(_evidence(episode, prompts) | verdict, [asked]))
     return items
 
@@ -152,13 +155,13 @@ def _evidence(episode: Episode, prompts: Prompts) -> dict[str, str]:
     }
 
 
-def _item(shown: dict[str, str], asked: list[Asked]) -> Item:
+def _item(shown: dict[str, str], asked: list[RaterQuestion]) -> Item:
     """Two runs of one config share episode ids, so the id covers the text too."""
     printable = {column: _CONTROL.sub(" ", text) for column, text in shown.items()}
     return Item(f"item-{digest(shown, asked)[:12]}", printable, asked)
 
 
-def _with_range(name: str, bounds: Dimension | Asked) -> str:
+def _with_range(name: str, bounds: Dimension | RaterQuestion) -> str:
     return f"{name} ({bounds.low} to {bounds.high})"
 
 

@@ -1,4 +1,4 @@
-"""People's ratings in a run folder. They belong to no unit, so no job reads or changes them."""
+"""Stores human ratings in a run folder. They are in no unit, so no job reads or changes them."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -29,8 +29,8 @@ _RATINGS = pa.schema(
 _KEYS = pa.schema({"item": _TEXT} | _ASKED)
 
 
-class Asked(NamedTuple):
-    """A score from `low` to `high` or, with a `judge`, whether that judge's reasoning is valid."""
+class RaterQuestion(NamedTuple):
+    """What a rater is asked: a score from `low` to `high`, or if `judge`'s reasoning is valid."""
 
     episode_id: str
     seat: int
@@ -41,7 +41,9 @@ class Asked(NamedTuple):
 
 
 class Rating(NamedTuple):
-    asked: Asked
+    """One rater's answer to one question."""
+
+    asked: RaterQuestion
     rater: str
     source: str
     score: int | None = None
@@ -54,13 +56,15 @@ def read_ratings(folder: Folder) -> pl.DataFrame:
     return pl.DataFrame(pa.concat_tables([_RATINGS.empty_table(), *pieces]))
 
 
-def stored_ratings(folder: Folder) -> dict[tuple[Asked, str], Rating]:
+def stored_ratings(folder: Folder) -> dict[tuple[RaterQuestion, str], Rating]:
     """By what was asked, and of whom."""
     frame = read_ratings(folder)
     answers = frame.select(Rating._fields[1:]).iter_rows()
     ratings = (
-        Rating(Asked(*asked), *answer)
-        for asked, answer in zip(frame.select(Asked._fields).iter_rows(), answers, strict=True)
+        Rating(RaterQuestion(*asked), *answer)
+        for asked, answer in zip(
+            frame.select(RaterQuestion._fields).iter_rows(), answers, strict=True
+        )
     )
     return {(one.asked, one.rater): one for one in ratings}
 
@@ -71,18 +75,18 @@ def write_ratings(folder: Folder, ratings: Iterable[Rating]) -> None:
     write_part(folder, FILE, _RATINGS, [pa.Table.from_pylist(rows, _RATINGS)])
 
 
-def write_key(folder: Folder, name: str, key: dict[str, list[Asked]]) -> None:
+def write_key(folder: Folder, name: str, key: dict[str, list[RaterQuestion]]) -> None:
     """What each item of a sheet asks, which the sheet itself must not tell."""
     rows = [{"item": item} | one._asdict() for item, asked in key.items() for one in asked]
     write_part(folder, f"sheets/{name}.parquet", _KEYS, [pa.Table.from_pylist(rows, _KEYS)])
 
 
-def read_keys(folder: Folder) -> dict[str, list[Asked]]:
+def read_keys(folder: Folder) -> dict[str, list[RaterQuestion]]:
     """Of all the sheets that were written. An item asks the same in each that has it."""
-    found: dict[str, dict[Asked, None]] = {}
+    found: dict[str, dict[RaterQuestion, None]] = {}
     for name in folder.names("sheets"):
         for piece in read_part(folder, f"sheets/{name}") if name.endswith(".parquet") else ():
             for row in piece.to_pylist():
                 item = row.pop("item")
-                found.setdefault(item, {})[Asked(**row)] = None
+                found.setdefault(item, {})[RaterQuestion(**row)] = None
     return {item: list(asked) for item, asked in found.items()}

@@ -1,4 +1,4 @@
-"""The episode inside a `rewards_prompt`, which is all that the public ratings have of it."""
+"""Parses the episode in a `rewards_prompt`, which is all that the public ratings have of it."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Counts what was left out of a source, so that the user hears of each cause once."""
+"""Counts the records that were skipped in a source, to report each cause once."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +10,9 @@ from duologue.errors import InputError
 FOR_GROUPS = f"for more than {NUM_SEATS} players, which Duologue cannot seat"
 
 
-class Omissions:
+class SkippedRecords:
+    """The number of skipped records for each cause, with one example of each."""
+
     def __init__(self, *, is_strict: bool = False) -> None:
         self._is_strict = is_strict
         self._counts = Counter[str]()
