@@ -10,7 +10,7 @@ from rich.console import Console
 
 from duologue.analysis.stats.flags import listed
 from duologue.analysis.stats.hard import MIN_SCORES, difficulties
-from duologue.analysis.stats.means import COUNTS, scores_of
+from duologue.analysis.stats.means import COUNTS
 from duologue.analysis.stats.results import find_dimension, find_policy, require_judge
 from duologue.analysis.study import Panel, Study
 from duologue.config.tasks import SPLIT_SUFFIXES
@@ -40,7 +40,7 @@ def write_hard_split(
     if not (score := find_dimension(panel, dimension)):
         raise InputError(
             f"--dimension: the judge does not score '{dimension}'. "
-            + suggest(dimension, scores_of(panel))
+            + suggest(dimension, panel.score_names)
         )
     if (every := difficulties(panel, name, score)).is_empty():
         raise InputError(

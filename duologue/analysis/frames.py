@@ -8,10 +8,9 @@ import polars as pl
 
 from duologue.analysis.stats.intervals import clustered_means
 from duologue.analysis.stats.seats import SEED, seed_of
-from duologue.analysis.study import Panel, Study, StudyRun
+from duologue.analysis.study import Panel, Study, StudyRun, of_job
 from duologue.analysis.summary import seats
-from duologue.store.manifest import Counts, Player
-from duologue.store.run import count_units
+from duologue.store.manifest import Player
 
 LOW, HIGH = "95% low", "95% high"
 FRACTION, PERCENT = (0, 1), (0, 100)
@@ -49,10 +48,6 @@ def whole_panels(study: Study) -> list[tuple[Panel, Tag]]:
 
 def headline(panel: Panel) -> list[str]:
     return [one for one in _HEADLINE if one in panel.dimensions] or list(panel.dimensions[:3])
-
-
-def main_score(panel: Panel) -> str:
-    return "goal" if "goal" in panel.dimensions else "overall"
 
 
 def header(column: str) -> str:
@@ -110,11 +105,6 @@ def unplayed_warning(panel: Panel) -> str:
     )
 
 
-def unit_counts(run: StudyRun, kind: str) -> Counts:
-    planned = run.manifest.counts[kind].planned if kind in run.manifest.counts else 0
-    return count_units(run.snapshot.units, [(kind, planned)])[kind]
-
-
 def presented(frame: pl.DataFrame) -> pl.DataFrame:
     """With a header for each column that is still under its own name."""
     typed = frame.with_columns(pl.col(pl.Null).cast(pl.Float64))
@@ -126,11 +116,10 @@ def policies_by_run(
 ) -> list[tuple[StudyRun, dict[str, str]]]:
     """A name for each run's policy that no other run's has, for results that are not pooled."""
     wanted = [
-        (run, {name: one.name for name, one in run.entrants.items() if is_wanted(one.player)})
-        for run in runs
-        if run.manifest.fingerprint.job == "episodes"
+        (run, {name: one.name for name, one in run.policies.items() if is_wanted(one.player)})
+        for run in of_job(runs, "episodes")
     ]
-    uses = Counter(shown for _, names in wanted for shown in set(names.values()))
+    uses = Counter(name for _, names in wanted for name in set(names.values()))
     return [
         (run, {own: f"{one} ({run.name})" if uses[one] > 1 else one for own, one in names.items()})
         for run, names in wanted
@@ -140,16 +129,9 @@ def policies_by_run(
 
 def finished_seats(run: StudyRun, names: dict[str, str]) -> pl.LazyFrame:
     """These policies' counted seats, under the given names, with scenarios and training seeds."""
-    episodes = run.snapshot.scan("episodes").filter(status="ok")
     return (
-        seats(episodes)
+        seats(run.snapshot.scan("episodes").filter(status="ok"), "scenario_id")
         .filter(pl.col("policy").is_in(list(names)))
-        .join(episodes.select("episode_id", "scenario_id"), on="episode_id")
-        .select(
-            "episode_id",
-            "seat",
-            "scenario_id",
-            pl.col("policy").replace(names),
-            seed_of("policy", run.entrants).alias(SEED),
-        )
+        .with_columns(pl.col("policy").replace(names), seed_of("policy", run.policies).alias(SEED))
+        .drop("partner")
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from duologue.analysis import drawing
+from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
 from duologue.analysis.frames import (
     HIGH,
@@ -12,7 +12,6 @@ from duologue.analysis.frames import (
     LOW,
     Tag,
     header,
-    main_score,
     means,
     presented,
     seat_counts,
@@ -39,7 +38,7 @@ def partner_study(panel: Panel, tag: Tag) -> Iterator[Block]:
     """Where both seats count, a partner's score is its own seat's in the same episodes."""
     if (panel.counts["policy"] == panel.counts["partner"]).all():
         return
-    score = main_score(panel)
+    score = panel.main_score
     scale = panel.ranges.get(score)
     seats = panel.seats.lazy().filter(~pl.col("is_tested"))
     own = means(seats, score, PAIRING, "mean", scale).drop("n")
@@ -61,8 +60,8 @@ def partner_study(panel: Panel, tag: Tag) -> Iterator[Block]:
     for side, frame in sides.items():
         names = {"mean": side, LOW: f"{side} low", HIGH: f"{side} high"}
         table = table.join(frame.rename(names), on=PAIRING, how="left")
-    targets, cut = drawing.shown(own["policy"])
-    figure, panels = drawing.facets(list(sides), 3, 1 + len(targets) * (0.12 + 0.07 * len(targets)))
+    targets, cut = charts.shown(own["policy"])
+    figure, panels = charts.facets(list(sides), 3, 1 + len(targets) * (0.12 + 0.07 * len(targets)))
     for axes, frame in zip(panels, sides.values(), strict=True):
         for index, target in enumerate(targets):
             rows = frame.filter(pl.col("partner").is_in(targets), policy=target)
@@ -70,19 +69,19 @@ def partner_study(panel: Panel, tag: Tag) -> Iterator[Block]:
             axes.errorbar(
                 rows["mean"],
                 [targets.index(partner) + offset for partner in rows["partner"]],
-                xerr=drawing.errors(rows, "mean") if rows.height else None,
+                xerr=charts.errors(rows, "mean") if rows.height else None,
                 fmt="o",
-                color=drawing.style(index)["color"],
-                **drawing.in_legend(target),
+                color=charts.colour(index),
+                **charts.in_legend(target),
             )
-        axes.set_yticks(range(len(targets)), [f"with {drawing.wrapped(x, 16)}" for x in targets])
-        axes.set(xlabel=header(score), ylim=(len(targets) - 0.5, -0.5))
+        labels = [f"with {charts.wrapped(target, 16)}" for target in targets]
+        charts.label_rows(axes, labels, xlabel=header(score))
         axes.yaxis.grid(False)
         axes.xaxis.grid(True)
     for axes in panels[1:]:
         axes.sharex(panels[0])
     panels[0].autoscale(axis="x")
-    drawing.legend(figure, panels)
+    charts.legend(figure, panels)
     caption = (
         f"{header(score)} by {panel.label}, of each target, of its partner and of both, over both "
         f"speaking orders. Episodes in which only a tested seat counts are left out. {INTERVALS} "

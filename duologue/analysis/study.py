@@ -6,32 +6,46 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
-from typing import NamedTuple, Self
+from typing import Self
 
 import polars as pl
 
 from duologue import registry
 from duologue.analysis.stats.identity import StudyPolicy, name_policies, player_hash, unused
-from duologue.analysis.stats.pooling import Share, pool
+from duologue.analysis.stats.pooling import JudgedRun, pool
 from duologue.analysis.stats.seats import OVERALL, counted_seats, with_scores
 from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.store.folder import Folder, join_path
-from duologue.store.manifest import FILE, Manifest, Player, read_manifest
+from duologue.store.manifest import FILE, Counts, Manifest, Player, read_manifest
 from duologue.store.pipeline import read_stages
-from duologue.store.run import read_consistently
+from duologue.store.run import count_units, read_consistently
 from duologue.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
 class StudyRun:
-    """`entrants` gives each of the run's own policies under its name in the study."""
+    """One run of a study. `policies` is keyed by the names that the run itself uses."""
 
     name: str
     folder: Folder
     manifest: Manifest
     snapshot: Snapshot
-    entrants: Mapping[str, StudyPolicy]
+    policies: Mapping[str, StudyPolicy]
+
+    @property
+    def policy_names(self) -> dict[str, str]:
+        """What the study calls each policy, since two runs may use one name for two."""
+        own = {name: name for name in self.manifest.fingerprint.policies}
+        return own | {name: one.name for name, one in self.policies.items()}
+
+    def unit_counts(self, kind: str) -> Counts:
+        planned = self.manifest.counts[kind].planned if kind in self.manifest.counts else 0
+        return count_units(self.snapshot.units, [(kind, planned)])[kind]
+
+
+def of_job(runs: Iterable[StudyRun], job: str) -> list[StudyRun]:
+    return [run for run in runs if run.manifest.fingerprint.job == job]
 
 
 @dataclass(frozen=True)
@@ -55,6 +69,18 @@ class Panel:
     judge_names: Mapping[str, str]
     runs: Sequence[StudyRun]
 
+    @property
+    def score_names(self) -> list[str]:
+        return [*self.dimensions, OVERALL]
+
+    @property
+    def main_score(self) -> str:
+        return "goal" if "goal" in self.dimensions else OVERALL
+
+    @property
+    def scored_seats(self) -> pl.LazyFrame:
+        return self.seats.lazy().filter(status="scored")
+
 
 @dataclass(frozen=True)
 class Study:
@@ -69,24 +95,17 @@ class Study:
             raise InputError("Name at least one run folder.")
         folders = dict(zip(_short_names(list(found)), found.values(), strict=True))
         manifests = {name: read_manifest(folder) for name, folder in folders.items()}
-        entrants = name_policies(
+        policies = name_policies(
             {name: one for name, one in manifests.items() if registry.kind_of(one).has_episodes}
         )
         runs, members = [], defaultdict(list)
         for name, folder in folders.items():
-            read = partial(_read_run, name, manifests[name], entrants.get(name, {}))
+            read = partial(_read_run, name, manifests[name], policies.get(name, {}))
             run, judged = read_consistently(folder, read)
             runs.append(run)
             for key, member in judged.items():
                 members[key].append(member)
         return cls(runs, list(_panels(list(members.values()))))
-
-
-class _Member(NamedTuple):
-    run: StudyRun
-    judge_name: str
-    columns: dict[str, str]
-    seats: pl.DataFrame
 
 
 def _run_folders(folder: Folder) -> list[Folder]:
@@ -112,19 +131,17 @@ def _short_names(roots: Sequence[str]) -> list[str]:
 
 
 def _read_run(
-    name: str, manifest: Manifest, entrants: Mapping[str, StudyPolicy], snapshot: Snapshot
-) -> tuple[StudyRun, dict[str, _Member]]:
+    name: str, manifest: Manifest, policies: Mapping[str, StudyPolicy], snapshot: Snapshot
+) -> tuple[StudyRun, dict[str, JudgedRun]]:
     """With its seats under each judge, by a key that is the same where they may be pooled."""
-    run, fingerprint = (
-        StudyRun(name, snapshot.folder, manifest, snapshot, entrants),
-        manifest.fingerprint,
-    )
+    run = StudyRun(name, snapshot.folder, manifest, snapshot, policies)
+    fingerprint = manifest.fingerprint
     judges = {
         name: one for name, one in fingerprint.judges.items() if one.settings.get("dimensions")
     }
-    if not (entrants and judges):
+    if not (policies and judges):
         return run, {}
-    seats, members, uses = counted_seats(snapshot, name, entrants), {}, Counter[str]()
+    seats, members, uses = counted_seats(snapshot, name, policies), {}, Counter[str]()
     for judge_name, judge in judges.items():
         # One judge under two names has scored each episode twice, and gives two panels.
         uses[key := digest(player_hash(judge), fingerprint.env)] += 1
@@ -133,11 +150,11 @@ def _read_run(
             one: f"{one} score" if one in (*seats.columns, OVERALL) else one for one in names
         }
         scored = with_scores(seats, snapshot, judge_name, columns)
-        members[f"{key}/{uses[key]}"] = _Member(run, judge_name, columns, scored)
+        members[f"{key}/{uses[key]}"] = JudgedRun(run, judge_name, columns, scored)
     return run, members
 
 
-def _panels(groups: Sequence[Sequence[_Member]]) -> Iterator[Panel]:
+def _panels(groups: Sequence[Sequence[JudgedRun]]) -> Iterator[Panel]:
     uses, taken = Counter(members[0].judge_name for members in groups), set[str]()
     for members in groups:
         first, runs = members[0], [member.run for member in members]
@@ -146,13 +163,7 @@ def _panels(groups: Sequence[Sequence[_Member]]) -> Iterator[Panel]:
             label += f" ({model})"
         if uses[first.judge_name] > 1:
             label += f", as in {first.run.name}"
-        pooled = pool(
-            {
-                run.name: Share(member.seats, run.manifest, run.entrants, run.snapshot)
-                for run, member in zip(runs, members, strict=True)
-            }
-        )
-        counts = pooled.counts
+        seats, counts, num_repeated = pool({member.run.name: member for member in members})
         if judge.is_imported:  # It will never score more than it has.
             settled = counts.with_columns(planned=pl.col("scored") + pl.col("failed"))
             counts = settled.filter(pl.col("planned") > 0)
@@ -161,9 +172,9 @@ def _panels(groups: Sequence[Sequence[_Member]]) -> Iterator[Panel]:
             label=label,
             dimensions=tuple(first.columns.values()),
             ranges=_ranges(judge, first.columns),
-            seats=pooled.seats,
+            seats=seats,
             counts=counts,
-            num_repeated=pooled.num_repeated,
+            num_repeated=num_repeated,
             judge=judge,
             judge_names={member.run.name: member.judge_name for member in members},
             runs=runs,

@@ -7,11 +7,12 @@ from duologue.core.tasks import NUM_SEATS
 PAIRING = ["policy", "partner"]
 
 
-def seats(episodes: pl.LazyFrame) -> pl.LazyFrame:
+def seats(episodes: pl.LazyFrame, *columns: str) -> pl.LazyFrame:
     """A row for each seat whose scores count: the tested one if there is one, otherwise each."""
     return pl.concat(
         episodes.filter(pl.col("tested_seat").fill_null(seat) == seat).select(
             "episode_id",
+            *columns,
             seat=pl.lit(seat, pl.Int64),
             policy=f"policy_{seat}",
             partner=f"policy_{1 - seat}",
@@ -38,14 +39,17 @@ def mean_scores(episodes: pl.LazyFrame, scores: pl.LazyFrame, judge: str) -> pl.
     return table.with_columns(pl.col("num_scored").fill_null(0)).sort(PAIRING).collect()
 
 
+def sum_or_null(columns: pl.Expr) -> pl.Expr:
+    """A sum that is null, and not 0, where no row has a value."""
+    return pl.when(columns.count() > 0).then(columns.sum())
+
+
 def usage(calls: pl.LazyFrame) -> pl.DataFrame:
     """Calls and tokens for each model. A count that no call reported stays null."""
-    tokens = [
-        pl.when(pl.col(column).count() > 0).then(pl.col(column).sum()).alias(column)
-        for column in ("prompt_tokens", "cached_tokens", "completion_tokens")
-    ]
     totals = calls.group_by("model").agg(
-        pl.len().alias("calls"), (pl.col("status") != "ok").sum().alias("rejected"), *tokens
+        pl.len().alias("calls"),
+        (pl.col("status") != "ok").sum().alias("rejected"),
+        sum_or_null(pl.col("prompt_tokens", "cached_tokens", "completion_tokens")),
     )
     return totals.sort("model").collect()
 

@@ -6,18 +6,9 @@ from collections.abc import Iterator
 import polars as pl
 from msgspec import structs
 
-from duologue.analysis import drawing
+from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.charts import colour
-from duologue.analysis.frames import (
-    INTERVALS,
-    Tag,
-    header,
-    main_score,
-    means,
-    presented,
-    seat_counts,
-)
+from duologue.analysis.frames import INTERVALS, Tag, header, means, presented, seat_counts
 from duologue.analysis.stats.identity import player_hash
 from duologue.analysis.stats.seats import SEED, transcript_hashes
 from duologue.analysis.study import Panel, Study
@@ -43,7 +34,7 @@ def turn_budgets(study: Study) -> Iterator[Block]:
 
 def _curve(panels: dict[int, Panel], tag: Tag) -> Iterator[Block]:
     longest = panels[max(panels)]
-    score, name = main_score(longest), header(main_score(longest))
+    score, name = longest.main_score, header(longest.main_score)
     is_in_copies = len({tuple(panel.judge_names) for panel in panels.values()}) > 1
     key = pl.struct("origin", "episode_id", "seat", "policy").hash().alias("key")
     scored = pl.concat(
@@ -72,23 +63,23 @@ def _curve(panels: dict[int, Panel], tag: Tag) -> Iterator[Block]:
         "same conversations. The players did not know of the limit. Only seats that are scored at "
         f"every length count. {INTERVALS}"
     )
-    policies, cut = drawing.shown(curve["policy"])
+    policies, cut = charts.shown(curve["policy"])
     if policies:
-        figure, (axes,) = drawing.facets([""], height=3)
+        figure, (axes,) = charts.facets([""], height=3)
         spread = 0.012 * (max(panels) - min(panels))
         for index, policy in enumerate(policies):
             own = curve.filter(policy=policy)
             axes.errorbar(
                 own[TURNS] + spread * (index - (len(policies) - 1) / 2),
                 own[name],
-                drawing.errors(own, name),
+                charts.errors(own, name),
                 fmt="o-",
-                color=colour(index),
+                color=charts.colour(index),
                 elinewidth=0.8,
-                **drawing.in_legend(policy),
+                **charts.in_legend(policy),
             )
         axes.set(xlabel=TURNS, ylabel=name, xticks=list(panels))
-        drawing.legend(figure, [axes])
+        charts.legend(figure, [axes])
         yield Chart(*tag("turn-budget-chart", f"{name} by turns read"), figure, caption + cut)
     yield Table(*tag("turn-budget", f"{name} by turns read"), presented(table.sort(by)), caption)
 

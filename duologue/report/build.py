@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from duologue import registry
 from duologue.analysis.blocks import Note, Section
 from duologue.analysis.judges.sections import sections as judge_sections
+from duologue.analysis.stats.identity import unused
 from duologue.analysis.stats.sections import sections as statistics
 from duologue.analysis.study import Study
 from duologue.errors import InputError
@@ -73,17 +74,12 @@ def _title(study: Study) -> str:
 
 def _with_own_names(sections: Sequence[Section]) -> Iterator[Section]:
     taken = {"contents", "transcripts"}
-
-    def own(name: str) -> str:
-        stem = file_stem(name)
-        tries = (stem if n == 1 else f"{stem}-{n}" for n in range(1, len(taken) + 2))
-        taken.add(free := next(one for one in tries if one not in taken))
-        return free
-
     for section in sections:
         if section.blocks:
             blocks = [
-                block if isinstance(block, Note) else replace(block, name=own(block.name))
-                for block in section.blocks
+                one
+                if isinstance(one, Note)
+                else replace(one, name=unused(file_stem(one.name), taken))
+                for one in section.blocks
             ]
             yield replace(section, blocks=blocks)

@@ -1,8 +1,8 @@
-"""How a table's values are written for people. CSV keeps every digit instead."""
+"""Builds the report's tables, and formats their values for people. CSV keeps every digit."""
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -57,3 +57,13 @@ def _decimals(header: str, values: list[float]) -> int:
     if _P_VALUE.match(header) or 0 < largest <= 0.05:
         return 3
     return 2 if largest < 1000 or min(map(abs, values)) < 100 else 0
+
+
+def frame_of(rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+    """Without the columns that no row has a value for."""
+    frame = pl.DataFrame(list(rows), infer_schema_length=None)
+    return frame.drop(column.name for column in frame if column.null_count() == frame.height)
+
+
+def without_lone_run(frame: pl.DataFrame, runs: Sized) -> pl.DataFrame:
+    return frame.drop("Run", strict=False) if len(runs) == 1 else frame

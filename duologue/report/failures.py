@@ -7,7 +7,7 @@ import polars as pl
 from duologue.analysis.blocks import Block, Note, Section, Table
 from duologue.analysis.study import StudyRun
 from duologue.analysis.summary import failures as failed_units
-from duologue.report.frames import without_lone_run
+from duologue.report.cells import without_lone_run
 
 MAX_EXAMPLE_CHARS = 300
 _EXAMPLE = pl.col("example").str.slice(0, MAX_EXAMPLE_CHARS)
@@ -51,12 +51,7 @@ def _calls(run: StudyRun) -> pl.DataFrame:
         .agg(count=pl.len(), example=pl.col("error").min())
         .sort("count", "model", "role", "status", descending=[True, False, False, False])
         .collect(engine="streaming")
-        .select(
-            Run=pl.lit(run.name),
-            Model="model",
-            Role="role",
-            Reason="status",
-            Count="count",
-            Example=_EXAMPLE,
-        )
+        .select(pl.lit(run.name).alias("run"), pl.exclude("example"), _EXAMPLE)
+        .rename({"status": "reason"})
+        .rename(str.capitalize)
     )

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.charts import colour, new_figure
-from duologue.analysis.study import StudyRun
-from duologue.report.frames import policy_names, without_lone_run
+from duologue.analysis.charts import colour, label_rows, new_figure
+from duologue.analysis.study import StudyRun, of_job
+from duologue.analysis.summary import sum_or_null
+from duologue.report.cells import without_lone_run
 from duologue.report.sample import SEED
 
 # Quantiles need every turn in memory at once.
@@ -17,7 +18,7 @@ _CONTROLLERS_ROLES = ["evaluator", "optimiser"]
 
 
 def latency_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
-    played = [run for run in runs if run.manifest.fingerprint.job == "episodes"]
+    played = of_job(runs, "episodes")
     figures = [_per_turn(run) for run in played]
     if not figures or (frame := pl.concat(figures)).is_empty():
         return
@@ -53,13 +54,9 @@ def _per_turn(run: StudyRun) -> pl.DataFrame:
         .sort("turn", acted.is_not_null())
         .with_columns(turn=own_turn.fill_null(pl.col("turn")))
         .group_by("unit_id", "seat", "turn")
-        .agg(
-            pl.when(seconds.count() > 0).then(seconds.sum()),
-            pl.when(tokens.count() > 0).then(tokens.sum()),
-            calls=pl.len(),
-        )
+        .agg(sum_or_null(seconds), sum_or_null(tokens), calls=pl.len())
         .join(policies.filter(is_chosen), on="unit_id")
-        .group_by(Policy=policy.replace(policy_names(run)))
+        .group_by(Policy=policy.replace(run.policy_names))
         .agg(
             pl.len().alias("Turns"),
             seconds.mean().alias("Mean seconds"),
@@ -86,8 +83,7 @@ def _chart(frame: pl.DataFrame) -> Chart:
     low, median, high = frame.select("5th percentile", "Median", "95th percentile").to_numpy().T
     axes.hlines(rows, low, high, color=colour(0))
     axes.plot(median, rows, "o", color=colour(0))
-    axes.set_yticks(rows, names.to_list())
-    axes.set(xlabel="Seconds of model calls in a turn", ylim=(frame.height - 0.5, -0.5))
+    label_rows(axes, names.to_list(), xlabel="Seconds of model calls in a turn")
     axes.set_xlim(left=0)
     axes.grid(axis="x")
     caption = "The median turn, and the range from the 5th to the 95th percentile."

@@ -1,47 +1,49 @@
 """What was run: the runs and their counts, who played and judged, and what to beware of."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import polars as pl
 
 from duologue import registry
 from duologue.analysis.blocks import Block, Note, Section, Table
 from duologue.analysis.study import StudyRun
-from duologue.report.frames import frame_of, policy_names, without_lone_run
+from duologue.report.cells import frame_of, without_lone_run
 from duologue.store.lock import is_locked
 from duologue.store.manifest import Counts, Player
-from duologue.store.run import count_units
-
-_Players = Iterable[tuple[str, Player]]
 
 
 def overview(runs: Sequence[StudyRun]) -> Section:
-    counts = {run.name: _counts(run) for run in runs}
+    counts = {
+        run.name: {kind: run.unit_counts(kind) for kind in run.manifest.counts} for run in runs
+    }
     states = {run.name: _state(run, counts[run.name]) for run in runs}
     blocks: list[Block] = [*_warnings(runs, states)]
+    units = frame_of(
+        {"Run": run, "Units": kind}
+        | {"Planned": n.planned, "OK": n.ok, "Failed": n.failed, "Pending": n.pending}
+        for run, of_run in counts.items()
+        for kind, n in of_run.items()
+    )
     tables = [
         Table("runs", "Runs", frame_of(_run_row(run, states[run.name]) for run in runs)),
         Table(
             "units",
             "Units of work",
-            without_lone_run(frame_of(_unit_rows(counts)), runs),
+            without_lone_run(units, runs),
             "A unit is the play of an episode, one judging of it, a lookahead context, a corpus "
             "task, a written scenario or a training trial. The judging of a failed episode stays "
             "pending.",
         ),
-        Table("policies", "Policies", _players(runs, _policies)),
-        Table("judges", "Judges", _players(runs, _judges)),
+        Table("policies", "Policies", _players(runs, "policies")),
+        Table("judges", "Judges", _players(runs, "judges")),
     ]
     blocks += [table for table in tables if not table.frame.is_empty()]
-    blocks += (note for run in runs for note in _products(run))
+    for run in runs:  # Results that are files are in no other section.
+        products = registry.kind_of(run.manifest).products(run.folder)
+        blocks += (Note(f"{run.name} {one}.") for one in products)
     blocks += map(Note, dict.fromkeys(filter(None, (run.manifest.credit for run in runs))))
     return Section("overview", "What was run", blocks)
-
-
-def _counts(run: StudyRun) -> dict[str, Counts]:
-    planned = [(kind, counts.planned) for kind, counts in run.manifest.counts.items()]
-    return count_units(run.snapshot.units, planned)
 
 
 def _state(run: StudyRun, counts: Mapping[str, Counts]) -> str:
@@ -54,13 +56,13 @@ def _state(run: StudyRun, counts: Mapping[str, Counts]) -> str:
 
 
 def _warnings(runs: Sequence[StudyRun], states: Mapping[str, str]) -> Iterator[Note]:
-    meanings = {
+    warnings = {
         "running": "Still running: {}. Only the units stored so far count, and the figures will "
         "change.",
         "incomplete": "Incomplete: {}. Failed and pending units are in no mean. Run the same job "
         "again to finish them.",
     }
-    for state, text in meanings.items():
+    for state, text in warnings.items():
         if names := [name for name in states if states[name] == state]:
             yield Note(text.format(", ".join(names)), is_warning=True)
     for run in runs:
@@ -85,35 +87,13 @@ def _run_row(run: StudyRun, state: str) -> dict[str, Any]:
     }
 
 
-def _products(run: StudyRun) -> Iterator[Note]:
-    """Of the jobs whose results are files, and so in no other section."""
-    return (
-        Note(f"{run.name} {one}.") for one in registry.kind_of(run.manifest).products(run.folder)
-    )
-
-
-def _unit_rows(counts: Mapping[str, Mapping[str, Counts]]) -> Iterator[dict[str, Any]]:
-    for name, of_run in counts.items():
-        for kind, n in of_run.items():
-            figures = {"Planned": n.planned, "OK": n.ok, "Failed": n.failed, "Pending": n.pending}
-            yield {"Run": name, "Units": kind} | figures
-
-
-def _policies(run: StudyRun) -> _Players:
-    names = policy_names(run)
-    return [(names[name], player) for name, player in run.manifest.fingerprint.policies.items()]
-
-
-def _judges(run: StudyRun) -> _Players:
-    return run.manifest.fingerprint.judges.items()
-
-
-def _players(runs: Sequence[StudyRun], players_of: Callable[[StudyRun], _Players]) -> pl.DataFrame:
+def _players(runs: Sequence[StudyRun], role: Literal["policies", "judges"]) -> pl.DataFrame:
     """One row for a player that is the same in several runs."""
     frame = frame_of(
-        {"Run": run.name, "Name": name} | _player_row(player, run)
+        {"Run": run.name, "Name": run.policy_names[name] if role == "policies" else name}
+        | _player_row(player, run)
         for run in runs
-        for name, player in players_of(run)
+        for name, player in getattr(run.manifest.fingerprint, role).items()
     )
     if frame.is_empty():
         return frame

@@ -3,12 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
 from duologue.analysis.blocks import Note
-from duologue.errors import InputError
+from duologue.errors import InputError, RunError
 from duologue.report.build import Report
 from duologue.report.document import SIGNATURE
 from duologue.report.formats import markdown_text
@@ -115,18 +114,9 @@ def _is_free(folder: Folder, name: str, signature: str) -> bool:
 
 
 def _write(folder: Folder, name: str, text: str) -> None:
-    """A local file is staged beside its target, since a job clears the folder's own staging."""
-    data = text.encode(errors="replace")
-    if not folder.is_local:
-        folder.write(name, data)
-        return
-    staged = Path(folder.path(f".{uuid4().hex}"))
+    """A local file is staged under its own name, since a job clears the folder's staged files."""
     try:
-        staged.parent.mkdir(parents=True, exist_ok=True)
-        staged.write_bytes(data)
-        staged.replace(folder.path(name))
-    except OSError as error:
-        raise InputError(f"Could not write {name} in {folder.label}: {error.strerror}.") from None
-    finally:
-        with suppress(OSError):
-            staged.unlink()
+        with folder.create(name, staged=f".{uuid4().hex}") as file:
+            file.write(text.encode(errors="replace"))
+    except RunError as error:
+        raise InputError(str(error)) if folder.is_local else error from None

@@ -13,7 +13,7 @@ from duologue.analysis.bottleneck import bottleneck_shares
 from duologue.analysis.charts import MAX_LABEL_CHARS, MAX_SERIES, MUTED, colour, new_figure
 from duologue.analysis.study import StudyRun
 from duologue.errors import InputError
-from duologue.report.frames import frame_of
+from duologue.report.cells import frame_of
 from duologue.store.readings import from_frame, merged, read_readings, thinned
 
 MAX_RUNS_DRAWN = 12

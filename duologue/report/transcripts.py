@@ -16,7 +16,6 @@ from duologue.core.tasks import NUM_SEATS, Task
 from duologue.envs.sotopia.views import judge_view
 from duologue.judging.dimensions import ABBREVIATIONS
 from duologue.judging.judging import judging_id
-from duologue.report.frames import policy_names
 from duologue.report.sample import choose_contexts, choose_episodes
 from duologue.store.task_table import read_tasks
 
@@ -78,7 +77,7 @@ def _episodes(run: StudyRun, chosen: pl.DataFrame) -> Iterator[tuple[Task, dict[
             own[row["episode_id"]][table].append(row)
     failed = run.snapshot.units.filter(pl.col("unit_id").is_in(judgings.implode()), status="failed")
     errors = {unit["unit_id"]: f"{unit['reason']}: {unit['error']}" for unit in failed.to_dicts()}
-    tasks, names = read_tasks(run.folder), policy_names(run)
+    tasks, names = read_tasks(run.folder), run.policy_names
     for row in run.snapshot.rows_of("episodes", chosen["unit_id"]):
         if (id := row["episode_id"]) in ids:
             verdicts = [

@@ -7,10 +7,10 @@ import polars as pl
 
 from duologue.analysis.blocks import Block, Note, Section, Table
 from duologue.analysis.study import StudyRun
+from duologue.analysis.summary import sum_or_null
 from duologue.config.models import Price
 from duologue.core.usage import Usage
-from duologue.report.cells import written
-from duologue.report.frames import without_lone_run
+from duologue.report.cells import without_lone_run, written
 from duologue.report.latency import latency_blocks
 
 _TOKENS = {
@@ -36,8 +36,7 @@ def _spent(run: StudyRun) -> pl.DataFrame:
         run.snapshot.scan("calls")
         .group_by("model", "role")
         .agg(
-            *(pl.col(column).sum() for column in _TOKENS),
-            *(pl.col(column).count().alias(f"num_{column}") for column in _TOKENS),
+            sum_or_null(pl.col(*_TOKENS)),
             calls=pl.len(),
             unusable=(pl.col("status") != "ok").sum(),
             uncounted=(pl.col("answered") & is_uncounted).sum(),
@@ -45,10 +44,7 @@ def _spent(run: StudyRun) -> pl.DataFrame:
         )
         .collect(engine="streaming")
     )
-    return totals.sort("model", "role").with_columns(
-        *(pl.when(pl.col(f"num_{column}") > 0).then(column).alias(column) for column in _TOKENS),
-        Run=pl.lit(run.name),
-    )
+    return totals.sort("model", "role").with_columns(Run=pl.lit(run.name))
 
 
 def _tokens_table(spent: pl.DataFrame, runs: Sequence[StudyRun]) -> Table:

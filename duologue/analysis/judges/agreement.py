@@ -7,8 +7,7 @@ import polars as pl
 
 from duologue.analysis.blocks import Block, Chart, Note, Table
 from duologue.analysis.charts import MAX_SERIES
-from duologue.analysis.judges.evidence import SEAT, Evidence, Scored, is_repeat
-from duologue.analysis.judges.pairs import (
+from duologue.analysis.judges.estimates import (
     INTERVALS,
     NO_INTERVAL,
     compare,
@@ -16,6 +15,7 @@ from duologue.analysis.judges.pairs import (
     side_by_side,
     table_of,
 )
+from duologue.analysis.judges.evidence import SEAT, Evidence, Scored, is_repeat
 from duologue.analysis.judges.plots import dot_plot
 from duologue.analysis.stats.seats import OVERALL
 

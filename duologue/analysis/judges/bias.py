@@ -8,9 +8,16 @@ import polars as pl
 
 from duologue.analysis.blocks import Block, Chart, Note, Table
 from duologue.analysis.charts import MAX_SERIES
-from duologue.analysis.judges.estimates import codes, residuals, slope
+from duologue.analysis.judges.estimates import (
+    INTERVALS,
+    codes,
+    residuals,
+    short,
+    side_by_side,
+    slope,
+    table_of,
+)
 from duologue.analysis.judges.evidence import SEAT, Evidence, Scored
-from duologue.analysis.judges.pairs import INTERVALS, short, side_by_side, table_of
 from duologue.analysis.judges.people import People
 from duologue.analysis.judges.plots import dot_plot
 

@@ -17,8 +17,7 @@ from duologue.core.tasks import NUM_SEATS
 from duologue.data.ratings.stored import read_ratings
 from duologue.hashing import digest
 from duologue.judging.judging import judging_kind
-from duologue.store.manifest import Counts, Manifest, Player
-from duologue.store.run import count_units
+from duologue.store.manifest import Manifest, Player
 
 # Intervals depend on the number of scenarios long before this, and transcripts are slow to read.
 MAX_EPISODES = 50_000
@@ -69,7 +68,7 @@ class Evidence(NamedTuple):
 
 
 def gather(runs: Sequence[StudyRun]) -> Evidence | None:
-    runs = [run for run in runs if run.entrants]
+    runs = [run for run in runs if run.policies]
     ratings = {run.name: read_ratings(run.folder) for run in runs}
     runs = [run for run in runs if final_judges(run.manifest) or ratings[run.name].height]
     if not runs:
@@ -136,14 +135,13 @@ def _episodes(run: StudyRun, is_wanted: pl.Expr) -> pl.DataFrame:
 
 
 def _seats(episodes: pl.DataFrame, run: StudyRun) -> pl.DataFrame:
-    names = {name: one.name for name, one in run.entrants.items()}
     return pl.concat(
         episodes.select(
             "episode",
             "scenario_id",
             seat=pl.lit(seat, pl.Int64),
-            policy=pl.col(f"policy_{seat}").replace(names),
-            partner=pl.col(f"policy_{1 - seat}").replace(names),
+            policy=pl.col(f"policy_{seat}").replace(run.policy_names),
+            partner=pl.col(f"policy_{1 - seat}").replace(run.policy_names),
             words=f"words_{seat}",
             is_counted=pl.col("tested_seat").fill_null(seat) == seat,
         )
@@ -159,8 +157,6 @@ def _read_judges(run: StudyRun, keys: pl.DataFrame, is_wanted: pl.Expr) -> Itera
         .collect(engine="streaming")
         .join(keys, on="episode_id")
     )
-    planned = [(kind, one.planned) for kind, one in run.manifest.counts.items()]
-    counts = count_units(run.snapshot.units, planned)
     for name, player in final_judges(run.manifest).items():
         listed = player.settings["dimensions"]
         scales = tuple(Scale(one["name"], one.get("low"), one.get("high")) for one in listed)
@@ -172,7 +168,7 @@ def _read_judges(run: StudyRun, keys: pl.DataFrame, is_wanted: pl.Expr) -> Itera
             )
             .with_columns(overall_of(scales))
         )
-        units = counts.get(judging_kind(name), Counts(0, 0, 0, 0))
+        units = run.unit_counts(judging_kind(name))
         tally = Counter(planned=units.planned, scored=units.ok, failed=units.failed)
         draws, env = (name, run.manifest.fingerprint.seed), digest(run.manifest.fingerprint.env)
         yield Scored(name, player, scales, scores, (run.name,), draws, tally, env)

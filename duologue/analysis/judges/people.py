@@ -1,4 +1,4 @@
-"""Each judge against people's scores, and people against each other."""
+"""Judges against human ratings: correlation, validity of reasoning, and inter-rater agreement."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,17 +8,18 @@ import polars as pl
 from duologue.analysis.blocks import Block, Chart, Note, Table
 from duologue.analysis.charts import MAX_SERIES
 from duologue.analysis.judges.agreement import counts_table, means_table
-from duologue.analysis.judges.estimates import Estimate
-from duologue.analysis.judges.evidence import SEAT, Evidence, Scale, Scored, overall_of
-from duologue.analysis.judges.pairs import (
+from duologue.analysis.judges.estimates import (
     INTERVALS,
     NO_INTERVAL,
+    Estimate,
     compare,
     correlate,
+    share,
     short,
     side_by_side,
     table_of,
 )
+from duologue.analysis.judges.evidence import SEAT, Evidence, Scale, Scored, overall_of
 from duologue.analysis.judges.plots import dot_plot, score_scatter
 from duologue.analysis.stats.seats import OVERALL
 from duologue.store.manifest import Player
@@ -128,8 +129,10 @@ def _among_people(seats: pl.DataFrame, means: Scored, each: pl.DataFrame) -> Blo
     for dimension, column in means.columns.items():
         if (pairs := _rater_pairs(seats, each, column)).height:
             gap = (pl.col("first") - pl.col("second")).abs()
-            share = pl.col("weight") / pl.col("weight").sum()
-            sizes = pairs.select(gap=(gap * share).sum(), same=((gap < 1e-9) * share).sum()).row(0)
+            weight = pl.col("weight") / pl.col("weight").sum()
+            sizes = pairs.select(gap=(gap * weight).sum(), same=((gap < 1e-9) * weight).sum()).row(
+                0
+            )
             counts = pairs.n_unique(SEAT), pairs["scenario_id"].n_unique()
             rows.append((short(dimension), *counts, *correlate(pairs), *sizes))
     if not rows:
@@ -162,3 +165,39 @@ def _ceiling(between: Estimate, singly: pl.DataFrame) -> float | None:
         return None
     noise_left = singly.group_by(SEAT).len().select((1 / pl.col("len")).mean()).item()
     return float((between.value / (between.value + (1 - between.value) * noise_left)) ** 0.5)
+
+
+def validity_blocks(evidence: Evidence) -> Iterator[Block]:
+    marks = evidence.ratings.filter(pl.col("valid").is_not_null())
+    if marks.is_empty():
+        return
+    yes, total = pl.col("valid").sum().cast(pl.Int64), pl.len().cast(pl.Int64)
+    alike = (yes * (yes - 1) + (total - yes) * (total - yes - 1)) / (total * (total - 1))
+    items = (
+        marks.group_by("judge", "dimension", *SEAT)
+        .agg(marks=total, rate=yes / total, agreement=pl.when(total > 1).then(alike))
+        .join(evidence.seats, on=SEAT)
+        .sort("judge", "dimension")
+    )
+    rows = []
+    for (judge,), own in items.group_by("judge", maintain_order=True):
+        parts = [
+            (short(name), part) for (name,), part in own.group_by("dimension", maintain_order=True)
+        ]
+        for dimension, part in [("All", own), *parts] if len(parts) > 1 else parts:
+            counts = part.height, part["marks"].sum(), part["agreement"].count()
+            validity = share(part, pl.col("rate"))
+            rows.append((judge, dimension, *counts, *validity, part["agreement"].mean()))
+    yield Table(
+        "audit-validity",
+        "Validity of the judge's reasoning",
+        table_of(
+            rows,
+            ["Judge", "Dimension"],
+            ["Items", "Marks", "Items with several"],
+            ["Validity rate", "Low", "High", "Raw agreement"],
+        ),
+        f"The rate is the share of an item's raters who marked it valid, averaged over items. "
+        f"{INTERVALS} Raw agreement is the share of an item's pairs of raters who marked it alike, "
+        "over items with several marks. Where nearly all is valid, it is high by chance alone.",
+    )

@@ -2,27 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import polars as pl
+from matplotlib.figure import Figure
 
-from duologue.analysis.charts import (
-    MAX_LABEL_CHARS,
-    MUTED,
-    WIDTH_INCHES,
-    colour,
-    new_figure,
-)
+from duologue.analysis.charts import MAX_LABEL_CHARS, MUTED, WIDTH_INCHES, colour, new_figure
 from duologue.judging.dimensions import SOTOPIA_EVAL
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MARKERS = "osD^v<>P"
 _SCATTERS_ACROSS = 3
 
 
-def dot_plot(panels: Mapping[str, pl.DataFrame], *, is_correlation: bool = False) -> "Figure":
+def dot_plot(panels: Mapping[str, pl.DataFrame], *, is_correlation: bool = False) -> Figure:
     """By axis label: Dimension, Series, Value, Low, High, and perhaps a Mark to compare with."""
     every = pl.concat(frame.select("Dimension", "Series") for frame in panels.values())
     dimensions, series = (column.unique(maintain_order=True).to_list() for column in every)
@@ -52,16 +43,14 @@ def dot_plot(panels: Mapping[str, pl.DataFrame], *, is_correlation: bool = False
     return figure
 
 
-def score_scatter(by_judge: Mapping[str, pl.DataFrame]) -> "Figure":
+def score_scatter(by_judge: Mapping[str, pl.DataFrame]) -> Figure:
     """The judge's goal score is `first`, and people's `second`."""
     goal, across = SOTOPIA_EVAL["goal"], min(len(by_judge), _SCATTERS_ACROSS)
     down, side = math.ceil(len(by_judge) / across), min(3.0, WIDTH_INCHES / across)
     figure = new_figure(side * across, (side + 0.1) * down)
     for index, (name, paired) in enumerate(by_judge.items()):
-        axes, spots = (
-            figure.add_subplot(down, across, index + 1),
-            paired.group_by("second", "first").len(),
-        )
+        axes = figure.add_subplot(down, across, index + 1)
+        spots = paired.group_by("second", "first").len()
         areas = spots["len"].to_numpy() * min(12, 300 / spots["len"].to_numpy().max())
         axes.axline((0, 0), slope=1, color=MUTED, linewidth=0.8)
         axes.scatter(spots["second"], spots["first"], areas, color=colour(index), alpha=0.6, lw=0)

@@ -7,8 +7,7 @@ import polars as pl
 from duologue.analysis.blocks import Note
 from duologue.analysis.stats.identity import StudyPolicy
 from duologue.analysis.stats.intervals import SCENARIO
-from duologue.analysis.stats.matching import task_texts
-from duologue.analysis.stats.means import COUNTS, scored_seats
+from duologue.analysis.stats.means import COUNTS, task_texts
 from duologue.analysis.stats.seats import SEED
 from duologue.analysis.study import Panel
 
@@ -20,11 +19,11 @@ MAX_NAMES_SHOWN = 8
 def flags(panel: Panel) -> Iterator[Note]:
     counts = panel.counts.group_by("policy", maintain_order=True).agg(pl.col(COUNTS).sum())
     playing = set(counts["policy"])
-    entrants = [one for run in panel.runs for one in run.entrants.values() if one.name in playing]
+    policies = [one for run in panel.runs for one in run.policies.values() if one.name in playing]
     yield from _progress(panel, counts)
     yield from _failures(counts)
-    yield from _shared_judge(panel, entrants)
-    yield from _training_seeds(panel, entrants)
+    yield from _shared_judge(panel, policies)
+    yield from _training_seeds(panel, policies)
     yield from _pooling(panel)
 
 
@@ -42,7 +41,7 @@ def _progress(panel: Panel, counts: pl.DataFrame) -> Iterator[Note]:
             "figures will change.",
             is_warning=True,
         )
-    if scored_seats(panel).select(pl.col(SCENARIO).n_unique()).collect().item() == 1:
+    if panel.scored_seats.select(pl.col(SCENARIO).n_unique()).collect().item() == 1:
         yield Note("Only one scenario has scores. Intervals and tests need at least two.")
 
 
@@ -58,18 +57,18 @@ def _failures(counts: pl.DataFrame) -> Iterator[Note]:
         )
 
 
-def _shared_judge(panel: Panel, entrants: list[StudyPolicy]) -> Iterator[Note]:
+def _shared_judge(panel: Panel, policies: list[StudyPolicy]) -> Iterator[Note]:
     if not (model := panel.judge.model.get("model")):
         return
     deeds = {
         "gave the per-turn rewards of": [
             one.name
-            for one in entrants
+            for one in policies
             if _is_same(model, (one.player.model.get("evaluator") or {}).get("model"))
         ],
         "filtered the training data, or chose the checkpoint, of": [
             one.name
-            for one in entrants
+            for one in policies
             if one.training and any(_is_same(model, other) for other in one.training.selected_by)
         ],
     }
@@ -87,10 +86,10 @@ def _is_same(model: str, other: str | None) -> bool:
     return model.lower().rpartition("/")[2] == (other or "").lower().rpartition("/")[2]
 
 
-def _training_seeds(panel: Panel, entrants: list[StudyPolicy]) -> Iterator[Note]:
-    found = scored_seats(panel).group_by("policy").agg(pl.col(SEED).drop_nulls().n_unique())
+def _training_seeds(panel: Panel, policies: list[StudyPolicy]) -> Iterator[Note]:
+    found = panel.scored_seats.group_by("policy").agg(pl.col(SEED).drop_nulls().n_unique())
     num_seeds = dict(found.collect().rows())
-    trained = list(dict.fromkeys(one.name for one in entrants if one.adapter))
+    trained = list(dict.fromkeys(one.name for one in policies if one.adapter))
     if several := [f"{name} ({num_seeds[name]})" for name in trained if num_seeds.get(name, 0) > 1]:
         yield Note(f"Intervals also cover the training seeds of {listed(several)}.")
     if single := [name for name in trained if num_seeds.get(name, 0) < 2]:

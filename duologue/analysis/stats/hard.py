@@ -3,7 +3,6 @@
 import polars as pl
 
 from duologue.analysis.stats.intervals import SCENARIO
-from duologue.analysis.stats.means import scored_seats
 from duologue.analysis.study import Panel
 
 NUM_DEVIATIONS = 3
@@ -16,8 +15,7 @@ def difficulties(panel: Panel, policy: str, dimension: str) -> pl.DataFrame:
     every = pl.col(dimension)
     own = every.filter(pl.col("policy") == policy)
     return (
-        scored_seats(panel)
-        .group_by(SCENARIO, "seat")
+        panel.scored_seats.group_by(SCENARIO, "seat")
         .agg(
             upper=(every.mean() + NUM_DEVIATIONS * every.std()).clip(floor, ceiling),
             lower=(own.mean() - NUM_DEVIATIONS * own.std()).clip(floor, ceiling),

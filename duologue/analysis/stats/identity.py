@@ -53,15 +53,15 @@ def name_policies(manifests: Mapping[str, Manifest]) -> dict[str, dict[str, Stud
             alike[key].append(_Listed(run, name, player, training))
     groups = [group for listed in alike.values() for group in _one_policy_each(listed)]
     uses = Counter(map(_shared_name, groups))
-    entrants: dict[str, dict[str, StudyPolicy]] = {run: {} for run in manifests}
+    policies: dict[str, dict[str, StudyPolicy]] = {run: {} for run in manifests}
     taken = set[str]()
     for group in groups:
         name = _shared_name(group)
         name = unused(f"{name} ({group[0].run})" if uses[name] > 1 else name, taken)
         for one in group:
-            entrants[one.run][one.name] = StudyPolicy(name, one.player, one.training)
+            policies[one.run][one.name] = StudyPolicy(name, one.player, one.training)
     return {
-        run: {name: entrants[run][name] for name in manifest.fingerprint.policies}
+        run: {name: policies[run][name] for name in manifest.fingerprint.policies}
         for run, manifest in manifests.items()
     }
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import polars as pl
 
 from duologue.analysis.stats.intervals import SCENARIO, means_of_cells
-from duologue.analysis.stats.matching import SLOT, settled_seats
-from duologue.analysis.stats.means import COUNTS
+from duologue.analysis.stats.means import COUNTS, SLOT, settled_seats
 from duologue.analysis.stats.seats import SEED
 from duologue.analysis.study import Panel
 

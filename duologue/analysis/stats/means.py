@@ -1,4 +1,4 @@
-"""Means with their counts and worst cases, and the interval of SOTOPIA's benchmark command."""
+"""Means with their counts and worst cases, and the key on which seats are matched."""
 
 from collections.abc import Sequence
 
@@ -6,24 +6,19 @@ import polars as pl
 from scipy.special import stdtrit
 
 from duologue.analysis.stats.intervals import ALPHA, SCENARIO, means_of_cells, totals
-from duologue.analysis.stats.seats import OVERALL
 from duologue.analysis.study import Panel
 from duologue.analysis.summary import PAIRING
+from duologue.store.task_table import read_task_table
 
 COUNTS = ["planned", "scored", "failed"]
 
 
-def scores_of(panel: Panel) -> list[str]:
-    return [*panel.dimensions, OVERALL]
-
-
-def scored_seats(panel: Panel) -> pl.LazyFrame:
-    return panel.seats.lazy().filter(status="scored")
+SLOT = "_slot"
 
 
 def ranges_of(panel: Panel) -> pl.DataFrame:
     """A `floor` and a `ceiling` for each `dimension`, null where they are not known."""
-    rows = [(name, *panel.ranges.get(name, (None, None))) for name in scores_of(panel)]
+    rows = [(name, *panel.ranges.get(name, (None, None))) for name in panel.score_names]
     schema = {"dimension": pl.String, "floor": pl.Float64, "ceiling": pl.Float64}
     return pl.DataFrame(rows, schema, orient="row")
 
@@ -34,7 +29,7 @@ def mean_table(panel: Panel, by: Sequence[str]) -> pl.DataFrame:
     `worst` and `best` are the means if every failed seat had the lowest score, or the highest.
     """
     keys = [*by, "dimension"]
-    means = means_of_cells(totals(scored_seats(panel), by, scores_of(panel)), keys)
+    means = means_of_cells(totals(panel.scored_seats, by, panel.score_names), keys)
     scored, failed = pl.col("scored"), pl.col("failed")
 
     def if_failures_scored(end: str) -> pl.Expr:
@@ -60,10 +55,9 @@ def mean_table(panel: Panel, by: Sequence[str]) -> pl.DataFrame:
 
 def benchmark_table(panel: Panel) -> pl.DataFrame:
     """As `sotopia benchmark` computes it, which leaves out the variance between scenarios."""
-    names, keys = scores_of(panel), [*PAIRING, "dimension"]
+    names, keys = panel.score_names, [*PAIRING, "dimension"]
     groups = (
-        scored_seats(panel)
-        .filter("is_tested")
+        panel.scored_seats.filter("is_tested")
         .group_by(*PAIRING, SCENARIO, "seat")
         .agg(
             pl.struct(
@@ -89,3 +83,24 @@ def benchmark_table(panel: Panel) -> pl.DataFrame:
     t = pl.Series(stdtrit(table["n"].to_numpy() - 1, 1 - ALPHA / 2), nan_to_null=True)
     half_width = (pl.col("variance") / pl.col("n")).sqrt() * t
     return table.select(*keys, "mean", half_width.alias("half_width"), "groups", "n", *COUNTS)
+
+
+def task_texts(panel: Panel) -> pl.DataFrame:
+    """A hash of each run's tasks, since two sources can give one id to different tasks."""
+    return pl.concat(
+        pl.DataFrame(read_task_table(run.folder)).select(
+            "task_id",
+            run=pl.lit(run.name),
+            _text=pl.struct("relationship", "scenario", "goals", "characters").hash(),
+        )
+        for run in panel.runs
+    )
+
+
+def settled_seats(panel: Panel) -> pl.LazyFrame:
+    """The scored and the failed, each with a `SLOT`."""
+    seats, slot = panel.seats.lazy().filter(pl.col("status") != "unjudged"), ["task_id", "seat"]
+    if len(panel.runs) > 1:
+        seats = seats.join(task_texts(panel).lazy(), on=["run", "task_id"], how="left")
+        slot.append("_text")
+    return seats.with_columns(pl.struct(slot).hash().alias(SLOT))

@@ -15,8 +15,7 @@ from duologue.analysis.stats.intervals import (
     totals,
     with_interval,
 )
-from duologue.analysis.stats.matching import SLOT, settled_seats
-from duologue.analysis.stats.means import COUNTS, ranges_of, scores_of
+from duologue.analysis.stats.means import COUNTS, SLOT, ranges_of, settled_seats
 from duologue.analysis.stats.seats import OVERALL, SEED
 from duologue.analysis.study import Panel
 
@@ -29,7 +28,7 @@ _PAIR = "_pair"
 
 def differences(panel: Panel, baseline: str) -> pl.DataFrame:
     """A row for each other policy, way of matching it, and dimension."""
-    names, links = scores_of(panel), _links(panel.counts, baseline)
+    names, links = panel.score_names, _links(panel.counts, baseline)
     own, base = _sides(panel, links, baseline)
     pairs = _pairs(own, base, names)
     cells = totals(pairs.lazy().drop_nulls(OVERALL), _ROW, names)
@@ -62,7 +61,7 @@ def differences(panel: Panel, baseline: str) -> pl.DataFrame:
 
 def matched_seats(panel: Panel, baseline: str) -> pl.DataFrame:
     """The scored seats behind `differences`: `own` and `difference` hold each score."""
-    names = scores_of(panel)
+    names = panel.score_names
     keep = [pl.col("run", "episode_id", "seat"), pl.struct(names).alias("_own")]
     pairs = _pairs(*_sides(panel, _links(panel.counts, baseline), baseline), names, keep)
     return pairs.drop_nulls(OVERALL).select(
@@ -165,7 +164,7 @@ def _counts(counts: pl.DataFrame, links: pl.DataFrame, baseline: str) -> pl.Data
 
 def _bounds(pairs: pl.DataFrame, panel: Panel) -> pl.DataFrame:
     """The difference if each failed seat had scored all against the policy, or all for it."""
-    known = {f"_known{index}": name for index, name in enumerate(scores_of(panel))}
+    known = {f"_known{index}": name for index, name in enumerate(panel.score_names)}
     shares = ["_failed", "_other_failed"]
     means = pairs.group_by(_ROW).agg(pl.col(*known, *shares).mean())
     long = means.unpivot(list(known), index=[*_ROW, *shares], variable_name="dimension")

@@ -1,46 +1,34 @@
 """Puts several runs' seats together, so that an episode that two of them hold counts once."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from duologue.analysis.stats.identity import StudyPolicy
 from duologue.analysis.stats.seats import PARTNER_SEED, SEED, transcript_hashes
 from duologue.analysis.summary import PAIRING
 from duologue.store.manifest import Manifest
-from duologue.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from duologue.analysis.study import StudyRun
 
 _SEAT = ["episode_id", "seat", *PAIRING, SEED, PARTNER_SEED]
 _PLANS = {"run": pl.String, "policy": pl.String, "partner": pl.String, "planned": pl.Int64}
 
 
-class Pooled(NamedTuple):
-    """`counts` has planned, scored and failed seats for each policy and partner."""
+class JudgedRun(NamedTuple):
+    """A run's seats with one judge's scores. `columns` names the column of each dimension."""
 
+    run: "StudyRun"
+    judge_name: str
+    columns: dict[str, str]
     seats: pl.DataFrame
-    counts: pl.DataFrame
-    num_repeated: int
 
 
-class Share(NamedTuple):
-    """What one run brings to a pool."""
-
-    seats: pl.DataFrame
-    manifest: Manifest
-    entrants: Mapping[str, StudyPolicy]
-    snapshot: Snapshot
-
-    @property
-    def is_copied(self) -> bool:
-        """Whether its folder began with another run's episodes."""
-        return any(job.config.get("source") for job in self.manifest.jobs[:1])
-
-
-def pool(shares: Mapping[str, Share]) -> Pooled:
-    """`shares` is by the run's name."""
-    every = pl.concat(one.seats for one in shares.values())
-    copies, origins = _find_copies(every, shares)
+def pool(runs: Mapping[str, JudgedRun]) -> tuple[pl.DataFrame, pl.DataFrame, int]:
+    """A panel's `seats`, `counts` and `num_repeated`. `runs` is by name."""
+    every = pl.concat(one.seats for one in runs.values())
+    copies, origins = _find_copies(every, runs)
     every = every.with_columns(_is_kept=~pl.int_range(pl.len()).is_in(copies.implode()))
     is_kept, status = pl.col("_is_kept"), pl.col("status")
     by_run = every.group_by("run", *PAIRING).agg(
@@ -49,7 +37,7 @@ def pool(shares: Mapping[str, Share]) -> Pooled:
         scored=(is_kept & (status == "scored")).sum(),
         failed=(is_kept & (status == "failed")).sum(),
     )
-    planned = pl.concat(_planned(*one) for one in shares.items()).group_by("run", *PAIRING).sum()
+    planned = pl.concat(_planned(one.run) for one in runs.values()).group_by("run", *PAIRING).sum()
     # Runs of one origin share a plan, so what they have yet to play is not added up.
     unplayed = (pl.max("planned") - pl.max("stored")).clip(0)
     counts = (
@@ -62,29 +50,28 @@ def pool(shares: Mapping[str, Share]) -> Pooled:
         .sort(PAIRING)
     )
     seats = every if copies.is_empty() else every.filter(is_kept)
-    return Pooled(seats.drop("_is_kept"), counts, every["episode_id"].gather(copies).n_unique())
+    return seats.drop("_is_kept"), counts, every["episode_id"].gather(copies).n_unique()
 
 
-def _planned(run: str, share: Share) -> pl.DataFrame:
-    entrants = share.entrants
+def _planned(run: "StudyRun") -> pl.DataFrame:
     rows = [
-        (run, entrants[policy].name, entrants[partner].name, count)
-        for policy, partners in share.manifest.planned_seats.items()
+        (run.name, run.policies[policy].name, run.policies[partner].name, count)
+        for policy, partners in run.manifest.planned_seats.items()
         for partner, count in partners.items()
-        if policy in entrants and partner in entrants
+        if policy in run.policies and partner in run.policies
     ]
     return pl.DataFrame(rows, _PLANS, orient="row")
 
 
 def _find_copies(
-    seats: pl.DataFrame, shares: Mapping[str, Share]
+    seats: pl.DataFrame, runs: Mapping[str, JudgedRun]
 ) -> tuple[pl.Series, dict[str, str]]:
     """The rows that repeat another, and each run's origin.
 
     Two runs of one config have the same ids, so a copy is known by its transcript too.
     """
     nothing = pl.Series(dtype=pl.Int64), dict[str, str]()
-    if len(shares) == 1:
+    if len(runs) == 1:
         return nothing
     suspects = seats.select(
         "run", "status", "episode_id", _row=pl.int_range(pl.len()), _seat=pl.struct(_SEAT).hash()
@@ -92,11 +79,11 @@ def _find_copies(
     if suspects.is_empty():
         return nothing
     hashes = pl.concat(
-        transcript_hashes(shares[run].snapshot, own["episode_id"]).with_columns(run=pl.lit(run))
+        transcript_hashes(runs[run].run.snapshot, own["episode_id"]).with_columns(run=pl.lit(run))
         for (run,), own in suspects.group_by("run")
     )
     suspects = suspects.join(hashes, on=["run", "episode_id"]).drop("episode_id")
-    origins = _origins(suspects, shares)
+    origins = _origins(suspects, runs)
     # All failures before the first turn look alike, so only their runs' origin can tell a copy.
     origin = pl.when(pl.col("_transcript").is_null()).then(pl.col("run").replace(origins))
     episode = pl.struct("_seat", "_transcript", origin).hash()
@@ -104,12 +91,12 @@ def _find_copies(
     return ordered.filter(~episode.is_first_distinct())["_row"], origins
 
 
-def _origins(suspects: pl.DataFrame, shares: Mapping[str, Share]) -> dict[str, str]:
+def _origins(suspects: pl.DataFrame, runs: Mapping[str, JudgedRun]) -> dict[str, str]:
     """For each run, the largest that holds all its seats. That may be itself.
 
     A copied run's failures need not match, since its source may have played them again.
     """
-    copied = [run for run, one in shares.items() if one.is_copied]
+    copied = [run for run, one in runs.items() if _is_copied(one.run.manifest)]
     is_excused = pl.col("run").is_in(copied) & ~pl.col("_is_finished")
     rows = suspects.lazy()
     matches = pl.concat(
@@ -117,8 +104,13 @@ def _origins(suspects: pl.DataFrame, shares: Mapping[str, Share]) -> dict[str, s
         for applies, keys in ((~is_excused, ["_seat", "_transcript"]), (is_excused, ["_seat"]))
     )
     counted = matches.group_by("run", "holder").len().collect(engine="streaming").rows()
-    held = {(run, holder) for run, holder, n in counted if n >= shares[run].seats.height}
+    held = {(run, holder) for run, holder, n in counted if n >= runs[run].seats.height}
     origins: dict[str, str] = {}
-    for run in sorted(shares, key=lambda run: (-shares[run].seats.height, run in copied)):
+    for run in sorted(runs, key=lambda run: (-runs[run].seats.height, run in copied)):
         origins[run] = next((origins[one] for one in origins if (run, one) in held), run)
     return origins
+
+
+def _is_copied(manifest: Manifest) -> bool:
+    """Whether its folder began with another run's episodes."""
+    return any(job.config.get("source") for job in manifest.jobs[:1])

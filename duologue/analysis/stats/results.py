@@ -1,15 +1,14 @@
 """Every statistic of a study, as plain frames."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import polars as pl
 
 from duologue.analysis.blocks import Note
 from duologue.analysis.stats.flags import flags
 from duologue.analysis.stats.identity import StudyPolicy
-from duologue.analysis.stats.leaderboard import Ground, leaderboard
-from duologue.analysis.stats.means import benchmark_table, mean_table, scores_of
+from duologue.analysis.stats.leaderboard import leaderboard
+from duologue.analysis.stats.means import benchmark_table, mean_table
 from duologue.analysis.stats.paired import differences
 from duologue.analysis.stats.seats import OVERALL
 from duologue.analysis.stats.skill import effects
@@ -22,22 +21,23 @@ TABLES = ("leaderboard", "means", "pairings", "differences", "effects", "benchma
 MAX_BASELINES_TRIED = 4
 
 
-@dataclass(frozen=True)
 class Results:
-    """Of one panel. The leaderboard and the effects are for `dimension`, the rest for each."""
+    """The statistics of one panel. The leaderboard and the effects are for `dimension` alone."""
 
-    panel: Panel
-    dimension: str
-    baseline: str
-    is_baseline_given: bool
-    ground: Ground | None
-    notes: Sequence[Note]
-    leaderboard: pl.DataFrame
-    means: pl.DataFrame
-    pairings: pl.DataFrame
-    differences: pl.DataFrame
-    effects: pl.DataFrame
-    benchmark: pl.DataFrame
+    def __init__(self, panel: Panel, baseline: str | None, dimension: str | None) -> None:
+        self.panel, self.notes = panel, list(flags(panel))
+        self.dimension = (found := find_dimension(panel, dimension)) or panel.main_score
+        if not found:
+            text = f"This judge does not score {dimension}, so {self.dimension} leads."
+            self.notes.append(Note(text))
+        self.is_baseline_given = bool(baseline and find_policy(panel, baseline))
+        self.baseline, self.differences = against_baseline(panel, baseline)
+        if baseline and not self.is_baseline_given:
+            text = f"{baseline} has no scores here, so {self.baseline} is the baseline."
+            self.notes.append(Note(text))
+        self.means, self.pairings = mean_table(panel, ["policy"]), mean_table(panel, PAIRING)
+        self.leaderboard, self.ground = leaderboard(panel, self.means, self.dimension)
+        self.effects, self.benchmark = effects(panel, [self.dimension]), benchmark_table(panel)
 
 
 def results_of(study: Study, baseline: str | None, dimension: str | None) -> list[Results]:
@@ -47,9 +47,9 @@ def results_of(study: Study, baseline: str | None, dimension: str | None) -> lis
         known = dict.fromkeys(name for panel in panels for name in panel.counts["policy"])
         raise InputError(f"baseline: no scores count for '{baseline}'. {suggest(baseline, known)}")
     if dimension is not None and not any(find_dimension(panel, dimension) for panel in panels):
-        known = dict.fromkeys(name for panel in panels for name in scores_of(panel))
+        known = dict.fromkeys(name for panel in panels for name in panel.score_names)
         raise InputError(f"dimension: no judge scores '{dimension}'. {suggest(dimension, known)}")
-    return [_results(panel, baseline, dimension) for panel in panels]
+    return [Results(panel, baseline, dimension) for panel in panels]
 
 
 def frames(study: Study, baseline: str | None, dimension: str | None) -> dict[str, pl.DataFrame]:
@@ -83,7 +83,7 @@ def find_policy(panel: Panel, name: str) -> str | None:
     counted = set(panel.counts["policy"])
     if name in counted:
         return name
-    found = {run.entrants[name].name for run in panel.runs if name in run.entrants} & counted
+    found = {run.policies[name].name for run in panel.runs if name in run.policies} & counted
     if len(found) > 1:
         choices = ", ".join(f"'{one}'" for one in sorted(found))
         raise InputError(f"'{name}' has other settings from run to run. Choose from: {choices}.")
@@ -93,14 +93,19 @@ def find_policy(panel: Panel, name: str) -> str | None:
 def against_baseline(panel: Panel, wanted: str | None) -> tuple[str, pl.DataFrame]:
     """The wanted baseline if it has scores here, or else the default, and differences from it."""
     given = find_policy(panel, wanted) if wanted else None
-    return _first_with_matches(panel, [given] if given else _plainest_first(panel))
+    candidates = [given] if given else _simplest_first(panel)
+    # The simplest policy, such as a fixed partner, may have no seat that matches another's.
+    for baseline in candidates:
+        if (table := differences(panel, baseline)).height:
+            return baseline, table
+    return candidates[0], table
 
 
 def find_dimension(panel: Panel, name: str | None) -> str | None:
     """Without a name: the goal, or else overall."""
-    names = scores_of(panel)
+    names = panel.score_names
     if name is None:
-        return "goal" if "goal" in names else OVERALL
+        return panel.main_score
     spelt = (one for one in names if name.lower() in (one.lower(), heading(one).lower()))
     return name if name in names else next(spelt, None)
 
@@ -109,34 +114,7 @@ def heading(dimension: str) -> str:
     return ABBREVIATIONS.get(dimension, "Overall" if dimension == OVERALL else dimension)
 
 
-def _results(panel: Panel, wanted_baseline: str | None, wanted_dimension: str | None) -> Results:
-    notes = list(flags(panel))
-    if not (dimension := find_dimension(panel, wanted_dimension)):
-        dimension = find_dimension(panel, None) or OVERALL
-        notes.append(Note(f"This judge does not score {wanted_dimension}, so {dimension} leads."))
-    given = find_policy(panel, wanted_baseline) if wanted_baseline else None
-    baseline, paired = against_baseline(panel, given)
-    if wanted_baseline and not given:
-        notes.append(Note(f"{wanted_baseline} has no scores here, so {baseline} is the baseline."))
-    means = mean_table(panel, ["policy"])
-    ranked, ground = leaderboard(panel, means, dimension)
-    return Results(
-        panel=panel,
-        dimension=dimension,
-        baseline=baseline,
-        is_baseline_given=bool(given),
-        ground=ground,
-        notes=notes,
-        leaderboard=ranked,
-        means=means,
-        pairings=mean_table(panel, PAIRING),
-        differences=paired,
-        effects=effects(panel, [dimension]),
-        benchmark=benchmark_table(panel),
-    )
-
-
-def _plainest_first(panel: Panel) -> list[str]:
+def _simplest_first(panel: Panel) -> list[str]:
     """By how much is added to the model, and then as the runs list them."""
 
     def additions(one: StudyPolicy) -> int:
@@ -145,14 +123,6 @@ def _plainest_first(panel: Panel) -> list[str]:
         return sum(map(bool, (one.adapter, *parts))) + 10 * (not one.player.model.get("model"))
 
     counted = set(panel.counts["policy"])
-    entrants = sorted((one for run in panel.runs for one in run.entrants.values()), key=additions)
-    names = [*(one.name for one in entrants if one.name in counted), *sorted(counted)]
+    policies = sorted((one for run in panel.runs for one in run.policies.values()), key=additions)
+    names = [*(one.name for one in policies if one.name in counted), *sorted(counted)]
     return list(dict.fromkeys(names))[:MAX_BASELINES_TRIED]
-
-
-def _first_with_matches(panel: Panel, candidates: Sequence[str]) -> tuple[str, pl.DataFrame]:
-    """Such as a fixed partner, the plainest policy may have no seat that another's matches."""
-    for baseline in candidates:
-        if (table := differences(panel, baseline)).height:
-            return baseline, table
-    return candidates[0], table

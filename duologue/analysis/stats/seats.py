@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from duologue.analysis.stats.identity import StudyPolicy
-from duologue.core.tasks import NUM_SEATS
+from duologue.analysis.summary import PAIRING, seats
 from duologue.judging.judging import judging_id, judging_kind
 from duologue.store.snapshot import Snapshot
 
@@ -17,34 +17,26 @@ _EPISODE = pl.col("episode_id").hash().alias("_episode")
 
 
 def counted_seats(
-    snapshot: Snapshot, run: str, entrants: Mapping[str, StudyPolicy]
+    snapshot: Snapshot, run: str, policies: Mapping[str, StudyPolicy]
 ) -> pl.DataFrame:
-    """`status` is still the episode's."""
-    policies = [f"policy_{seat}" for seat in range(NUM_SEATS)]
-    shared = ["episode_id", "task_id", "scenario_id", "repeat"]
-    episodes = (
-        snapshot.scan("episodes").select(*shared, *policies, "tested_seat", "status").collect()
-    )
-    names = {name: one.name for name, one in entrants.items()}
-    return pl.concat(
-        episodes.filter(pl.col("tested_seat").fill_null(seat) == seat).select(
-            pl.lit(run).alias("run"),
-            *shared,
-            pl.lit(seat, pl.Int64).alias("seat"),
-            pl.col(policies[seat]).replace(names).alias("policy"),
-            pl.col(policies[1 - seat]).replace(names).alias("partner"),
-            "status",
-            pl.col("tested_seat").is_not_null().alias("is_tested"),
-            seed_of(policies[seat], entrants).alias(SEED),
-            seed_of(policies[1 - seat], entrants).alias(PARTNER_SEED),
-        )
-        for seat in range(NUM_SEATS)
+    """A run's counted seats, under the study's names. `status` is still the episode's."""
+    shared = ["task_id", "scenario_id", "repeat", "status", "tested_seat"]
+    episodes = snapshot.scan("episodes").select("episode_id", "^policy_.$", *shared).collect()
+    every = seats(episodes.lazy(), *shared).collect()
+    return every.select(
+        pl.lit(run).alias("run"),
+        *("episode_id", "task_id", "scenario_id", "repeat", "seat"),
+        pl.col(PAIRING).replace({name: one.name for name, one in policies.items()}),
+        "status",
+        pl.col("tested_seat").is_not_null().alias("is_tested"),
+        seed_of("policy", policies).alias(SEED),
+        seed_of("partner", policies).alias(PARTNER_SEED),
     )
 
 
-def seed_of(column: str, entrants: Mapping[str, StudyPolicy]) -> pl.Expr:
+def seed_of(column: str, policies: Mapping[str, StudyPolicy]) -> pl.Expr:
     """The training seed of the policy that `column` gives under its name in its run."""
-    seeds = {name: one.training and one.training.seed for name, one in entrants.items()}
+    seeds = {name: one.training and one.training.seed for name, one in policies.items()}
     return pl.col(column).replace_strict(seeds, default=None, return_dtype=pl.Int64)
 
 

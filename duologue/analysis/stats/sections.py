@@ -125,7 +125,7 @@ def _pairings(results: Results, brief: bool) -> Iterator[Block]:
     caption = f"The row's mean {name} against the column, over the seats that count for it."
     if table.height > table["policy"].n_unique():
         if not brief and table["mean"].count():
-            from duologue.analysis.stats.drawing import heat_map
+            from duologue.analysis.stats.plots import heat_map
 
             figure = heat_map(spread(table, "partner", "mean", [], is_sorted=True), name)
             yield Chart("pairing-heat-map", f"{name} by policy and partner", figure, caption)
@@ -154,7 +154,7 @@ def _differences(results: Results, brief: bool) -> Iterator[Block]:
     if table.is_empty():
         return
     if not brief:
-        from duologue.analysis.stats.drawing import forest
+        from duologue.analysis.stats.plots import forest
 
         yield Chart(
             "forest",
@@ -200,7 +200,7 @@ def _skill(results: Results, brief: bool) -> Iterator[Block]:
             "seat. For that, policies must meet the same partners, as with pairings: all."
         )
         return
-    for role, (stem, title, fingerprint) in roles.items():
+    for role, (stem, title, description) in roles.items():
         table = tables[role].sort("effect", descending=True, nulls_last=True, maintain_order=True)
         if unknown := table.filter(pl.col("effect").is_null())["name"].to_list():
             yield Note(f"{title} cannot be told from other effects for {listed(unknown)}.")
@@ -210,6 +210,6 @@ def _skill(results: Results, brief: bool) -> Iterator[Block]:
                 stem,
                 title,
                 headed(table, columns, name=role.capitalize(), effect=title),
-                f"{fingerprint}, relative to this table's mean, in an additive model of policy, "
+                f"{description}, relative to this table's mean, in an additive model of policy, "
                 f"partner, and scenario with seat. {_INTERVALS}",
             )

@@ -19,7 +19,7 @@ from duologue.analysis.stats.intervals import (
     seed_part,
     with_interval,
 )
-from duologue.analysis.stats.means import COUNTS, scored_seats, scores_of
+from duologue.analysis.stats.means import COUNTS
 from duologue.analysis.stats.seats import PARTNER_SEED, SEED
 from duologue.analysis.study import Panel
 from duologue.analysis.summary import PAIRING
@@ -35,7 +35,7 @@ def effects(panel: Panel, names: Sequence[str] | None = None) -> pl.DataFrame:
 
     It is null where the pairings cannot tell it from the other effects.
     """
-    names = names or scores_of(panel)
+    names = names or panel.score_names
     every = pl.concat(
         panel.counts.group_by(pl.lit(role).alias("role"), name=role)
         .agg(pl.col(COUNTS).sum())
@@ -43,8 +43,7 @@ def effects(panel: Panel, names: Sequence[str] | None = None) -> pl.DataFrame:
         for role in PAIRING
     ).join(pl.DataFrame({"dimension": names}), how="cross", maintain_order="left_right")
     cells = (
-        scored_seats(panel)
-        .group_by(*PAIRING, SCENARIO, "seat", SEED, PARTNER_SEED)
+        panel.scored_seats.group_by(*PAIRING, SCENARIO, "seat", SEED, PARTNER_SEED)
         .agg(pl.col(names).mean(), _n=pl.len())
         .collect()
     )

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from duologue.analysis.blocks import Annotation
+from duologue.analysis.summary import sum_or_null
 from duologue.core.tasks import NUM_SEATS
 from duologue.terminal import Printable, make_table
 
@@ -25,7 +26,7 @@ def step_rewards(episodes: pl.LazyFrame, steps: pl.LazyFrame) -> pl.DataFrame:
             rewarded=pl.col("reward").count(),
             failed=pl.col("reward_error").count(),
             mean_reward=pl.col("reward").mean(),
-            written=pl.when(pl.col("num_written").count() > 0).then(pl.col("num_written").sum()),
+            written=sum_or_null(pl.col("num_written")),
         )
         .sort("policy")
         .collect()

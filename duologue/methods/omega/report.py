@@ -5,19 +5,10 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from duologue import registry
-from duologue.analysis import drawing
+from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.charts import colour, new_figure
-from duologue.analysis.frames import (
-    FRACTION,
-    INTERVALS,
-    PERCENT,
-    Tag,
-    means,
-    presented,
-    unit_counts,
-)
-from duologue.analysis.study import StudyRun
+from duologue.analysis.frames import FRACTION, INTERVALS, PERCENT, Tag, means, presented
+from duologue.analysis.study import StudyRun, of_job
 from duologue.analysis.summary import PAIRING, seats
 from duologue.judging.judging import judging_kind
 from duologue.methods.omega import statistics
@@ -34,7 +25,7 @@ def metric_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
             if judge.metric == metric and len(run.snapshot.ids(kind=judging_kind(name)))
         ]
         for index, (run, name, judge) in enumerate(found):
-            counts, model = unit_counts(run, judging_kind(name)), judge.model["model"]
+            counts, model = run.unit_counts(judging_kind(name)), judge.model["model"]
             caption = (
                 f"By Duologue's own definition ({judge.settings['version']}), so not comparable "
                 f"with the paper's figures.{f' Rated by {model}.' if model else ''} Episodes: "
@@ -58,22 +49,22 @@ def _goal_curve(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Bl
     curves = statistics.goal_curves(episodes, run.snapshot.scan("ratings"), name)
     pairing = pl.when(pl.col("policy") == pl.col("partner")).then("policy")
     named = curves.with_columns(name=pairing.otherwise(pl.format("{} with {}", *PAIRING)))
-    names, cut = drawing.shown(named["name"])
+    names, cut = charts.shown(named["name"])
     carried = f"An ended dialogue keeps its last rating, and is no longer running. {caption}"
     if names:
-        figure = new_figure(height=4.2)
+        figure = charts.new_figure(height=4.2)
         above, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
         for index, one in enumerate(names):
             own = named.filter(name=one)
             above.plot(
-                own["turn"], own["mean"], ".-", color=colour(index), **drawing.in_legend(one)
+                own["turn"], own["mean"], ".-", color=charts.colour(index), **charts.in_legend(one)
             )
-            below.plot(own["turn"], own["running"], color=colour(index))
+            below.plot(own["turn"], own["running"], color=charts.colour(index))
         above.set(ylabel="Mean rating of the goals")
         above.grid(axis="y")
         below.set(ylabel="Running", ylim=(0, None))
-        drawing.whole_ticks(below, "Turn")
-        drawing.legend(figure, [above], 2)
+        charts.whole_ticks(below, "Turn")
+        charts.legend(figure, [above], 2)
         yield Chart(*tag("goal-curve-chart", "Goal curve"), figure, carried + cut)
         yield Table(*tag("goal-curve", "Goal curve"), presented(curves), carried)
 
@@ -110,8 +101,8 @@ def _sif(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Block]:
 
 def corpus_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
     reports, shares = [], []
-    for run in (run for run in runs if run.manifest.fingerprint.job == "corpus"):
-        snapshot, counts = run.snapshot, unit_counts(run, "corpus")
+    for run in of_job(runs, "corpus"):
+        snapshot, counts = run.snapshot, run.unit_counts("corpus")
         attempts = snapshot.scan("attempts")
         attempts = attempts.filter(pl.col("unit_id").is_in(snapshot.ids("ok").implode()))
         report = statistics.corpus_report(attempts, snapshot.scan("calls"))
@@ -136,18 +127,18 @@ def corpus_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
     yield Table("corpus", "Corpora", table, caption)
     if (table := pl.concat(shares)).is_empty():
         return
-    names, cut = drawing.shown(table["run"])
-    figure = new_figure(height=1.2 + 0.4 * len(names))
+    names, cut = charts.shown(table["run"])
+    figure = charts.new_figure(height=1.2 + 0.4 * len(names))
     axes, left = figure.subplots(), pl.Series([0.0] * len(names))
     for index, strategy in enumerate(table["strategy"].unique().sort()):
         share = dict(table.filter(strategy=strategy)["run", _SHARES["turns"]].rows())
         widths = pl.Series([share.get(name, 0.0) for name in names])
-        look = drawing.in_legend(strategy)
-        axes.barh(range(len(names)), widths, 0.6, left, color=colour(index), **look)
+        look = charts.in_legend(strategy)
+        axes.barh(range(len(names)), widths, 0.6, left, color=charts.colour(index), **look)
         left += widths
-    axes.set_yticks(range(len(names)), [drawing.wrapped(name) for name in names])
-    axes.set(xlabel=_SHARES["turns"], xlim=(0, 100), ylim=(len(names) - 0.5, -0.5))
-    drawing.legend(figure, [axes], 4)
+    labels = [charts.wrapped(name) for name in names]
+    charts.label_rows(axes, labels, xlabel=_SHARES["turns"], xlim=(0, 100))
+    charts.legend(figure, [axes], 4)
     caption = "A dialogue counts for each strategy that it has a turn of."
     yield Chart("corpus-shares-chart", "Strategies in the corpus", figure, cut.strip())
     yield Table("corpus-shares", "Strategies in the corpus", presented(table), caption)

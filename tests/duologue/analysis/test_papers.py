@@ -15,8 +15,7 @@ from duologue.analysis.study import Study
 from duologue.config.loading import load
 from duologue.jobs.running.cell import Cell
 from duologue.methods.also.report import steps
-from duologue.methods.also.report.pairings import episode_means
-from duologue.methods.also.report.resampling import bootstrap, episode_differences
+from duologue.methods.also.report.pairings import bootstrap, episode_differences, episode_means
 from duologue.methods.labels.files import SCENARIO_TYPES
 from duologue.methods.labels.report.scenario_types import matched, type_scores
 from duologue.store.folder import Folder
@@ -166,7 +165,7 @@ def test_intervals_cover_training_seeds_or_are_left_out(tmp_path):
     assert (paired["95% low"].count(), paired["Bootstrap low"].count()) == (paired.height, 0)
 
     (run,) = panel.runs
-    run = replace(run, entrants={"t": run.entrants["t"]._replace(training=Training("recipe", 7))})
+    run = replace(run, policies={"t": run.policies["t"]._replace(training=Training("recipe", 7))})
     assert set(finished_seats(run, {"t": "t*"}).collect()["training_seed"]) == {7}
 
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from duologue.analysis import drawing
+from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.charts import MAX_SERIES, MUTED, colour
 from duologue.analysis.frames import FRACTION, HIGH, INTERVALS, LOW, means, presented
 from duologue.methods.also.report.steps import Steps
 
@@ -14,7 +13,7 @@ MAX_FACETS = 6
 MAX_SINGLE_CURVES = 25
 MAX_POINTS = 500
 # Four patterns of line in each of the palette's colours.
-MAX_STRATEGIES = 4 * MAX_SERIES
+MAX_STRATEGIES = 4 * charts.MAX_SERIES
 REWARD = "Mean reward"
 
 
@@ -29,19 +28,21 @@ def reward_blocks(steps: Steps) -> Iterator[Block]:
 def _learning(steps: pl.DataFrame, rewarded: pl.DataFrame) -> Iterator[Block]:
     by = ["policy", "seat", "turn"]
     curve = means(rewarded, "reward", by, REWARD, FRACTION)
-    policies, cut = drawing.shown(curve["policy"], MAX_FACETS)
-    figure, panels = drawing.facets(policies)
+    policies, cut = charts.shown(curve["policy"], MAX_FACETS)
+    figure, panels = charts.facets(policies)
     for axes, policy in zip(panels, policies, strict=True):
         singles = rewarded.filter(policy=policy).group_by("episode_id", "seat", maintain_order=True)
         for turns, rewards in singles.agg("turn", "reward")[:MAX_SINGLE_CURVES, 2:].rows():
-            axes.plot(turns, rewards, color=MUTED, alpha=0.25, linewidth=0.6)
+            axes.plot(turns, rewards, color=charts.MUTED, alpha=0.25, linewidth=0.6)
         for (seat,), own in curve.filter(policy=policy).group_by("seat", maintain_order=True):
-            label = drawing.in_legend(f"Seat {seat}")
-            axes.plot(own["turn"], own[REWARD], "o-", color=colour(seat), **label)
-            axes.fill_between(own["turn"], own[LOW], own[HIGH], color=colour(seat), alpha=0.2, lw=0)
-        drawing.whole_ticks(axes, "Turn")
+            label = charts.in_legend(f"Seat {seat}")
+            axes.plot(own["turn"], own[REWARD], "o-", color=charts.colour(seat), **label)
+            axes.fill_between(
+                own["turn"], own[LOW], own[HIGH], color=charts.colour(seat), alpha=0.2, lw=0
+            )
+        charts.whole_ticks(axes, "Turn")
     figure.supylabel("Reward", fontsize="medium")
-    drawing.legend(figure, panels)
+    charts.legend(figure, panels)
     caption = (
         "The evaluator's reward, from 0 to 1, for the strategy chosen at each turn of finished "
         f"episodes. One that has ended leaves the mean. {INTERVALS}"
@@ -60,20 +61,20 @@ def _drift(rewarded: pl.DataFrame, pools: dict[str, list[str]]) -> Iterator[Bloc
     first = rewarded.filter(pl.col("seat") == pl.col("seat").min().over("policy"))
     reward, by = pl.col("reward"), ["policy", "seat", "strategy"]
     drift = first.group_by(*by, "turn").agg(reward.mean()).sort("policy", "turn")
-    policies, cut = drawing.shown(drift["policy"], MAX_FACETS)
+    policies, cut = charts.shown(drift["policy"], MAX_FACETS)
     played = set(drift.filter(pl.col("policy").is_in(policies))["strategy"])
     every = [one for policy in policies for one in pools[policy] if one in played]
-    strategies, _ = drawing.shown(every, MAX_STRATEGIES)
-    figure, panels = drawing.facets(policies)
+    strategies, _ = charts.shown(every, MAX_STRATEGIES)
+    figure, panels = charts.facets(policies)
     figure.set_figheight(figure.get_figheight() + 0.07 * len(strategies))
     for axes, policy in zip(panels, policies, strict=True):
         for index, strategy in enumerate(strategies):
             if (own := drift.filter(policy=policy, strategy=strategy)).height:
-                look = drawing.style(index) | drawing.in_legend(strategy)
+                look = charts.style(index) | charts.in_legend(strategy)
                 axes.plot(own["turn"], own["reward"], marker=".", linewidth=1.1, **look)
-        drawing.whole_ticks(axes, "Turn")
+        charts.whole_ticks(axes, "Turn")
     figure.supylabel(REWARD, fontsize="medium")
-    drawing.legend(figure, panels)
+    charts.legend(figure, panels)
     seat = "in seat 0, or in seat 1 for a policy that only sat there"
     cut += f" It shows {len(strategies)} of {len(played)} strategies." * (
         len(strategies) < len(played)
@@ -105,15 +106,15 @@ def _surrogate(predicted: pl.DataFrame) -> Iterator[Block]:
         (prediction - reward).abs().mean().alias("mean_absolute_error"),
         (prediction - reward).mean().alias("bias"),
     )
-    policies, cut = drawing.shown(table["policy"], MAX_FACETS)
-    figure, panels = drawing.facets(policies, share=False)
+    policies, cut = charts.shown(table["policy"], MAX_FACETS)
+    figure, panels = charts.facets(policies, share=False)
     for axes, policy in zip(panels, policies, strict=True):
         own = predicted.filter(policy=policy).head(MAX_POINTS)
         axes.plot(
             own["prediction"], own["reward"], "o", alpha=0.45, markersize=3.5, markeredgewidth=0
         )
         middle = own.select(reward.mean()).item()
-        axes.axline((middle, middle), slope=1, color=MUTED, linewidth=0.8)
+        axes.axline((middle, middle), slope=1, color=charts.MUTED, linewidth=0.8)
         axes.set(xlabel="Prediction", ylabel="Reward")
     caption = "The prediction for the played strategy, made before its reward, against that reward."
     points = f" The line marks equality. Up to {MAX_POINTS} steps of each policy are drawn.{cut}"

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from duologue.analysis.blocks import Block, Note
 from duologue.analysis.frames import whole_panels
 from duologue.analysis.study import Study
-from duologue.methods.also.report.pairings import episode_means
-from duologue.methods.also.report.resampling import episode_differences
+from duologue.methods.also.report.pairings import episode_differences, episode_means
 from duologue.methods.also.report.rewards import reward_blocks
 from duologue.methods.also.report.steps import read_steps, usual_strategies
 from duologue.methods.also.report.strategies import strategy_means, trajectories

@@ -28,7 +28,7 @@ def read_steps(runs: Sequence[StudyRun]) -> Steps | None:
     frames, strategies, notes = [], {}, []
     for run, names in policies_by_run(runs, lambda player: player.settings.get("controller")):
         for own, name in names.items():
-            arms = run.entrants[own].player.settings["controller"]["arms"]
+            arms = run.policies[own].player.settings["controller"]["arms"]
             strategies[name] = [*(arm["name"] for arm in arms), WRITTEN]
         seats = finished_seats(run, names).collect()
         ids = seats["episode_id"].unique()

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from duologue.analysis import drawing
+from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.charts import MUTED, new_figure
 from duologue.analysis.frames import INTERVALS, Tag, means, presented, seat_counts, stored_counts
 from duologue.analysis.stats.seats import SEED
 from duologue.analysis.study import Panel
@@ -28,14 +27,13 @@ def trajectories(steps: Steps, usual: pl.DataFrame) -> Chart:
     pools = (name for one in chosen for name in steps.strategies[one["policy"]] if name in seen)
     rows = list(dict.fromkeys(pools))
     titles = [f"{one['policy']}, seat {one['seat']}, {one['episode_id'][:6]}" for one in chosen]
-    figure, panels = drawing.facets(titles, height=0.8 + 0.15 * len(rows))
+    figure, panels = charts.facets(titles, height=0.8 + 0.15 * len(rows))
     for axes, one, own in zip(panels, chosen, played, strict=True):
-        axes.axhline(rows.index(one["strategy"]), color=MUTED, linestyle="--", linewidth=1)
+        axes.axhline(rows.index(one["strategy"]), color=charts.MUTED, linestyle="--", linewidth=1)
         axes.plot(own["turn"], [rows.index(name) for name in own["strategy"]], "o-", linewidth=1)
-        axes.set_yticks(range(len(rows)), [drawing.wrapped(name, 64) for name in rows])
+        charts.label_rows(axes, [charts.wrapped(name, 64) for name in rows])
         axes.tick_params(axis="y", labelsize="small")
-        axes.set_ylim(len(rows) - 0.5, -0.5)
-        drawing.whole_ticks(axes, "Turn")
+        charts.whole_ticks(axes, "Turn")
     caption = (
         "The strategy at each turn, in the episodes with the lowest ids. The dashed line marks the "
         "seat's most frequent one."
@@ -60,16 +58,15 @@ def strategy_means(usual: pl.DataFrame, panel: Panel, tag: Tag) -> Iterator[Bloc
         f"effect. {INTERVALS}"
     )
     scored = table.drop_nulls(OVERALL)
-    policies, cut = drawing.shown(scored["policy"], MAX_POLICIES)
+    policies, cut = charts.shown(scored["policy"], MAX_POLICIES)
     rows = [scored.filter(policy=policy).head(MAX_ROWS) for policy in policies]
     heights = [2 + own.height for own in rows]
-    figure = new_figure(height=0.6 + 0.19 * sum(heights))
+    figure = charts.new_figure(height=0.6 + 0.19 * sum(heights))
     panels = figure.subplots(len(rows), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     for axes, policy, own in zip(panels, policies, rows, strict=True):
-        axes.errorbar(own[OVERALL], range(own.height), xerr=drawing.errors(own, OVERALL), fmt="o")
-        labels = [f"{drawing.wrapped(a, 64)} ({n:,})" for a, n in own["strategy", "scored"].rows()]
-        axes.set_yticks(range(own.height), labels)
-        axes.set(title=drawing.wrapped(policy, 50), ylim=(own.height - 0.5, -0.5))
+        axes.errorbar(own[OVERALL], range(own.height), xerr=charts.errors(own, OVERALL), fmt="o")
+        labels = [f"{charts.wrapped(a, 64)} ({n:,})" for a, n in own["strategy", "scored"].rows()]
+        charts.label_rows(axes, labels, title=charts.wrapped(policy, 50))
         axes.grid(axis="x")
     panels[-1].set_xlabel(OVERALL)
     drawn = f" The best {MAX_ROWS} at most are drawn, with their numbers of seats.{cut}"

@@ -8,7 +8,7 @@ import msgspec
 import polars as pl
 
 from duologue.analysis.frames import Tag
-from duologue.analysis.study import Study, StudyRun
+from duologue.analysis.study import Study, StudyRun, of_job
 from duologue.methods.labels.subjects import Outcomes, source_id
 from duologue.store.folder import Folder, join_path, split_path
 from duologue.store.manifest import FILE, Manifest, read_manifest
@@ -46,7 +46,7 @@ class Labels(NamedTuple):
 
 def label_folders(study: Study) -> list[Labels]:
     folders = {run.folder.root: run.folder for run in study.runs}
-    for run in (run for run in study.runs if run.manifest.fingerprint.job == "episodes"):
+    for run in of_job(study.runs, "episodes"):
         parent, _ = split_path(run.folder.address)
         for holder in (run.folder, *([parent] if stages_if_ours(parent) else [])):
             inner = Folder(join_path(holder.address, USUAL_NAME))

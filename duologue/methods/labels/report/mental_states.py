@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from duologue.analysis import drawing
+from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
 from duologue.analysis.frames import (
     INTERVALS,
@@ -54,8 +54,8 @@ def state_blocks(study: Study, labels: Labels, types: pl.DataFrame) -> Iterator[
     table = means(long, "value", ["policy", "dimension"], SHARE, PERCENT).drop("n")
     table = table.sort("policy", pl.col("dimension").cast(pl.Enum(STATE_DIMENSIONS)))
     caption = f"{labels.credit} Each sentence has one dimension."
-    policies, cut = drawing.shown(table["policy"])
-    figure = drawing.grouped_rows(
+    policies, cut = charts.shown(table["policy"])
+    figure = charts.grouped_rows(
         table, "dimension", STATE_DIMENSIONS, SHARE, policies, labels.credit
     )
     title = "Dimensions of mental states"

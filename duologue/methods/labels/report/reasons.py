@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from duologue.analysis import drawing
+from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Note, Table
 from duologue.analysis.frames import INTERVALS, PERCENT, Tag, means, presented
 from duologue.analysis.stats.seats import SEED
@@ -79,9 +79,9 @@ def _reasons(
         .filter(pl.col("seats").sum().over("label") > 0)
         .select("label", "policy", "seats", pl.exclude("label", "policy", "seats", "n"))
     )
-    policies, cut = drawing.shown(table["policy"].sort())
-    most, _ = drawing.shown(table["label"], NUM_PLOTTED)
-    figure = drawing.grouped_rows(table, "label", most, SHARE, policies, labels.credit)
+    policies, cut = charts.shown(table["policy"].sort())
+    most, _ = charts.shown(table["label"], NUM_PLOTTED)
+    figure = charts.grouped_rows(table, "label", most, SHARE, policies, labels.credit)
     title = f"Reasons for {outcome}"
     plotted = f" These are the most frequent, with each policy weighing the same.{cut}"
     yield Chart(*tag(f"{outcome}-reasons-chart", title), figure, caption + plotted)

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from duologue.analysis import drawing
+from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Note, Table
-from duologue.analysis.charts import MUTED, colour
 from duologue.analysis.frames import (
     HIGH,
     INTERVALS,
@@ -15,7 +14,6 @@ from duologue.analysis.frames import (
     Tag,
     header,
     headline,
-    main_score,
     means,
     presented,
     stored_counts,
@@ -25,7 +23,7 @@ from duologue.analysis.frames import (
 )
 from duologue.analysis.stats.paired import SELF_PLAY, differences, matched_seats
 from duologue.analysis.stats.results import against_baseline
-from duologue.analysis.study import Panel, Study
+from duologue.analysis.study import Panel, Study, of_job
 from duologue.analysis.summary import PAIRING
 from duologue.methods.labels.files import SCENARIO_TYPES, TYPES_FILE, read_types
 from duologue.methods.labels.report.labelled import Labels
@@ -45,7 +43,7 @@ def types_of(labels: Labels) -> pl.DataFrame:
 
 
 def type_counts(study: Study, labels: Labels, types: pl.DataFrame) -> Iterator[Block]:
-    played = (run for run in study.runs if run.manifest.fingerprint.job == "episodes")
+    played = of_job(study.runs, "episodes")
     ids = {id for run in played for id in read_task_table(run.folder)["scenario_id"].to_pylist()}
     own = (
         pl.DataFrame({"scenario_id": list(ids)}, {"scenario_id": pl.String})
@@ -74,7 +72,7 @@ def type_counts(study: Study, labels: Labels, types: pl.DataFrame) -> Iterator[B
 def type_scores(
     panel: Panel, labels: Labels, types: pl.DataFrame, baseline: str | None, tag: Tag
 ) -> Iterator[Block]:
-    score, by = main_score(panel), ["type", "policy"]
+    score, by = panel.main_score, ["type", "policy"]
     name = f"Mean {header(score)}"
     seats = panel.seats.join(types, on="scenario_id")
     if not seats[score].count():
@@ -90,9 +88,9 @@ def type_scores(
         .cast({"type": pl.String})
     )
     caption = f"Types: {labels.credit} Scores by {panel.label}."
-    policies, cut = drawing.shown(table["policy"].sort())
+    policies, cut = charts.shown(table["policy"].sort())
     kinds = table["type"].unique(maintain_order=True).to_list()
-    figure = drawing.grouped_rows(table, "type", kinds, name, policies, labels.credit)
+    figure = charts.grouped_rows(table, "type", kinds, name, policies, labels.credit)
     title = f"{header(score)} by type of scenario"
     yield Chart(*tag("type-means-chart", title), figure, f"{caption} {INTERVALS}{cut}")
     caption += f" {INTERVALS}{unplayed_warning(panel)}"
@@ -123,7 +121,7 @@ def matched(panel: Panel, baseline: str) -> pl.DataFrame:
 
 def _differences_by_type(panel: Panel, kinds: pl.Series, baseline: str) -> pl.DataFrame:
     """The statistics' differences in the main score, on each type's scenarios alone."""
-    score, tables = main_score(panel), []
+    score, tables = panel.main_score, []
     for kind in kinds:
         seats = panel.seats.filter(type=kind)
         counts = seats.group_by(PAIRING).agg(stored_counts()).rename({"played": "planned"})
@@ -139,7 +137,7 @@ def _differences_by_type(panel: Panel, kinds: pl.Series, baseline: str) -> pl.Da
 def _paired(
     panel: Panel, types: pl.DataFrame, baseline: str, labeller: str, tag: Tag
 ) -> Iterator[Block]:
-    score, dimensions, by = main_score(panel), headline(panel), ["policy", "match", "type"]
+    score, dimensions, by = panel.main_score, headline(panel), ["policy", "match", "type"]
     credit = f"Types: {labeller} Scores by {panel.label}."
     pairs = matched(panel, baseline).join(types, on="scenario_id")
     if pairs.is_empty():
@@ -165,24 +163,24 @@ def _paired(
     )
 
     points = pairs.group_by("policy", "type", "scenario_id").agg(pl.col(pl.Float64).mean())
-    policies, cut = drawing.shown(points["policy"].sort(), MAX_POLICIES_PLOTTED)
+    policies, cut = charts.shown(points["policy"].sort(), MAX_POLICIES_PLOTTED)
     cells = [(policy, dimension) for policy in policies for dimension in dimensions]
     titles = [header(dimension) for _, dimension in cells]
-    figure, panels = drawing.facets(titles, len(dimensions), 2.2, share=False)
+    figure, panels = charts.facets(titles, len(dimensions), 2.2, share=False)
     for axes, (policy, dimension) in zip(panels, cells, strict=True):
         for index, kind in enumerate(SCENARIO_TYPES):
             if (own := points.filter(policy=policy, type=kind).sort("scenario_id")).height:
-                look = drawing.in_legend(kind)
-                look.update(color=colour(index), alpha=0.75)
+                look = charts.in_legend(kind)
+                look.update(color=charts.colour(index), alpha=0.75)
                 scores, gains = own[f"{dimension}_own"], own[f"{dimension}_gain"]
                 axes.plot(scores - gains, scores, "os^D"[index], ms=3.5, **look)
         ends = (*axes.get_xlim(), *axes.get_ylim())
         limits = min(ends), max(ends)
-        axes.plot(limits, limits, color=MUTED, linewidth=0.8, zorder=1)
+        axes.plot(limits, limits, color=charts.MUTED, linewidth=0.8, zorder=1)
         axes.set(xlim=limits, ylim=limits)
-        axes.set(xlabel=drawing.wrapped(baseline), ylabel=drawing.wrapped(policy))
-    drawing.legend(figure, panels, len(SCENARIO_TYPES))
-    drawing.credit(figure, labeller)
+        axes.set(xlabel=charts.wrapped(baseline), ylabel=charts.wrapped(policy))
+    charts.legend(figure, panels, len(SCENARIO_TYPES))
+    charts.credit(figure, labeller)
     caption = (
         f"{credit} A point is a scenario's mean over its pairs. Above the line is better.{cut}"
     )

@@ -5,11 +5,10 @@ from typing import Any
 
 import polars as pl
 
-from duologue.analysis import drawing
+from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.charts import MUTED, colour
-from duologue.analysis.frames import presented, unit_counts
-from duologue.analysis.study import StudyRun
+from duologue.analysis.frames import presented
+from duologue.analysis.study import StudyRun, of_job
 from duologue.analysis.summary import usage
 from duologue.methods.toma.stored import candidate_counts
 
@@ -26,7 +25,7 @@ def cost_of(run: StudyRun) -> dict[str, int | None]:
 
 
 def lookahead_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
-    if not (runs := [run for run in runs if run.manifest.fingerprint.job == "lookahead"]):
+    if not (runs := of_job(runs, "lookahead")):
         return
     table = pl.DataFrame([_summary(run) for run in runs], infer_schema_length=None)
     caption = (
@@ -34,10 +33,10 @@ def lookahead_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
         "Finished and Failed count contexts. Calls and tokens include rejected tries."
     )
     yield Table("lookahead", "Lookahead runs", presented(table), caption)
-    names, cut = drawing.shown(table.filter(pl.col("scored") > 0)["run"])
+    names, cut = charts.shown(table.filter(pl.col("scored") > 0)["run"])
     if not names:
         return
-    figure, panels = drawing.facets(names, height=2.2, share=False)
+    figure, panels = charts.facets(names, height=2.2, share=False)
     for axes, run in zip(panels, (run for run in runs if run.name in names), strict=True):
         # Rounded down, so that no bar holds scores from both sides of a usual threshold.
         bins = (
@@ -48,14 +47,16 @@ def lookahead_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
             .collect()
         )
         score, kept, width = bins["score"], bins["kept"], 0.85 * _BIN
-        axes.bar(score, kept, width, color=colour(0), **drawing.in_legend("Kept"))
-        axes.bar(score, bins["others"], width, kept, color="0.75", **drawing.in_legend("Not kept"))
+        axes.bar(score, kept, width, color=charts.colour(0), **charts.in_legend("Kept"))
+        axes.bar(score, bins["others"], width, kept, color="0.75", **charts.in_legend("Not kept"))
         if (threshold := _threshold(run)) is not None:
-            line = drawing.in_legend("Threshold")
-            axes.axvline(threshold - _BIN / 2, color=MUTED, linestyle="--", linewidth=1, **line)
+            line = charts.in_legend("Threshold")
+            axes.axvline(
+                threshold - _BIN / 2, color=charts.MUTED, linestyle="--", linewidth=1, **line
+            )
         axes.set(xlabel="Score", ylabel="Candidates", xlim=(-_BIN, 10 + _BIN))
         axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    drawing.legend(figure, panels)
+    charts.legend(figure, panels)
     caption = f"If no candidate of a context reaches the threshold, its best one is kept.{cut}"
     yield Chart("candidate-scores", "Candidates' scores", figure, caption)
 
@@ -65,7 +66,7 @@ def _threshold(run: StudyRun) -> float | None:
 
 
 def _summary(run: StudyRun) -> dict[str, Any]:
-    counts, method = unit_counts(run, "lookahead"), run.manifest.fingerprint.method
+    counts, method = run.unit_counts("lookahead"), run.manifest.fingerprint.method
     figures = candidate_counts(run.snapshot.scan("candidates"), _threshold(run))
     figures = figures.rename({"passing": "at_the_threshold", "mean": "mean_score"})
     return {

@@ -7,33 +7,24 @@ from typing import Any
 import polars as pl
 from matplotlib.figure import Figure
 
-from duologue.analysis import drawing
+from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.charts import colour
-from duologue.analysis.frames import (
-    INTERVALS,
-    Tag,
-    header,
-    main_score,
-    means,
-    presented,
-    seat_counts,
-)
-from duologue.analysis.study import Panel, StudyRun
+from duologue.analysis.frames import INTERVALS, Tag, header, means, presented, seat_counts
+from duologue.analysis.study import Panel, StudyRun, of_job
 from duologue.methods.toma.report.lookahead import COSTS, SEARCH, cost_of
 from duologue.store.dataset import DEFAULT_NAMES, DatasetManifest, read_dataset_manifest
 
 
 def search_blocks(runs: Sequence[StudyRun], panel: Panel, tag: Tag) -> Iterator[Block]:
     cells = {
-        entrant.name: cell
+        policy.name: cell
         for run in panel.runs
-        for name, entrant in run.entrants.items()
+        for name, policy in run.policies.items()
         if (cell := _cell(runs, run, name))
     }
     if not cells:
         return
-    score, name = main_score(panel), header(main_score(panel))
+    score, name = panel.main_score, header(panel.main_score)
     others = [one for one in dict.fromkeys([*panel.dimensions[:3], "overall"]) if one != score]
     rows = [{"policy": policy} | cell for policy, cell in cells.items()]
     scores = means(panel.seats, score, ["policy"], name, panel.ranges.get(score))
@@ -59,15 +50,15 @@ def search_blocks(runs: Sequence[StudyRun], panel: Panel, tag: Tag) -> Iterator[
 
 def _draw(tuned: pl.DataFrame, varied: list[str], score: str) -> Figure:
     """A line joins cells that differ in that one setting alone."""
-    figure, panels = drawing.facets([""] * 2 * len(varied), len(varied), 1.9, share=False)
+    figure, panels = charts.facets([""] * 2 * len(varied), len(varied), 1.9, share=False)
     for letter, above, below in zip(varied, panels, panels[len(varied) :], strict=False):
         rest = [one for one in (*SEARCH.values(), "model", "variant") if one != letter]
         telling = [one for one in rest if tuned[one].n_unique() > 1]
         groups = [own for _, own in tuned.sort(*rest, letter).group_by(rest, maintain_order=True)]
         for index, own in enumerate([one for one in groups if one.height > 1] or groups):
             label = ", ".join(f"{header(one)} {own[one][0]}" for one in telling)
-            look: dict[str, Any] = {"color": colour(index), "marker": "o"}
-            errors = drawing.errors(own, score)
+            look: dict[str, Any] = {"color": charts.colour(index), "marker": "o"}
+            errors = charts.errors(own, score)
             above.errorbar(own[letter], own[score], errors, elinewidth=0.8, **look)
             below.plot(own[letter], own[COSTS[0]], label=label, **look)
         if telling:
@@ -113,9 +104,8 @@ def _written_to(path: str, job: str, runs: Sequence[StudyRun], user: StudyRun) -
     """By the `out` that a run was given, which survives a move. Of several, the user's sibling."""
     found = [
         run
-        for run in runs
-        if run.manifest.fingerprint.job == job
-        and any(
+        for run in of_job(runs, job)
+        if any(
             f"{normpath(path)}/".startswith(f"{normpath(out)}/")
             for out in (run.folder.address, *(one.config["out"] for one in run.manifest.jobs))
         )

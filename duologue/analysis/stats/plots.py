@@ -4,7 +4,14 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from duologue.analysis.charts import MAX_LABEL_CHARS, MUTED, WIDTH_INCHES, colour, new_figure
+from duologue.analysis.charts import (
+    MAX_LABEL_CHARS,
+    MUTED,
+    WIDTH_INCHES,
+    colour,
+    label_rows,
+    new_figure,
+)
 from duologue.analysis.stats.intervals import ALPHA
 
 MAX_LABELLED_COLUMNS = 14
@@ -55,8 +62,7 @@ def forest(differences: pl.DataFrame, label: str) -> Figure:
         axes.plot(row["difference"], place, "o", color=ink, markerfacecolor=fill, markersize=6)
         labels.append(_short(row["policy"]) + f", {row['match']}" * (len(matches) > 1))
     axes.axvline(0, color=MUTED, linewidth=0.8, zorder=1)
-    axes.set_yticks(range(len(labels)), labels)
-    axes.set(xlabel=label, ylim=(len(labels) - 0.5, -0.5))
+    label_rows(axes, labels, xlabel=label)
     axes.grid(axis="x")
     return figure
 
