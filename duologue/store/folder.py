@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
+import msgspec
 import pyarrow as pa
 from pyarrow import fs
 
@@ -78,6 +79,9 @@ class Folder:
     def write(self, name: str, data: bytes) -> None:
         with self.create(name) as file:
             file.write(data)
+
+    def write_json(self, name: str, value: object) -> None:
+        self.write(name, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
     def replace(self, name: str, data: bytes) -> None:
         """Writes a file without `STAGING`, which the writer of the tables may clear at any time."""

@@ -46,7 +46,9 @@ def locked(folder: Folder) -> Iterator[Callable[[], None]]:
     except OSError as error:
         raise _unwritable(folder, error.strerror) from None
     with file:
-        is_held = _take(file.fileno())
+        if _try_flock(file.fileno(), fcntl.LOCK_EX) is False:
+            time.sleep(LOCK_PATIENCE_S)
+        is_held = _try_flock(file.fileno(), fcntl.LOCK_EX)
         if is_held is False:
             raise _in_use(folder)
         try:
@@ -73,12 +75,6 @@ def is_locked(folder: Folder) -> bool:
     with suppress(OSError), open(folder.path(LOCK)) as file:
         return _try_flock(file.fileno(), fcntl.LOCK_SH) is False
     return False
-
-
-def _take(descriptor: int) -> bool | None:
-    if _try_flock(descriptor, fcntl.LOCK_EX) is False:
-        time.sleep(LOCK_PATIENCE_S)
-    return _try_flock(descriptor, fcntl.LOCK_EX)
 
 
 def _try_flock(descriptor: int, mode: int) -> bool | None:

@@ -16,13 +16,11 @@ class _Index(Struct):
 
 
 def read_stages(folder: Folder) -> list[str]:
-    """None, if this is not a pipeline's folder."""
+    """The names of a pipeline's stages, or an empty list for any other folder."""
     try:
-        return (
-            msgspec.json.decode(folder.read(FILE), type=_Index).stages
-            if folder.exists(FILE)
-            else []
-        )
+        if not folder.exists(FILE):
+            return []
+        return msgspec.json.decode(folder.read(FILE), type=_Index).stages
     except (OSError, msgspec.DecodeError) as error:
         raise InputError(
             f"{folder.label}/{FILE} is damaged ({error}). Restore it from a copy."
@@ -38,6 +36,4 @@ def stages_if_ours(folder: Folder) -> list[str]:
 
 
 def write_stages(folder: Folder, stages: list[str]) -> None:
-    folder.write(
-        FILE, msgspec.json.format(msgspec.json.encode(_Index(FORMAT_VERSION, stages))) + b"\n"
-    )
+    folder.write_json(FILE, _Index(FORMAT_VERSION, stages))

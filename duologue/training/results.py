@@ -76,16 +76,11 @@ def store_trial(
         "calls": msgspec.to_builtins(progress.calls),
         "units": [unit],
     }
-    PartWriter(folder).commit(
-        {
-            table: [
-                pa.Table.from_pylist(
-                    [one | {"unit_id": trial.id} for one in rows], unit_tables()[table]
-                )
-            ]
-            for table, rows in tables.items()
-        }
-    )
+    parts = {}
+    for table, rows in tables.items():
+        own = [one | {"unit_id": trial.id} for one in rows]
+        parts[table] = [pa.Table.from_pylist(own, unit_tables()[table])]
+    PartWriter(folder).commit(parts)
     delete_checkpoint(folder, trial)
 
 

@@ -89,29 +89,28 @@ class Also(Algorithm, frozen=True, tag="also"):
         return _Bandit(seat, self)
 
 
-class _Bandit(Learner):
-    def __init__(self, seat: Seat, rule: Also) -> None:
-        super().__init__(seat)
-        self._rule = rule
+class _Bandit(Learner[Also]):
+    def __init__(self, seat: Seat, algorithm: Also) -> None:
+        super().__init__(seat, algorithm)
         self._scores: Numbers = (0.0,) * len(seat.arms)
 
     def learn(self, sample: Sample) -> None:
         super().learn(sample)
-        if self._rule.surrogate is None:
+        if self.algorithm.surrogate is None:
             weight = 1 / max(self.choices[-1].probabilities[sample.arm], MIN_PROBABILITY)
             estimates = [
                 sample.reward * weight * is_played for is_played in only(sample.arm, len(self.arms))
             ]
-            self._scores = self._rule.selection.smoothed(self._scores, estimates)
+            self._scores = self.algorithm.selection.smoothed(self._scores, estimates)
 
     async def choose(self, episode: Episode, scope: Scope, draw: Draw) -> Choice:
-        rule, seat = self._rule, self.seat
-        if rule.dynamic:
-            self._scores = await rule.dynamic.refresh(self, self._scores, episode, scope)
-        surrogate = rule.surrogate
-        if surrogate and (self.samples or surrogate.saved or rule.selection.lags):
+        algorithm, seat = self.algorithm, self.seat
+        if algorithm.dynamic:
+            self._scores = await algorithm.dynamic.refresh(self, self._scores, episode, scope)
+        surrogate = algorithm.surrogate
+        if surrogate and (self.samples or surrogate.saved or algorithm.selection.lags):
             problem = ChooseArm(
-                rule.selection,
+                algorithm.selection,
                 surrogate,
                 seat.number,
                 seat.seed,
@@ -125,7 +124,7 @@ class _Bandit(Learner):
             )
             choice = await scope.decide(problem)
         else:
-            choice = rule.selection.choose(self._scores, None, draw)
+            choice = algorithm.selection.choose(self._scores, None, draw)
         self._scores = choice.scores or self._scores
         return choice
 

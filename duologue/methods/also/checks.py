@@ -1,41 +1,30 @@
 """Checks of the steered policies, made before any work."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from duologue.agents.policy import Policy
-from duologue.config.schema import Config
 from duologue.core.environment import Environment
-from duologue.core.tasks import Task
 from duologue.data.held_out import ScenarioSet, name_some
 from duologue.errors import InputError
+from duologue.kinds.base import JobKind
 from duologue.methods.also.bandit import weights_key
 from duologue.methods.also.config import AlsoConfig
 from duologue.methods.also.controller import StrategyController
-from duologue.methods.also.surrogate.requests import Weights
 from duologue.store.manifest import differences
 
 
-class Transfers(NamedTuple):
-    weights: dict[str, Weights]
-    warnings: list[str]
-
-
-def check_transfers(
-    config: Config, seatings: Iterable[Sequence[Policy]], tasks: Sequence[Task]
-) -> Transfers:
-    weights, warnings = {}, {}
-    for name, seat in sorted(
-        {(one.name, seat) for row in seatings for seat, one in enumerate(row)}
-    ):
+def load_transfers(job: JobKind, seatings: Iterable[Sequence[Policy]]) -> None:
+    """Checks each saved surrogate that a policy starts from, and gives the job its weights."""
+    config, warnings = job.config, {}
+    seated = {(one.name, seat) for row in seatings for seat, one in enumerate(row)}
+    for name, seat in sorted(seated):
         controller = config.policies[name].controller if name in config.policies else None
         if not (isinstance(controller, AlsoConfig) and controller.transfer):
             continue
         saved, path = controller.transfer.saved, controller.transfer.path
         key = f"policies.{name}.controller.transfer.path"
-        if changes := list(
-            differences(saved.training.embedder, config.embedder.fingerprint(), "embedder")
-        ):
+        embedders = saved.training.embedder, config.embedder.fingerprint()
+        if changes := list(differences(*embedders, "embedder")):
             raise InputError(
                 f"{key}: {path} was fitted on another embedder's vectors ({'; '.join(changes)}). "
                 "Use that embedder, or fit it again."
@@ -45,24 +34,21 @@ def check_transfers(
                 f"{key}: {path} was fitted on no step of seat {seat}, which this policy takes. "
                 "Change the pairings, or fit it on a run in which both seats were steered."
             )
-        weights[weights_key(saved.hash, seat)] = saved.weights[seat]
+        job.saved_weights |= {weights_key(saved.hash, seat): saved.weights[seat]}
         trained = ScenarioSet(saved.training.scenarios)
-        if seen := [
-            one for one in dict.fromkeys(task.scenario for task in tasks) if one in trained
-        ]:
+        scenarios = dict.fromkeys(task.scenario for task in job.tasks)
+        if seen := [one for one in scenarios if one in trained]:
             warnings[name] = (
                 f"the surrogate of policy {name} was trained on {len(seen):,} of this job's "
                 f"scenarios ({name_some(seen)}), so its scores there show no transfer."
             )
-    return Transfers(weights, list(warnings.values()))
+    job.warnings += warnings.values()
 
 
 def refuse_idle_optimisers(policies: Iterable[Policy], env: Environment) -> None:
     for policy in policies:
-        if (
-            isinstance(controller := policy.controller, StrategyController)
-            and controller.rule.writer
-        ):
+        controller = policy.controller
+        if isinstance(controller, StrategyController) and controller.rule.writer:
             num_steps = controller.max_steps(env, 0)
             if num_steps <= controller.rule.first_writing_step:
                 raise InputError(

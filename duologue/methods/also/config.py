@@ -1,7 +1,7 @@
 """The keys of a policy's `controller`, for each kind. One that would do nothing is refused."""
 
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from msgspec import structs
 from pydantic import BeforeValidator, Discriminator, Field, JsonValue, Tag, model_validator
@@ -77,7 +77,7 @@ class _Controller(Checked):
 
     @property
     def learns(self) -> bool:
-        return True
+        return not isinstance(self, VanillaConfig | FixedConfig | RandomConfig | PluggedConfig)
 
     @model_validator(mode="after")
     def _has_rewards(self) -> Self:
@@ -86,19 +86,15 @@ class _Controller(Checked):
         return self
 
     def _build(
-        self, rule: Any, arms: tuple[Strategy, ...], placement: Any, loop: Loop
+        self, algorithm: Any, arms: tuple[Strategy, ...], placement: Any, loop: Loop
     ) -> StrategyController:
         return StrategyController(
-            rule, arms, placement, loop, self.evaluator.build() if self.evaluator else None
+            algorithm, arms, placement, loop, self.evaluator.build() if self.evaluator else None
         )
 
 
 class VanillaConfig(_Controller):
     kind: Literal["vanilla"]
-
-    @property
-    def learns(self) -> bool:
-        return False
 
     def build(self, key: str) -> StrategyController:
         return self._build(Fixed(0), (BARE,), "persona", self.loop)
@@ -110,13 +106,13 @@ class _WithPool(_Controller):
 
     def build(self, key: str) -> StrategyController:
         arms = load_pool(self.strategies, f"{key}.strategies")
-        return self._build(self._rule(arms, key), arms, self.placement, self._loop)
+        return self._build(self._algorithm(arms, key), arms, self.placement, self._loop)
 
     @property
     def _loop(self) -> Loop:
         return self.loop
 
-    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Any:
+    def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Any:
         raise NotImplementedError
 
 
@@ -124,11 +120,7 @@ class FixedConfig(_WithPool):
     kind: Literal["fixed"]
     strategy: Text
 
-    @property
-    def learns(self) -> bool:
-        return False
-
-    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Fixed:
+    def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Fixed:
         names = [arm.name for arm in arms]
         if self.strategy not in names:
             raise InputError(
@@ -141,18 +133,14 @@ class FixedConfig(_WithPool):
 class RandomConfig(_WithPool):
     kind: Literal["random"]
 
-    @property
-    def learns(self) -> bool:
-        return False
-
-    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Random:
+    def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Random:
         return Random()
 
 
 class Exp3Config(_WithPool):
     kind: Literal["exp3"]
 
-    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Exp3:
+    def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Exp3:
         return Exp3()
 
 
@@ -162,7 +150,7 @@ class InstinctConfig(_WithPool):
     regularisation: Positive = Ucb().regularisation
     width: Annotated[Count, Field(le=16_384)] = Ucb().width
 
-    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Instinct:
+    def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Instinct:
         return Instinct(Ucb(width=self.width, regularisation=self.regularisation), self.nu)
 
 
@@ -213,7 +201,7 @@ class AlsoConfig(_WithPool):
             raise ValueError("loop: literal needs a surrogate and selection: softmax. Remove it.")
         return self
 
-    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Also:
+    def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Also:
         settings = given(eta=self.eta, decay=self.decay, epsilon=self.epsilon)
         if self.selection == "epsilon_greedy":
             settings.setdefault("epsilon", DEFAULT_EPSILON)
@@ -256,7 +244,7 @@ class OproConfig(_Evolving):
     kind: Literal["opro"]
     samples: Few = 5
 
-    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Opro:
+    def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Opro:
         return Opro(*self._shared(arms, key), self.samples)
 
 
@@ -267,7 +255,7 @@ class EvoPromptConfig(_Evolving):
     every: Count = 5
     children: Few = 1
 
-    def _rule(self, arms: tuple[Strategy, ...], key: str) -> EvoPrompt:
+    def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> EvoPrompt:
         return EvoPrompt(*self._shared(arms, key), self.every, self.children)
 
 
@@ -277,7 +265,7 @@ class PromptBreederConfig(_Evolving):
     kind: Literal["promptbreeder"]
     every: Count = 5
 
-    def _rule(self, arms: tuple[Strategy, ...], key: str) -> PromptBreeder:
+    def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> PromptBreeder:
         return PromptBreeder(*self._shared(arms, key), self.every)
 
 
@@ -285,25 +273,8 @@ class PluggedConfig(_WithPool):
     kind: ImportPath
     options: dict[str, JsonValue] = Field(default_factory=dict)
 
-    @property
-    def learns(self) -> bool:
-        return False
-
-    def _rule(self, arms: tuple[Strategy, ...], key: str) -> Plugged:
+    def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Plugged:
         return Plugged(find_plugin(self.kind, self.options, f"{key}.kind", "choose", "turn"))
-
-
-KINDS = (
-    "also",
-    "instinct",
-    "opro",
-    "evoprompt",
-    "promptbreeder",
-    "exp3",
-    "fixed",
-    "random",
-    "vanilla",
-)
 
 
 def _whose(data: Any) -> str:
@@ -324,7 +295,7 @@ def _known_kind(data: Any) -> Any:
     return data
 
 
-_BuiltIn = Annotated[
+_BuiltIn = (
     AlsoConfig
     | InstinctConfig
     | OproConfig
@@ -333,11 +304,12 @@ _BuiltIn = Annotated[
     | Exp3Config
     | FixedConfig
     | RandomConfig
-    | VanillaConfig,
-    Field(discriminator="kind"),
-]
+    | VanillaConfig
+)
+KINDS = tuple(get_args(one.model_fields["kind"].annotation)[0] for one in get_args(_BuiltIn))
 ControllerConfig = Annotated[
-    Annotated[_BuiltIn, Tag("built-in")] | Annotated[PluggedConfig, Tag("user's")],
+    Annotated[_BuiltIn, Field(discriminator="kind"), Tag("built-in")]
+    | Annotated[PluggedConfig, Tag("user's")],
     Discriminator(_whose),
     BeforeValidator(_known_kind),
     shorthand("kind"),

@@ -28,33 +28,30 @@ class Fixed(Algorithm, frozen=True, tag="fixed"):
     arm: int
 
     def start(self, seat: Seat) -> Learner:
-        return _Constant(seat, only(self.arm, len(seat.arms)))
+        return _Constant(seat, self)
 
 
 class Random(Algorithm, frozen=True, tag="random"):
     def start(self, seat: Seat) -> Learner:
-        return _Constant(seat, uniform(len(seat.arms)))
+        return _Constant(seat, self)
 
 
-class _Constant(Learner):
-    def __init__(self, seat: Seat, probabilities: tuple[float, ...]) -> None:
-        super().__init__(seat)
-        self._probabilities = probabilities
-
+class _Constant(Learner[Fixed | Random]):
     async def choose(self, episode: Episode, scope: Scope, draw: Draw) -> Choice:
-        return draw.choose(self._probabilities)
+        algorithm, k = self.algorithm, len(self.arms)
+        return draw.choose(only(algorithm.arm, k) if isinstance(algorithm, Fixed) else uniform(k))
 
 
 class Exp3(Algorithm, frozen=True, tag="exp3"):
     def start(self, seat: Seat) -> Learner:
-        return _Exp3(seat)
+        return _Exp3(seat, self)
 
 
-class _Exp3(Learner):
+class _Exp3(Learner[Exp3]):
     """Keeps the logarithms of the weights, which cannot overflow."""
 
-    def __init__(self, seat: Seat) -> None:
-        super().__init__(seat)
+    def __init__(self, seat: Seat, algorithm: Exp3) -> None:
+        super().__init__(seat, algorithm)
         k = len(seat.arms)
         self._gamma = min(1.0, math.sqrt(k * math.log(k) / ((math.e - 1) * seat.max_steps)))
         self._log_weights = [0.0] * k

@@ -1,6 +1,5 @@
 """Every few steps, a model writes a strategy to take the place of the worst arm."""
 
-from collections.abc import Sequence
 from statistics import fmean
 
 from msgspec import Struct
@@ -16,21 +15,10 @@ NUM_REWARDS_AVERAGED = 5
 NUM_MOVES_SHOWN = 3
 NUM_BEST_SHOWN = 2
 
-# A strategy's text, and what it is thought to earn.
-Rated = tuple[str, float]
-
 
 class DynamicPool(Struct, frozen=True):
     optimiser: Optimiser
     every: int
-
-    def question(
-        self, persona: str, episode: Episode, best: Sequence[Rated], worst: Rated
-    ) -> WriteStrategy:
-        moves = [move for move in episode.moves if move.action_type != "none"]
-        history = transcript(moves[-NUM_MOVES_SHOWN:], episode.task.names)
-        variables = {"persona": persona, "history": history, "best": best, "worst": worst}
-        return WriteStrategy(self.optimiser, variables)
 
     async def refresh(
         self, learner: Learner, scores: Numbers, episode: Episode, scope: Scope
@@ -48,10 +36,14 @@ class DynamicPool(Struct, frozen=True):
         ranked = sorted(range(len(arms)), key=value, reverse=True)
         worst = next(arm for arm in reversed(ranked) if arm != 0)
         best = [(arms[arm].text, value(arm)) for arm in ranked[:NUM_BEST_SHOWN]]
-        question = self.question(
-            learner.seat.persona, episode, best, (arms[worst].text, value(worst))
-        )
-        text = await question.ask(scope)
+        moves = [move for move in episode.moves if move.action_type != "none"]
+        variables = {
+            "persona": learner.seat.persona,
+            "history": transcript(moves[-NUM_MOVES_SHOWN:], episode.task.names),
+            "best": best,
+            "worst": (arms[worst].text, value(worst)),
+        }
+        text = await WriteStrategy(self.optimiser, variables).ask(scope)
         if text is None or any(text == arm.text for arm in arms):
             return scores
         arms[worst] = Strategy(f"written at step {step}", text)

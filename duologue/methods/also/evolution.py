@@ -5,7 +5,8 @@ A member's score is its latest reward, and its arm is its present position in th
 
 import random
 from collections.abc import Sequence
-from typing import ClassVar
+from functools import partial
+from typing import ClassVar, TypeVar
 
 from msgspec import structs
 
@@ -52,15 +53,18 @@ class _Evolution(Algorithm, frozen=True):
         )
 
 
-class _Population(Learner):
-    def __init__(self, seat: Seat, rule: _Evolution) -> None:
-        super().__init__(seat)
-        self.arms = self.arms[: rule.population]
+E = TypeVar("E", bound=_Evolution)
+
+
+class _Population(Learner[E]):
+    def __init__(self, seat: Seat, algorithm: E) -> None:
+        super().__init__(seat, algorithm)
+        self.arms = self.arms[: algorithm.population]
         if seat.evolves_persona:
             self.arms = [
                 structs.replace(arm, text=f"{seat.persona} {arm.text}".strip()) for arm in self.arms
             ]
-        self.scores = [rule.first_score] * len(self.arms)
+        self.scores = [algorithm.first_score] * len(self.arms)
 
     def learn(self, sample: Sample) -> None:
         super().learn(sample)
@@ -97,10 +101,9 @@ class Opro(_Evolution, frozen=True, tag="opro"):
         return _Opro(seat, self)
 
 
-class _Opro(_Population):
-    def __init__(self, seat: Seat, rule: Opro) -> None:
-        super().__init__(seat, rule)
-        self._rule = rule
+class _Opro(_Population[Opro]):
+    def __init__(self, seat: Seat, algorithm: Opro) -> None:
+        super().__init__(seat, algorithm)
         self._unscored = list(range(len(self.arms)))
 
     def learn(self, sample: Sample) -> None:
@@ -113,71 +116,65 @@ class _Opro(_Population):
         return only(self._unscored[0], len(self.arms))
 
     async def _propose(self, scope: Scope) -> None:
-        rule = self._rule
-        self.keep(self.ranked()[: rule.population])
+        algorithm = self.algorithm
+        self.keep(self.ranked()[: algorithm.population])
         rated = [(arm.text, score) for arm, score in zip(self.arms, self.scores, strict=True)]
-        shown = [pair for pair in rated if pair[1] >= OPRO_MIN_SCORE_SHOWN][:OPRO_MAX_SHOWN]
-        question = rule.question(self.seat, rated=shown[::-1])
-        texts = await together(question.ask(scope.at(n)) for n in range(rule.samples))
+        good = [pair for pair in rated if pair[1] >= OPRO_MIN_SCORE_SHOWN][:OPRO_MAX_SHOWN]
+        question = algorithm.question(self.seat, rated=good[::-1])
+        texts = await together(question.ask(scope.at(n)) for n in range(algorithm.samples))
         for number, text in enumerate(texts):
             if text and self.is_new(text):
                 self._unscored.append(len(self.arms))
                 self.arms.append(self.written(number, text))
-                self.scores.append(rule.first_score)
+                self.scores.append(algorithm.first_score)
         self._unscored = self._unscored or list(range(len(self.arms)))
 
 
-class _Generations(_Population):
-    """Plays at random until the first generation, and then each member in turn."""
-
-    def __init__(self, seat: Seat, rule: "EvoPrompt | PromptBreeder") -> None:
-        super().__init__(seat, rule)
-        self._every = rule.every
-
-    async def probabilities(self, scope: Scope) -> Sequence[float]:
-        generation, steps_since = divmod(len(self.choices), self._every)
-        if not generation:
-            return uniform(len(self.arms))
-        if not steps_since:
-            await self.breed(generation, random.Random(scope.at("breed").seed), scope)
-        return only((len(self.choices) - self._every) % len(self.arms), len(self.arms))
-
-    async def breed(self, generation: int, rng: random.Random, scope: Scope) -> None:
-        raise NotImplementedError
-
-
-class EvoPrompt(_Evolution, frozen=True, tag="evoprompt"):
+class _Generational(_Evolution, frozen=True):
     every: int
-    children: int
 
     @property
     def first_writing_step(self) -> int:
         return self.every
 
-    def crossing(self, seat: Seat, parents: Sequence[Strategy]) -> WriteStrategy:
-        return self.question(seat, ("crossed",), parents=[parent.text for parent in parents])
+
+G = TypeVar("G", bound=_Generational)
+
+
+class _Generations(_Population[G]):
+    """Plays at random until the first generation, and then each member in turn."""
+
+    async def probabilities(self, scope: Scope) -> Sequence[float]:
+        generation, steps_since = divmod(len(self.choices), self.algorithm.every)
+        if not generation:
+            return uniform(len(self.arms))
+        if not steps_since:
+            await self.breed(generation, random.Random(scope.at("breed").seed), scope)
+        return only((len(self.choices) - self.algorithm.every) % len(self.arms), len(self.arms))
+
+    async def breed(self, generation: int, rng: random.Random, scope: Scope) -> None:
+        raise NotImplementedError
+
+
+class EvoPrompt(_Generational, frozen=True, tag="evoprompt"):
+    children: int
 
     def start(self, seat: Seat) -> Learner:
         return _EvoPrompt(seat, self)
 
 
-class _EvoPrompt(_Generations):
-    def __init__(self, seat: Seat, rule: EvoPrompt) -> None:
-        super().__init__(seat, rule)
-        self._rule = rule
-
+class _EvoPrompt(_Generations[EvoPrompt]):
     async def breed(self, generation: int, rng: random.Random, scope: Scope) -> None:
-        rule = self._rule
+        algorithm = self.algorithm
         replaceable = [
             arm for arm in self.ranked()[int(ELITE_SHARE * len(self.arms)) :] if arm != 0
         ]
-        couples = [self._parents(rng) for _ in range(rule.children)]
-        texts = await together(
-            rule.crossing(self.seat, [self.arms[arm] for arm in couple]).ask(scope.at(number))
-            for number, couple in enumerate(couples)
-        )
+        couples = [self._parents(rng) for _ in range(algorithm.children)]
+        parents = ([self.arms[arm].text for arm in couple] for couple in couples)
+        questions = (algorithm.question(self.seat, ("crossed",), parents=two) for two in parents)
+        texts = await together(one.ask(scope.at(n)) for n, one in enumerate(questions))
         inherited = [(self.scores[first] + self.scores[second]) / 2 for first, second in couples]
-        for number in sorted(range(rule.children), key=inherited.__getitem__, reverse=True):
+        for number in sorted(range(algorithm.children), key=inherited.__getitem__, reverse=True):
             text = texts[number]
             if replaceable and text and len(text) >= MIN_CHILD_CHARS and self.is_new(text):
                 weakest = replaceable.pop()
@@ -193,36 +190,23 @@ class _EvoPrompt(_Generations):
         return first, second
 
 
-class PromptBreeder(_Evolution, frozen=True, tag="promptbreeder"):
+class PromptBreeder(_Generational, frozen=True, tag="promptbreeder"):
     first_score: ClassVar[float] = 1.0
-
-    every: int
-
-    @property
-    def first_writing_step(self) -> int:
-        return self.every
 
     def start(self, seat: Seat) -> Learner:
         return _PromptBreeder(seat, self)
 
 
-class _PromptBreeder(_Generations):
-    def __init__(self, seat: Seat, rule: PromptBreeder) -> None:
-        super().__init__(seat, rule)
-        self._rule = rule
-
+class _PromptBreeder(_Generations[PromptBreeder]):
     async def breed(self, generation: int, rng: random.Random, scope: Scope) -> None:
         order = rng.sample(range(len(self.arms)), len(self.arms))
         pairs = zip(order[::2], order[1::2], strict=False)
         losers = [min(pair, key=self.scores.__getitem__) for pair in pairs]
         # The template holds the library, and picks a directive by this number.
         directive = derive_seed(self.seat.seed, (generation - 1) // GENERATIONS_PER_DIRECTIVE)
-        texts = await together(
-            self._rule.question(self.seat, text=self.arms[arm].text, directive=directive).ask(
-                scope.at(number)
-            )
-            for number, arm in enumerate(losers)
-        )
+        mutate = partial(self.algorithm.question, self.seat, directive=directive)
+        questions = (mutate(text=self.arms[arm].text) for arm in losers)
+        texts = await together(one.ask(scope.at(n)) for n, one in enumerate(questions))
         for number, (arm, text) in enumerate(zip(losers, texts, strict=True)):
             if text:
                 self.arms[arm], self.scores[arm] = self.written(number, text), 0.0

@@ -36,15 +36,14 @@ class Instinct(Algorithm, frozen=True, tag="instinct"):
         return _Instinct(seat, self)
 
 
-class _Instinct(Learner):
-    def __init__(self, seat: Seat, rule: Instinct) -> None:
-        super().__init__(seat)
-        self._rule = rule
+class _Instinct(Learner[Instinct]):
+    def __init__(self, seat: Seat, algorithm: Instinct) -> None:
+        super().__init__(seat, algorithm)
         self._chosen: list[tuple[int, Numbers]] = []
 
     async def choose(self, episode: Episode, scope: Scope, draw: Draw) -> Choice:
         problem = ChooseByBound(
-            self._rule,
+            self.algorithm,
             self.seat.seed,
             self.seat.persona,
             tuple(arm.text for arm in self.arms),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -14,6 +14,7 @@ from duologue.methods.also.optimiser import Optimiser
 from duologue.methods.also.strategies import Strategy
 
 Numbers = tuple[float, ...]
+A = TypeVar("A", bound="Algorithm")
 
 
 class Seat(NamedTuple):
@@ -38,7 +39,7 @@ class Sample(Struct, frozen=True):
 
 
 class Choice(Struct, frozen=True):
-    """`scores` are whatever the rule ranks arms by. `epochs` and `loss` are its refit's."""
+    """`scores` are whatever the algorithm ranks arms by. `epochs` and `loss` are its refit's."""
 
     arm: int
     probabilities: Numbers
@@ -49,7 +50,7 @@ class Choice(Struct, frozen=True):
 
 
 class Draw(Struct, frozen=True):
-    """One step's luck. Every rule gets the same `u` at the same place, so they are matched."""
+    """One step's luck. Every algorithm gets the same `u` at the same place, so they are matched."""
 
     u: float
     forced_arm: int | None = None
@@ -62,11 +63,11 @@ class Draw(Struct, frozen=True):
         return Choice(arm, tuple(probabilities))
 
 
-class Learner:
+class Learner(Generic[A]):
     """One seat's controller in one episode. Each reward comes before the next choice."""
 
-    def __init__(self, seat: Seat) -> None:
-        self.seat = seat
+    def __init__(self, seat: Seat, algorithm: A) -> None:
+        self.seat, self.algorithm = seat, algorithm
         self.arms = list(seat.arms)
         self.samples: list[Sample] = []
         self.choices: list[Choice] = []
@@ -89,7 +90,7 @@ class Algorithm(Struct, frozen=True, tag_field="kind"):
 
     @property
     def writer(self) -> Optimiser | None:
-        """The model that writes new strategies, if the rule has one."""
+        """The model that writes new strategies, if the algorithm has one."""
         return None
 
     @property

@@ -12,7 +12,7 @@ from duologue.agents.policy import Policy
 from duologue.analysis.blocks import Annotation, Section
 from duologue.kinds.base import JobKind
 from duologue.kinds.extension import Method
-from duologue.methods.also.checks import check_transfers, refuse_idle_optimisers
+from duologue.methods.also.checks import load_transfers, refuse_idle_optimisers
 from duologue.methods.also.config import ControllerConfig
 from duologue.methods.also.controller import StrategyController
 from duologue.methods.also.status import annotations_of, status_parts
@@ -42,9 +42,7 @@ class AlsoMethod(Method):
 
     def check_policies(self, job: JobKind, seatings: Collection[Sequence[Policy]]) -> None:
         refuse_idle_optimisers(chain.from_iterable(seatings), job.config.env)
-        weights, warnings = check_transfers(job.config, seatings, job.tasks)
-        job.saved_weights |= weights
-        job.warnings += warnings
+        load_transfers(job, seatings)
 
     def status(
         self, snapshot: Snapshot, manifest: Manifest, episodes: pl.LazyFrame

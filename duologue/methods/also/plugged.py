@@ -56,16 +56,16 @@ class Plugged(Algorithm, frozen=True, tag="plugin"):
     plugin: Plugin
 
     def start(self, seat: Seat) -> Learner:
-        return _Plugged(seat, self.plugin)
+        return _Plugged(seat, self)
 
 
-class _Plugged(Learner):
-    def __init__(self, seat: Seat, plugin: Plugin) -> None:
-        super().__init__(seat)
+class _Plugged(Learner[Plugged]):
+    def __init__(self, seat: Seat, algorithm: Plugged) -> None:
+        super().__init__(seat, algorithm)
         self.steps: list[Step] = []
-        self._plugin = plugin
+        self._plugin = algorithm.plugin
         self._instance: Any = None
-        self._setting = digest(plugin.for_record(), seat.view, seat.arms)
+        self._setting = digest(self._plugin.for_record(), seat.view, seat.arms)
 
     def learn(self, sample: Sample) -> None:
         super().learn(sample)

@@ -48,9 +48,8 @@ def status_parts(episodes: pl.LazyFrame, steps: pl.LazyFrame) -> Iterator[Printa
 def annotations_of(step: Mapping[str, Any]) -> Iterator[Annotation]:
     arm, at = step["arm"], partial(Annotation, step["turn"], step["seat"])
     figures = [("Probability", f"{step['probabilities'][arm]:.3f}")]
-    figures += (
-        [("Predicted reward", f"{step['predictions'][arm]:z.2f}")] if step["predictions"] else []
-    )
+    if step["predictions"]:
+        figures.append(("Predicted reward", f"{step['predictions'][arm]:z.2f}"))
     details = [(label, step[label.lower()]) for label in ("Text", "Family") if step[label.lower()]]
     yield at("Strategy", step["strategy"], figures=figures, details=details)
     if step["reward"] is not None:

@@ -4,7 +4,8 @@ import asyncio
 import random
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from statistics import fmean
+from typing import Any, ClassVar, NamedTuple
 
 from msgspec import structs
 
@@ -17,9 +18,8 @@ from duologue.core.rollout import Agent
 from duologue.core.scope import Scope, together
 from duologue.core.tasks import Task
 from duologue.errors import Failure
-from duologue.judging.judge import Judge, Score
+from duologue.judging.judge import Judge, Score, ScoreEpisode
 from duologue.methods.also.controller import StrategyController
-from duologue.methods.also.evaluator import Evaluate, reward
 from duologue.methods.also.learners import Draw, Learner, Sample
 
 # A learner that gets no reward is a random arm under another name, so its episode fails.
@@ -56,7 +56,9 @@ class _Steered:
         self.steps.append(row | structs.asdict(choice))
         return controller.guidance(strategy)
 
-    def credit(self, evaluator: Judge, verdict: Sequence[Score] | Failure, turn: int) -> None:
+    def assign_reward(
+        self, evaluator: Judge, verdict: Sequence[Score] | Failure, turn: int
+    ) -> None:
         step = self.steps[-1]
         step["reward_turn"] = turn
         if isinstance(verdict, Failure):
@@ -130,10 +132,23 @@ async def _evaluate(
     evaluator: Judge, waiting: Sequence[_Steered], episode: Episode, scope: Scope
 ) -> None:
     """One call serves all the seats that wait for this evaluator."""
-    here, question = scope.at(waiting[0].seat), Evaluate.of(evaluator, episode)
+    here = scope.at(waiting[0].seat)
+    question = Evaluate(*structs.astuple(evaluator.question(episode)))
     is_needed = any(
         len(one.steps) >= MAX_OPENING_FAILURES and not one.learner.samples for one in waiting
     )
     verdict = await (here.ask(question) if is_needed else here.ask_if_possible(question))
     for one in waiting:
-        one.credit(evaluator, verdict, episode.num_turns)
+        one.assign_reward(evaluator, verdict, episode.num_turns)
+
+
+class Evaluate(ScoreEpisode, frozen=True):
+    role: ClassVar[str] = "evaluator"
+
+
+def reward(evaluator: Judge, scores: Sequence[Score]) -> float:
+    """The mean of one seat's scores, each scaled from its range to [0, 1]."""
+    ranges = {one.name: (one.low, one.high - one.low) for one in evaluator.dimensions}
+    return fmean(
+        (one.score - ranges[one.dimension][0]) / ranges[one.dimension][1] for one in scores
+    )

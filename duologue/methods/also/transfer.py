@@ -26,14 +26,9 @@ async def fit_pooled(
     surrogate: Surrogate, examples: Sequence[Example], seat: int, seed: int, services: Services
 ) -> Fitted:
     pairs = [(example.arm, example.history) for example in examples]
-    inputs_nf = np.vstack(
-        [
-            await surrogate.features.of(
-                services.embedder, pairs[start : start + EXAMPLES_PER_REQUEST]
-            )
-            for start in range(0, len(pairs), EXAMPLES_PER_REQUEST)
-        ]
-    )
+    starts = range(0, len(pairs), EXAMPLES_PER_REQUEST)
+    batches = (pairs[start : start + EXAMPLES_PER_REQUEST] for start in starts)
+    inputs_nf = np.vstack([await surrogate.features.of(services.embedder, one) for one in batches])
     rewards_n = np.array([example.reward for example in examples])
     model = surrogate.model
     if isinstance(model, Network):

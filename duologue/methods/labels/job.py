@@ -129,11 +129,8 @@ class LabelJob(JobKind):
         return {labelling_kind(one): n for one, n in most.items() if n and _ANALYSES[one] in wanted}
 
     def _examples(self, table: str, _: Sequence[Task], given: Case | None) -> list[Unit]:
-        labeller, num_reasons, case = (
-            self._labeller,
-            self.settings.num_reasons,
-            given or Case.EXPECTED,
-        )
+        labeller, num_reasons = self._labeller, self.settings.num_reasons
+        case = given or Case.EXPECTED
         if given:
             episodes = [one for source in self._samples for one in source.for_case(given)]
         else:

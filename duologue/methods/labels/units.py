@@ -58,14 +58,10 @@ class Labelling(Struct, frozen=True):
         return Outcome({question.table: [self.subject | row for row in rows]})
 
 
-def _batch_size(most: int) -> int:
-    """Each round has to leave fewer texts than it read."""
-    return max(MERGE_BATCH, 2 * most)
-
-
 async def _merge(whole: Merge, scope: Scope) -> list[Row]:
     """Batches are merged apart, and their labels are merged again until one set is left."""
-    texts, size = whole.explanations, _batch_size(whole.most)
+    # Each round has to leave fewer texts than it read.
+    texts, size = whole.explanations, max(MERGE_BATCH, 2 * whole.most)
     sets = await together(
         scope.at(start).ask(structs.replace(whole, explanations=texts[start : start + size]))
         for start in range(0, len(texts), size)

@@ -146,11 +146,9 @@ class SifConfig(Checked):
 
     def build(self) -> sif.Sif:
         sampling = Sampling(self.temperature, None, self.max_tokens)
-        judge = (
-            Role("judge", self.model, sampling, self.max_chars, (sif.TEMPLATE,))
-            if self.model
-            else None
-        )
+        if not self.model:
+            return sif.Sif(self.name, None, self.alpha)
+        judge = Role("judge", self.model, sampling, self.max_chars, (sif.TEMPLATE,))
         return sif.Sif(self.name, judge, self.alpha)
 
 

@@ -20,6 +20,8 @@ from duologue.methods.omega.questions import Speak
 from duologue.methods.omega.rating import Rate
 from duologue.methods.omega.routing import Verdict
 
+Row = dict[str, Any]
+
 
 class CorpusTask(Struct, frozen=True):
     kind: ClassVar[str] = "corpus"
@@ -41,11 +43,8 @@ class CorpusTask(Struct, frozen=True):
 
     @property
     def models(self) -> tuple[str, ...]:
-        cast = self.cast
-        return (
-            *[cast.expert.model] * NUM_SEATS,
-            *dict.fromkeys([cast.rater.model, cast.restyler.model]),
-        )
+        helpers = dict.fromkeys([self.cast.rater.model, self.cast.restyler.model])
+        return (*[self.cast.expert.model] * NUM_SEATS, *helpers)
 
     def dry_run_paths(self, case: Case) -> list[DryRunPath]:
         """An attempt either talks to its end, or negotiates until it closes on the last turn."""
@@ -75,9 +74,10 @@ class CorpusTask(Struct, frozen=True):
             attempt = Attempt(self.task, self.cast, self.recipe, self.env, scope.at(number))
             verdict = await if_possible(attempt.play())
             failures += [verdict] if isinstance(verdict, Failure) else []
-            episodes.append(self._episode_row(number, attempt, verdict))
-            attempts.append(self._attempt_row(number, attempt, verdict))
-            if attempts[-1]["accepted"]:
+            episode, row = self._rows(number, attempt, verdict)
+            episodes.append(episode)
+            attempts.append(row)
+            if row["accepted"]:
                 break
         # An attempt that broke down says nothing of the task, so no task is given up after one.
         failure = failures[-1] if failures and not attempts[-1]["accepted"] else None
@@ -89,19 +89,16 @@ class CorpusTask(Struct, frozen=True):
     def episode_id(self, attempt: int) -> str:
         return digest(self.id, attempt)
 
-    def _shared(self, number: int) -> dict[str, Any]:
-        return {
+    def _rows(self, number: int, attempt: Attempt, verdict: Verdict | Failure) -> tuple[Row, Row]:
+        """An attempt's rows of `episodes` and of `attempts`."""
+        ids = {
             "episode_id": self.episode_id(number),
             "task_id": self.task.id,
             "repeat": self.repeat,
         }
-
-    def _episode_row(
-        self, number: int, attempt: Attempt, verdict: Verdict | Failure
-    ) -> dict[str, Any]:
         failure = verdict if isinstance(verdict, Failure) else None
         ending = "max_turns" if verdict == "unfinished" else "leave"
-        return self._shared(number) | {
+        episode = ids | {
             "scenario_id": self.task.scenario.id,
             **{f"policy_{seat}": self.cast.expert.name for seat in range(NUM_SEATS)},
             "status": "failed" if failure else "ok",
@@ -110,20 +107,14 @@ class CorpusTask(Struct, frozen=True):
             "num_turns": attempt.episode.num_turns,
             "turns": attempt.episode.moves,
         }
-
-    def _attempt_row(
-        self, number: int, attempt: Attempt, verdict: Verdict | Failure
-    ) -> dict[str, Any]:
-        has_failed = isinstance(verdict, Failure)
-        accepted = verdict == "passed" or (
-            self.recipe.routing.variant == "no_filter" and not has_failed
-        )
-        return self._shared(number) | {
+        is_unfiltered = self.recipe.routing.variant == "no_filter"
+        accepted = verdict == "passed" or (is_unfiltered and not failure)
+        return episode, ids | {
             "attempt": number,
-            "verdict": "failed" if has_failed else verdict,
+            "verdict": "failed" if failure else verdict,
             "accepted": accepted,
             "kept": accepted,
             "entry_turn": attempt.entry_turn,
-            "final_score": None if has_failed else attempt.final_score,
+            "final_score": None if failure else attempt.final_score,
             "trace": attempt.trace,
         }

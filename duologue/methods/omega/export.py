@@ -54,9 +54,5 @@ def collect_examples(
         task = tasks[row["task_id"]]
         key = key_of(task.scenario)
         examples += [(key, one) for one in turn_examples(expert, env, stored_episode(row, task))]
-    return Collected(
-        player,
-        style_of(player, fingerprint, fingerprint.method["routing"]["variant"], None),
-        fingerprint.method,
-        examples,
-    )
+    style = style_of(player, fingerprint, fingerprint.method["routing"]["variant"], None)
+    return Collected(player, style, fingerprint.method, examples)

@@ -42,7 +42,9 @@ class Negotiator:
         self.other = thought.pop("other_list", self.other)
         spoken = await scope.ask(self._speaking(episode, thought))
         speech, proposal = spoken.pop("speech"), spoken.pop("proposal", None)
-        restyled = await scope.ask_if_possible(self._restyling(episode, speech))
+        last, turn = episode.moves[-1:], episode.num_turns
+        restyle = Restyle(self.agent, last, turn, None, self.restyler, speech)
+        restyled = await scope.ask_if_possible(restyle)
         total = utility(self.own)
         trace = {
             "step": step,
@@ -69,31 +71,17 @@ class Negotiator:
         step, moves, matters = self._step(episode), episode.moves, self._matters()
         notes: dict[str, Any] = {}
         if step in (1, 2):
-            template, form = (
-                "assess",
-                self._parts(*_ASSESSMENT) | {"own_list" if step == 1 else "other_list": matters},
-            )
-            notes = {"whose": "mine" if step == 1 else "theirs"}
+            key, whose = ("own_list", "mine") if step == 1 else ("other_list", "theirs")
+            template, notes = "assess", {"whose": whose}
+            form = self._parts(*_ASSESSMENT) | {key: matters}
         elif step == 3:
             template, form = "draft", self._parts(*_OFFER)
         else:
-            template, form = (
-                "update",
-                self._parts(*_UPDATE, "list_edits") | dict.fromkeys(self._lists(), matters),
-            )
-            notes, moves = (
-                self._lists(),
-                tuple(one for one in moves if one.turn >= self.entry_turn + FIRST_PROPOSAL),
-            )
-        return Plan(
-            self.agent,
-            moves,
-            episode.num_turns,
-            None,
-            template,
-            form,
-            notes | {"max_matters": self.max_matters},
-        )
+            template, notes = "update", self._lists()
+            form = self._parts(*_UPDATE, "list_edits") | dict.fromkeys(notes, matters)
+            moves = tuple(one for one in moves if one.turn >= self.entry_turn + FIRST_PROPOSAL)
+        notes["max_matters"] = self.max_matters
+        return Plan(self.agent, moves, episode.num_turns, None, template, form, notes)
 
     def _speaking(self, episode: Episode, thought: dict[str, str]) -> Speak:
         step = self._step(episode)
@@ -114,11 +102,6 @@ class Negotiator:
     def _speak(self, episode: Episode, template: str, form: dict[str, Any], **notes: Any) -> Speak:
         whole = form | self._parts("speech")
         return Speak(self.agent, episode.moves, episode.num_turns, None, template, whole, notes)
-
-    def _restyling(self, episode: Episode, speech: str) -> Restyle:
-        return Restyle(
-            self.agent, episode.moves[-1:], episode.num_turns, None, self.restyler, speech
-        )
 
     def _lists(self) -> dict[str, Any]:
         return {"own_list": self.own, "other_list": self.other}

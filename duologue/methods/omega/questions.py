@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar
+
+from msgspec import Struct
 
 from duologue.agents.guidance import Guidance
 from duologue.agents.policy import AtTurn, ChooseAction, PromptedAgent
 from duologue.core.episode import ActionType, Episode
-from duologue.core.forms import Words, filled_in, schema_of
+from duologue.core.forms import Form, Words, filled_in, schema_of
 from duologue.core.model import Sampling, Schema
 from duologue.core.roles import Role
 from duologue.core.transcript import one_line
@@ -15,6 +18,38 @@ from duologue.prompts import Prompts
 
 HINT = "omega/simple.j2"
 RESTYLE = "omega/restyle.j2"
+
+
+class FormQuestion(Struct, frozen=True):
+    """A question to a helper model, whose reply fills in the form that `form` gives."""
+
+    schema_name: ClassVar[str]
+
+    asked: Role
+
+    @staticmethod
+    def form(max_chars: int) -> Form:
+        raise NotImplementedError
+
+    @property
+    def model(self) -> str:
+        return self.asked.model
+
+    @property
+    def sampling(self) -> Sampling:
+        return self.asked.sampling
+
+    @property
+    def schema(self) -> Schema:
+        return _schema(type(self), self.asked.max_chars)
+
+    def parse(self, reply: Any) -> Any:
+        return filled_in(self.form(self.asked.max_chars), reply)
+
+
+@lru_cache
+def _schema(question: type[FormQuestion], max_chars: int) -> Schema:
+    return Schema.of(question.schema_name, schema_of(question.form(max_chars)))
 
 
 class SpeakWithHint(ChooseAction, frozen=True):
@@ -85,9 +120,8 @@ class Restyle(AtTurn, frozen=True):
         return self.render(prompts, RESTYLE, speech=one_line(self.speech))
 
     def parse(self, reply: Any) -> str:
-        return " ".join(
-            filled_in({"speech": Words(self.restyler.max_chars)}, reply)["speech"].split()
-        )
+        fields = filled_in({"speech": Words(self.restyler.max_chars)}, reply)
+        return " ".join(fields["speech"].split())
 
 
 def utility(matters: Sequence[Mapping[str, Any]]) -> float:

@@ -1,19 +1,20 @@
 """SOTOPIA-Ω's step rating: how far both goals have come and will, and if the talk is spent."""
 
 from fractions import Fraction
-from functools import lru_cache
+from functools import partial
 from typing import Any, ClassVar
 
 from msgspec import Struct, structs
 
 from duologue.core.episode import Episode, Move
-from duologue.core.forms import Form, Whole, Words, filled_in, schema_of
-from duologue.core.model import Sampling, Schema
+from duologue.core.forms import Form, Whole, Words
+from duologue.core.model import Sampling
 from duologue.core.roles import Role
 from duologue.core.scope import Scope
 from duologue.core.transcript import transcript
 from duologue.core.views import View
 from duologue.envs.sotopia.views import judge_view
+from duologue.methods.omega.questions import FormQuestion
 from duologue.prompts import Prompts
 
 TEMPLATE = "omega/rating.j2"
@@ -57,52 +58,35 @@ def exactly(threshold: float) -> Fraction:
     return Fraction(repr(threshold))
 
 
-class Rate(Struct, frozen=True):
+class Rate(FormQuestion, frozen=True):
     role: ClassVar[str] = "rater"
+    schema_name: ClassVar[str] = "rating"
 
-    rater: Role
     view: View
     moves: tuple[Move, ...]
     n: int
 
-    @classmethod
-    def of(cls, rater: Role, episode: Episode, n: int) -> "Rate":
-        return cls(rater, judge_view(episode.task), episode.moves, n)
-
-    @property
-    def model(self) -> str:
-        return self.rater.model
+    @staticmethod
+    def form(max_chars: int) -> Form:
+        highs = dict.fromkeys(RatingSample.__struct_fields__, 10) | {"has_more": 1}
+        return {
+            name: {"analysis": Words(max_chars), "score": Whole(0, high)}
+            for name, high in highs.items()
+        }
 
     @property
     def sampling(self) -> Sampling:
-        return structs.replace(self.rater.sampling, n=self.n)
-
-    @property
-    def schema(self) -> Schema:
-        return _schema(self.rater.max_chars)
+        return structs.replace(self.asked.sampling, n=self.n)
 
     def prompt(self, prompts: Prompts) -> str:
         names = [participant.name for participant in self.view.participants]
         return prompts.render(TEMPLATE, view=self.view, history=transcript(self.moves, names))
 
     def parse(self, reply: Any) -> RatingSample:
-        items = filled_in(_form(self.rater.max_chars), reply)
+        items = super().parse(reply)
         return RatingSample(**{name: item["score"] for name, item in items.items()})
 
 
 async def rate(rater: Role, num_samples: int, episode: Episode, scope: Scope) -> Rating:
-    samples = await scope.ask_several(lambda n: Rate.of(rater, episode, n), num_samples)
-    return Rating(tuple(samples))
-
-
-def _form(max_chars: int) -> Form:
-    highs = dict.fromkeys(RatingSample.__struct_fields__, 10) | {"has_more": 1}
-    return {
-        name: {"analysis": Words(max_chars), "score": Whole(0, high)}
-        for name, high in highs.items()
-    }
-
-
-@lru_cache
-def _schema(max_chars: int) -> Schema:
-    return Schema.of("rating", schema_of(_form(max_chars)))
+    question = partial(Rate, rater, judge_view(episode.task), episode.moves)
+    return Rating(tuple(await scope.ask_several(question, num_samples)))

@@ -40,10 +40,6 @@ def _episodes(run: StudyRun) -> pl.LazyFrame:
     return registry.kind_of(run.manifest).episodes_by_policy(run.snapshot)
 
 
-def _with_scenarios(frame: pl.LazyFrame, episodes: pl.LazyFrame) -> pl.LazyFrame:
-    return frame.join(episodes.select("episode_id", "scenario_id"), on="episode_id")
-
-
 def _goal_curve(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Block]:
     episodes, deadlocks = _episodes(run), run.snapshot.scan("deadlocks").filter(judge=name)
     curves = statistics.goal_curves(episodes, run.snapshot.scan("ratings"), name)
@@ -68,9 +64,7 @@ def _goal_curve(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Bl
         yield Chart(*tag("goal-curve-chart", "Goal curve"), figure, carried + cut)
         yield Table(*tag("goal-curve", "Goal curve"), presented(curves), carried)
 
-    stuck = _with_scenarios(
-        deadlocks.join(statistics.pairings(episodes), on="episode_id"), episodes
-    )
+    stuck = deadlocks.join(statistics.pairings(episodes), on="episode_id")
     stuck = stuck.with_columns(share=100.0 * pl.col("deadlock_turn").is_not_null())
     shares = means(stuck, "share", PAIRING, "Deadlocked (%)", PERCENT).drop("n")
     turn = run.manifest.fingerprint.judges[name].settings["deadlock"]["baseline_turn"]
@@ -88,7 +82,7 @@ def _goal_curve(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Bl
 
 def _sif(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Block]:
     episodes, rows = _episodes(run), run.snapshot.scan("sif").filter(judge=name)
-    own = _with_scenarios(rows.join(seats(episodes), on=["episode_id", "seat"]), episodes)
+    own = rows.join(seats(episodes, "scenario_id"), on=["episode_id", "seat"])
     intervals = means(own, "sif", PAIRING, "sif", FRACTION).drop("sif", "n")
     headers = {"len": "Seats", "num_unreadable": "Unreadable verdicts", "num_actions": "Actions"}
     for column, short in {"diversity": "S_div", "relevance": "S_rel", "sif": "S_sif"}.items():
@@ -103,8 +97,7 @@ def corpus_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
     reports, shares = [], []
     for run in of_job(runs, "corpus"):
         snapshot, counts = run.snapshot, run.unit_counts("corpus")
-        attempts = snapshot.scan("attempts")
-        attempts = attempts.filter(pl.col("unit_id").is_in(snapshot.ids("ok").implode()))
+        attempts = statistics.finished_attempts(snapshot)
         report = statistics.corpus_report(attempts, snapshot.scan("calls"))
         accepted = 100 * report["accepted"] / report["judged"] if report["judged"] else None
         reports.append(

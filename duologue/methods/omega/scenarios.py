@@ -3,11 +3,7 @@
 import re
 from typing import Any, ClassVar
 
-from msgspec import Struct
-
-from duologue.core.forms import Form, Words, filled_in, schema_of
-from duologue.core.model import Sampling, Schema
-from duologue.core.roles import Role
+from duologue.core.forms import Form, Words
 from duologue.core.scope import Scope
 from duologue.core.tasks import Scenario
 from duologue.core.transcript import one_line
@@ -16,6 +12,7 @@ from duologue.data.records import ScenarioRecord
 from duologue.envs.sotopia.markup import visible_text
 from duologue.errors import BadReply, InputError
 from duologue.hashing import derive_seed, digest
+from duologue.methods.omega.questions import FormQuestion
 from duologue.prompts import Prompts
 from duologue.validation import validate
 
@@ -23,13 +20,13 @@ TEMPLATE = "omega/scenario.j2"
 MIN_WORDS = 3
 
 
-class WriteScenario(Struct, frozen=True):
+class WriteScenario(FormQuestion, frozen=True):
     """The unit and its one question. `number` tells drafts of one topic apart."""
 
     kind: ClassVar[str] = "scenario"
     role: ClassVar[str] = "writer"
+    schema_name: ClassVar[str] = "scenario"
 
-    writer: Role
     number: int
     topic: str | None
     examples: tuple[Scenario, ...]
@@ -48,34 +45,17 @@ class WriteScenario(Struct, frozen=True):
 
     @property
     def models(self) -> tuple[str, ...]:
-        return (self.writer.model,)
+        return (self.model,)
 
     async def run(self, scope: Scope) -> Outcome:
         written = await scope.ask(self)
-        shown = [example.id for example in self.examples]
-        row = {
-            "scenario_id": self.id,
-            "number": self.number,
-            "topic": self.topic,
-            "examples": shown,
-        }
-        return Outcome({"drafts": [row | written]})
+        row = {"scenario_id": self.id, "number": self.number, "topic": self.topic}
+        examples = [example.id for example in self.examples]
+        return Outcome({"drafts": [row | {"examples": examples} | written]})
 
-    @property
-    def model(self) -> str:
-        return self.writer.model
-
-    @property
-    def sampling(self) -> Sampling:
-        return self.writer.sampling
-
-    @property
-    def schema(self) -> Schema:
-        return Schema.of("scenario", schema_of(self._form))
-
-    @property
-    def _form(self) -> Form:
-        words = Words(self.writer.max_chars)
+    @staticmethod
+    def form(max_chars: int) -> Form:
+        words = Words(max_chars)
         seat = {"goal": words, "private": words}
         return {"scenario": words, "Agent1": seat, "Agent2": seat}
 
@@ -88,14 +68,12 @@ class WriteScenario(Struct, frozen=True):
             )
             for one in self.examples
         ]
-        topic, relationship = (
-            self.topic and one_line(self.topic),
-            self.relationship.replace("_", " "),
-        )
+        topic = self.topic and one_line(self.topic)
+        relationship = self.relationship.replace("_", " ")
         return prompts.render(TEMPLATE, topic=topic, examples=examples, relationship=relationship)
 
     def parse(self, reply: Any) -> dict[str, Any]:
-        fields = filled_in(self._form, reply)
+        fields = super().parse(reply)
         text, seats = fields["scenario"], (fields["Agent1"], fields["Agent2"])
         parts = [text, *(part for seat in seats for part in seat.values())]
         if any(re.search(r"<\s*/?\s*[A-Za-z]", part) for part in parts):

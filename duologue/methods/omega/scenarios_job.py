@@ -25,10 +25,10 @@ from duologue.methods.omega.scenarios import WriteScenario
 from duologue.methods.omega.status import scenario_parts
 from duologue.methods.omega.tables import OMEGA_TABLES
 from duologue.methods.omega.task_source import (
+    SELECTION,
     Dropped,
     Selected,
     read_selected,
-    write_selected,
     write_task_source,
 )
 from duologue.methods.omega.topics import read_topics
@@ -53,7 +53,8 @@ class ScenariosJob(JobKind):
 
     def prepare(self) -> None:
         settings = self.settings
-        self._writer, self._topics = settings.role(), _topics(settings.topics)
+        self._writer, topics = settings.role(), settings.topics
+        self._topics = read_topics(topics) if isinstance(topics, str) else topics or ()
         characters = ONE_TASK.source if self.awaited(settings.characters) else settings.characters
         cast = self._cast = read_catalog(locate_source(characters, "scenarios.characters"))
         self._relationships = [one.name.lower() for one in Relationship if cast.pairs.get(one)]
@@ -96,7 +97,7 @@ class ScenariosJob(JobKind):
         kept, dropped = _distinct(drafts, self._avoided, settings.similarity, services.embedder)
         num_tasks = write_task_source(folder, kept, self._cast, settings.pairs, self.config.seed)
         selected = Selected(self._inputs(snapshot), len(drafts), len(kept), num_tasks, dropped)
-        write_selected(folder, selected)
+        folder.write_json(SELECTION, selected)
 
     def tasks_to_come(self, wanted: TasksConfig) -> tuple[SampleTasks, int]:
         writer, each = self.settings.writer, wanted.sample or self.settings.pairs
@@ -111,10 +112,8 @@ class ScenariosJob(JobKind):
 
         num_scenarios = len(wanted.scenarios or ()) or self.settings.count
         most = num_scenarios * min(each, wanted.per_scenario or each)
-        count, usual = (
-            min(most, wanted.limit or most),
-            [written(one, Case.EXPECTED) for one in spread(cast)],
-        )
+        count = min(most, wanted.limit or most)
+        usual = [written(one, Case.EXPECTED) for one in spread(cast)]
         samples = SampleTasks(usual, written(cast[-1], Case.MOST), min(num_scenarios, count))
         return samples, count * (NUM_SEATS if wanted.is_split_a_file else 1)
 
@@ -161,10 +160,6 @@ class ScenariosJob(JobKind):
                 "Choose others."
             )
         return usable or given
-
-
-def _topics(given: Sequence[str] | str | None) -> Sequence[str]:
-    return read_topics(given) if isinstance(given, str) else given or ()
 
 
 def _drafts(snapshot: Snapshot, ids: set[str], model: str) -> list[Scenario]:

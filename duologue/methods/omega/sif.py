@@ -4,7 +4,6 @@ The paper's formulas were not available. These are Duologue's own, under `VERSIO
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from statistics import fmean
 from typing import Any, ClassVar
 
@@ -13,8 +12,7 @@ from msgspec import Struct
 
 from duologue.core.embedder import Floats
 from duologue.core.episode import WORDLESS_TYPES, Episode, Move
-from duologue.core.forms import Form, Whole, Words, filled_in, schema_of
-from duologue.core.model import Sampling, Schema
+from duologue.core.forms import Form, Whole, Words
 from duologue.core.replies import REJECTIONS
 from duologue.core.roles import Role
 from duologue.core.scope import Scope, together
@@ -23,6 +21,7 @@ from duologue.core.tasks import NUM_SEATS
 from duologue.core.transcript import transcript
 from duologue.envs.sotopia.views import judge_view
 from duologue.errors import Failure
+from duologue.methods.omega.questions import FormQuestion
 from duologue.prompts import Prompts
 
 VERSION = "duologue-1"
@@ -61,12 +60,12 @@ class Similarities(Struct, frozen=True):
         return similarities(await services.embedder.embed(self.texts))
 
 
-class IsRelevant(Struct, frozen=True):
+class IsRelevant(FormQuestion, frozen=True):
     """`moves` are those before the action, and then the action."""
 
     role: ClassVar[str] = "judge"
+    schema_name: ClassVar[str] = "relevance"
 
-    judge: Role
     scenario: str
     names: tuple[str, ...]
     goal: str
@@ -79,26 +78,15 @@ class IsRelevant(Struct, frozen=True):
         goal = str(view.participants[move.seat].goal)
         return cls(judge, view.scenario, episode.task.names, goal, (*earlier, move))
 
-    @property
-    def model(self) -> str:
-        return self.judge.model
-
-    @property
-    def sampling(self) -> Sampling:
-        return self.judge.sampling
-
-    @property
-    def schema(self) -> Schema:
-        return _schema(self.judge.max_chars)
+    @staticmethod
+    def form(max_chars: int) -> Form:
+        return {"reasoning": Words(max_chars), "relevant": Whole(0, 1)}
 
     def prompt(self, prompts: Prompts) -> str:
         *history, action = transcript(self.moves, self.names)
         return prompts.render(
             TEMPLATE, scenario=self.scenario, goal=self.goal, history=history, action=action
         )
-
-    def parse(self, reply: Any) -> dict[str, Any]:
-        return filled_in(_form(self.judge.max_chars), reply)
 
 
 class Sif(Struct, frozen=True, tag_field="metric", tag="sif"):
@@ -131,11 +119,8 @@ class Sif(Struct, frozen=True, tag_field="metric", tag="sif"):
     async def _seat(
         self, episode: Episode, seat: int, scope: Scope
     ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        own = [
-            one
-            for one in episode.moves
-            if one.seat == seat and one.action_type not in WORDLESS_TYPES
-        ]
+        spoken = (one for one in episode.moves if one.action_type not in WORDLESS_TYPES)
+        own = [one for one in spoken if one.seat == seat]
         texts = tuple(move.argument for move in own)
         closest: tuple[float, ...] = await scope.decide(Similarities(texts)) if len(own) > 1 else ()
         verdicts = await together(self._verdict(episode, move, scope.at(move.turn)) for move in own)
@@ -162,12 +147,3 @@ class Sif(Struct, frozen=True, tag_field="metric", tag="sif"):
             if failure.reason not in REJECTIONS:  # No verdict came, so a resume asks again.
                 raise
             return {"error": str(failure)}
-
-
-def _form(max_chars: int) -> Form:
-    return {"reasoning": Words(max_chars), "relevant": Whole(0, 1)}
-
-
-@lru_cache
-def _schema(max_chars: int) -> Schema:
-    return Schema.of("relevance", schema_of(_form(max_chars)))

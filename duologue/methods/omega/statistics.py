@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from duologue.analysis.summary import PAIRING, seats
+from duologue.store.snapshot import Snapshot
 
 
 def _of_trace(field: str) -> pl.Expr:
@@ -16,6 +17,7 @@ def pairings(episodes: pl.LazyFrame) -> pl.LazyFrame:
     is_swapped = pl.col("tested_seat").fill_null(0) == 1
     return episodes.select(
         "episode_id",
+        "scenario_id",
         policy=pl.when(is_swapped).then("policy_1").otherwise("policy_0"),
         partner=pl.when(is_swapped).then("policy_0").otherwise("policy_1"),
     )
@@ -26,6 +28,11 @@ def by_fate(episodes: pl.LazyFrame, attempts: pl.LazyFrame) -> pl.LazyFrame:
     fate = pl.when("kept").then(pl.lit("kept")).otherwise(pl.lit("not kept"))
     joined = episodes.join(attempts.select("episode_id", "kept"), on="episode_id")
     return joined.with_columns(policy_0=fate, policy_1=fate)
+
+
+def finished_attempts(snapshot: Snapshot) -> pl.LazyFrame:
+    """The attempts of the tasks that did not fail."""
+    return snapshot.scan("attempts").filter(pl.col("unit_id").is_in(snapshot.ids("ok").implode()))
 
 
 def corpus_report(attempts: pl.LazyFrame, calls: pl.LazyFrame) -> dict[str, Any]:

@@ -5,13 +5,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from duologue.methods.omega.statistics import (
-    corpus_report,
-    deadlock_rates,
-    goal_curves,
-    mean_sif,
-    strategy_shares,
-)
+from duologue.methods.omega import statistics
 from duologue.methods.omega.task_source import read_selected
 from duologue.store.folder import Folder
 from duologue.store.manifest import Player
@@ -22,13 +16,12 @@ TURNS_SHOWN = (0, 1, 5, 10, 15, 19)
 
 
 def corpus_parts(snapshot: Snapshot, *, is_complete: bool) -> Iterable[Printable]:
-    attempts = snapshot.scan("attempts").filter(
-        pl.col("unit_id").is_in(snapshot.ids("ok").implode())
-    )
-    report = corpus_report(attempts, snapshot.scan("calls"))
+    attempts = statistics.finished_attempts(snapshot)
+    report = statistics.corpus_report(attempts, snapshot.scan("calls"))
     if not report["attempts"]:
         return
     verdicts = attempts.group_by("verdict").len().sort("verdict").collect().rows()
+    cost = report["tokens_per_example"]
     rows = [
         ("Tasks", report["tasks"]),
         ("Tasks with no dialogue kept", report["tasks"] - report["kept"]),
@@ -41,15 +34,12 @@ def corpus_parts(snapshot: Snapshot, *, is_complete: bool) -> Iterable[Printable
         (f"Mean final rating, of {report['num_final']:,} kept", report["final_score"]),
         ("Kept turns that could not be restyled", report["not_restyled"]),
         ("Requests", report["requests"]),
-        (
-            "Tokens for each example",
-            report["tokens_per_example"] and round(report["tokens_per_example"]),
-        ),
+        ("Tokens for each example", cost and round(cost)),
     ]
     if not is_complete:
         yield "So far. Easy tasks finish first, so these figures flatter the corpus:\n"
     yield make_table(["Corpus", ""], rows, 1)
-    if shares := strategy_shares(attempts).rows():
+    if shares := statistics.strategy_shares(attempts).rows():
         lines = [(name, *map(_percent, figures)) for name, *figures in shares]
         yield make_table(["Strategy", "Of kept turns", "Of kept dialogues"], lines, 1)
 
@@ -59,16 +49,14 @@ def scenario_parts(folder: Folder) -> Iterable[Printable]:
         yield "The drafts have not been compared yet. Run the job again.\n"
         return
     reasons = Counter(one.reason for one in selected.dropped)
-    row = (
-        selected.num_drafts,
-        reasons["duplicate"],
-        reasons["avoided"],
-        selected.num_scenarios,
-        selected.num_tasks,
-    )
-    yield make_table(
-        ["Drafts", "Like another", "Like an avoided one", "Scenarios", "Tasks"], [row], 0
-    )
+    counts = {
+        "Drafts": selected.num_drafts,
+        "Like another": reasons["duplicate"],
+        "Like an avoided one": reasons["avoided"],
+        "Scenarios": selected.num_scenarios,
+        "Tasks": selected.num_tasks,
+    }
+    yield make_table(list(counts), [tuple(counts.values())], 0)
     if selected.num_tasks:
         yield f"These scenarios are model-written. To play them: tasks.source={folder.label}\n"
 
@@ -79,24 +67,14 @@ def metric_parts(
     version = metric.settings["version"]
     title = f"{name}, by Duologue's own definition ({version}), not comparable with the paper:\n"
     if metric.metric == "sif":
-        if rows := mean_sif(episodes, snapshot.scan("sif"), name).rows():
+        if rows := statistics.mean_sif(episodes, snapshot.scan("sif"), name).rows():
             yield title
-            headers = [
-                "Policy",
-                "Partner",
-                "Seats",
-                "Unreadable",
-                "Actions",
-                "S_div (n)",
-                "S_rel (n)",
-                "S_sif (n)",
-            ]
-            yield make_table(
-                headers, [(*row[:5], *map(_mean_of, row[5::2], row[6::2])) for row in rows], 2
-            )
-    elif rates := deadlock_rates(episodes, snapshot.scan("deadlocks"), name).rows():
+            counts = ["Policy", "Partner", "Seats", "Unreadable", "Actions"]
+            lines = [(*row[:5], *map(_mean_of, row[5::2], row[6::2])) for row in rows]
+            yield make_table([*counts, "S_div (n)", "S_rel (n)", "S_sif (n)"], lines, 2)
+    elif rates := statistics.deadlock_rates(episodes, snapshot.scan("deadlocks"), name).rows():
         yield title
-        curves = goal_curves(episodes, snapshot.scan("ratings"), name)
+        curves = statistics.goal_curves(episodes, snapshot.scan("ratings"), name)
         points = {
             (first, second, turn): f"{mean:.2f} ({count:,})"
             for first, second, turn, mean, count in curves.rows()

@@ -38,10 +38,6 @@ def read_selected(folder: Folder) -> Selected | None:
         return None
 
 
-def write_selected(folder: Folder, selected: Selected) -> None:
-    folder.write(SELECTION, msgspec.json.format(msgspec.json.encode(selected)) + b"\n")
-
-
 def write_task_source(
     folder: Folder, scenarios: Sequence[Scenario], cast: Catalog, pairs: int, seed: int
 ) -> int:

@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import TypeVar
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 
 from duologue.core.embedder import Floats
-from duologue.hashing import derive_seed
+from duologue.hashing import derive_seed, digest
 from duologue.methods.also.surrogate.network import (
     Pass,
     Tensors,
@@ -31,7 +33,6 @@ from duologue.methods.also.surrogate.requests import (
 from duologue.methods.also.surrogate.ridge import fit_ridge, ridge_shapes
 from duologue.methods.also.surrogate.training import Trained, TrainingSet, count_rows, train
 from duologue.methods.also.surrogate.ucb import fit_ucb
-from duologue.methods.also.surrogate.warm_starts import chain_keys, weight_cache
 
 # A chunk that outgrows the processor's cache waits on memory at every step.
 CPU_CHUNK_BYTES = 24 * 2**20
@@ -78,7 +79,11 @@ class SurrogateEngine:
         self._device = torch.device(device)
         self._memory_bytes = memory_bytes
         self._saved = saved
-        self._cache = weight_cache(int(memory_bytes * WARM_START_SHARE))
+        # The weights that recent refits ended with. A miss costs time, and never changes a result.
+        self._cache = LRUCache[bytes, Tensors](
+            int(memory_bytes * WARM_START_SHARE),
+            lambda weights: sum(one.nbytes for one in weights.values()),
+        )
 
     def fit(self, requests: Sequence[Refit | UcbRefit]) -> list[Fitted | UcbFitted]:
         """A batch of both kinds of request, as the surrogate's deployment collects them."""
@@ -129,9 +134,7 @@ class SurrogateEngine:
         chains = [self._begin(network, request) for request in requests]
         while going := [chain for chain in chains if not chain.is_finished]:
             for alike in _group(going, lambda chain: count_rows(network, chain.next_size)):
-                results = train(
-                    network, [chain.next_training_set() for chain in alike], self._device
-                )
+                results = train(network, [one.next_training_set() for one in alike], self._device)
                 for chain, trained in zip(alike, results, strict=True):
                     chain.trained = trained
                     chain.next_size += 1
@@ -150,7 +153,7 @@ class SurrogateEngine:
     def _begin(self, network: Network, request: Refit) -> _Chain:
         size, cache_key = len(request.rewards_n), None
         if network.warm_start and size > 0:
-            *earlier_keys, cache_key = chain_keys(request)
+            *earlier_keys, cache_key = _warm_start_keys(request)
             while size > 1:
                 if (cached := self._cache.get(earlier_keys[size - 1])) is not None:
                     return _Chain(request, Trained(cached, 0, None), size, cache_key)
@@ -175,7 +178,11 @@ class SurrogateEngine:
         if request.start is None:
             return None
         model, num_features = _kind(request)
-        shapes = weight_shapes(model, num_features)
+        shapes = (
+            ridge_shapes(num_features)
+            if isinstance(model, Ridge)
+            else parameter_shapes(model, num_features)
+        )
         saved = self._saved[request.start]
         if {name: array.shape for name, array in saved.items()} != shapes:
             raise ValueError(
@@ -185,11 +192,14 @@ class SurrogateEngine:
         return {name: saved[name] for name in shapes}
 
 
-def weight_shapes(model: Network | Ridge, num_features: int) -> dict[str, tuple[int, ...]]:
-    """What saved weights must hold for this model to start from them."""
-    if isinstance(model, Ridge):
-        return ridge_shapes(num_features)
-    return parameter_shapes(model, num_features)
+def _warm_start_keys(request: Refit) -> list[bytes]:
+    """Key n is a hash of all that decides the weights after the refit on the first n samples."""
+    state = sha256(digest(request.model, request.seed, request.start).encode())
+    keys = [state.digest()]
+    for inputs_f, reward in zip(request.inputs_nf, request.rewards_n, strict=True):
+        state.update(np.append(inputs_f, reward).astype(np.float64).tobytes())
+        keys.append(sha256(state.digest() + len(inputs_f).to_bytes(8)).digest())
+    return keys
 
 
 def _kind(request: Refit) -> tuple[Network | Ridge, int]:

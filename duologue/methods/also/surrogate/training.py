@@ -95,14 +95,11 @@ class _Batch:
             return torch.from_numpy(array.astype(network.precision, copy=False)).to(device)
 
         self._network = network
-        self._sizes = [len(training_set.rewards_n) for training_set in training_sets]
-        self._inputs_nf = place(
-            np.concatenate([training_set.inputs_nf for training_set in training_sets])
-        )
-        self._rewards_n = place(
-            np.concatenate([training_set.rewards_n for training_set in training_sets])
-        )
-        picks_emar, is_real_mar = self._lay_out(training_sets)
+        starts, inputs, rewards, seeds = zip(*training_sets, strict=True)
+        self._sizes = [len(rewards_n) for rewards_n in rewards]
+        self._inputs_nf = place(np.concatenate(inputs))
+        self._rewards_n = place(np.concatenate(rewards))
+        picks_emar, is_real_mar = self._lay_out(seeds)
         self._picks_emar = torch.from_numpy(picks_emar).to(device)
         self._is_real_mar = place(is_real_mar)
         self._slopes_per_error_mar = place(
@@ -111,24 +108,20 @@ class _Batch:
         self._sizes_a = place(np.array(self._sizes))
         self._losses_a = torch.full_like(self._sizes_a, torch.inf)
         self._calm_epochs_a = torch.zeros_like(self._sizes_a)
-        self._adam = StackedAdam(
-            [training_set.start for training_set in training_sets], self._sizes, self._sizes_a
-        )
+        self._adam = StackedAdam(starts, self._sizes, self._sizes_a)
         self.losses = [math.inf] * len(training_sets)
         self.calm_epochs = [0] * len(training_sets)
 
-    def _lay_out(
-        self, training_sets: Sequence[TrainingSet]
-    ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    def _lay_out(self, seeds: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """Padding repeats one of the agent's own samples, with no weight in the loss."""
         network, longest = self._network, self._sizes[0]
         minibatches_n, rows_n = np.divmod(np.arange(longest), network.batch_size)
-        shape_mar = minibatches_n[-1] + 1, len(training_sets), count_rows(network, longest)
+        shape_mar = minibatches_n[-1] + 1, len(seeds), count_rows(network, longest)
         picks_emar = np.zeros((network.max_epochs, *shape_mar), dtype=np.int64)
         is_real_mar = np.zeros(shape_mar, dtype=np.bool_)
-        for agent, (training_set, size) in enumerate(zip(training_sets, self._sizes, strict=True)):
+        for agent, (seed, size) in enumerate(zip(seeds, self._sizes, strict=True)):
             slots = minibatches_n[:size], agent, rows_n[:size]
-            picks_emar[:, *slots] = draw_orders(size, network.max_epochs, training_set.seed)
+            picks_emar[:, *slots] = draw_orders(size, network.max_epochs, seed)
             is_real_mar[slots] = True
         picks_emar += np.cumsum([0, *self._sizes[:-1]])[:, None]
         return picks_emar, is_real_mar

@@ -10,9 +10,9 @@ from duologue.core.episode import Move
 from duologue.judging.dimensions import SOTOPIA_EVAL
 from duologue.judging.judge import Score
 from duologue.methods.also.bandit import Selection
-from duologue.methods.also.evaluator import reward
 from duologue.methods.also.features import history_text
 from duologue.methods.also.learners import Draw, softmax
+from duologue.methods.also.steering import reward
 from tests.helpers.steering import (
     TINY,
     Improviser,
