@@ -1,1 +1,1 @@
-"""Figures computed from a run's tables."""
+"""Statistics, tables and charts computed from stored runs."""

@@ -1,4 +1,4 @@
-"""What an analysis gives. The report, its exported files and the terminal each draw these."""
+"""The tables, charts and notes that analyses return, for the report and the terminal to render."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Table:
-    """`name` is a file's stem. The columns' names are the headers, and figures stay numbers."""
+    """A titled data frame. `name` is its file's stem, and its column names are its headers."""
 
     name: str
     title: str
@@ -22,6 +22,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Chart:
+    """A titled matplotlib figure. `name` is its file's stem."""
+
     name: str
     title: str
     figure: "Figure"
@@ -30,6 +32,8 @@ class Chart:
 
 @dataclass(frozen=True)
 class Note:
+    """A paragraph of text or a warning."""
+
     text: str
     is_warning: bool = False
 
@@ -39,7 +43,7 @@ Block = Table | Chart | Note
 
 @dataclass(frozen=True)
 class Section:
-    """One with no blocks is left out."""
+    """A titled group of blocks. One with no blocks is left out."""
 
     name: str
     title: str

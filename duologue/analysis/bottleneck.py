@@ -1,4 +1,4 @@
-"""Names what limits a job's rate, and the config key that moves it, from the job's readings."""
+"""Diagnoses what limits a job's throughput, and names the config key that raises it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ TAIL = "tail"
 
 
 class Bottleneck(NamedTuple):
-    """`cause` is a short name to count by, and `model` is given if the cause is one model's."""
+    """A diagnosis: a short `cause` to group by, advice, and the `model` if one is to blame."""
 
     cause: str
     sentence: str
@@ -36,7 +36,7 @@ class Bottleneck(NamedTuple):
 
 
 def find_bottleneck(readings: Sequence[Reading]) -> Bottleneck | None:
-    """From one reading of each model, over the same interval. `None` if they show no cause.
+    """Diagnoses one interval from a reading of each model, or gives `None` if no cause shows.
 
     The causes are tried from the writer back to admission. Whatever is slow further on also fills
     every limit before it, and raising one of those would only lengthen the queue.

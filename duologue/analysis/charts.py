@@ -65,7 +65,7 @@ matplotlib.rcParams.update(
 
 
 def new_figure(width: float = WIDTH_INCHES, height: float = 3.4) -> Figure:
-    """In inches; the default spans a paper's page. Add axes with `figure.subplots()`.
+    """A figure, sized in inches. The default spans a paper's page.
 
     Log axes need a plain tick formatter, since their default one writes formulas.
     """
@@ -77,7 +77,7 @@ def colour(index: int) -> str:
 
 
 def to_svg(figure: Figure) -> str:
-    """Text stays text, so that the viewer's fonts draw scripts that matplotlib's lack."""
+    """Renders SVG. Text stays text, so the viewer's fonts draw scripts that matplotlib's lack."""
     drawn = io.StringIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s)Glyph .* missing from font")
@@ -85,7 +85,7 @@ def to_svg(figure: Figure) -> str:
     return _NOT_XML.sub("\ufffd", drawn.getvalue())
 
 
-def shown(names: pl.Series | Sequence[str], most: int = MAX_SERIES) -> tuple[list[str], str]:
+def first_names(names: pl.Series | Sequence[str], most: int = MAX_SERIES) -> tuple[list[str], str]:
     """The first few distinct names, and a caption's sentence if that is not all."""
     distinct = list(dict.fromkeys(names))
     is_cut = len(distinct) > most
@@ -115,7 +115,7 @@ def facets(
     return figure, list(grid[: len(titles)])
 
 
-def whole_ticks(axes: Axes, label: str) -> None:
+def integer_ticks(axes: Axes, label: str) -> None:
     axes.set_xlabel(label)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 
@@ -127,7 +127,7 @@ def label_rows(axes: Axes, labels: Sequence[str], **settings: Any) -> None:
 
 
 def legend(figure: Figure, axes: Sequence[Axes], columns: int = 3) -> None:
-    """Below the charts, with each label once. matplotlib would leave out a name such as `_a`."""
+    """Adds a legend below the charts. matplotlib's own would leave out a name such as `_a`."""
     drawn: list[Any] = [one for own in axes for one in (*own.lines, *own.containers)]
     labelled = {str(one.get_label()): one for one in drawn}
     named = {label: one for label, one in labelled.items() if label.startswith(" ")}
@@ -138,22 +138,22 @@ def legend(figure: Figure, axes: Sequence[Axes], columns: int = 3) -> None:
 
 
 def credit(figure: Figure, text: str) -> None:
-    """In the figure itself, since an exported one loses its caption."""
+    """Writes a credit in the figure itself, since an exported one loses its caption."""
     figure.suptitle(text, x=0.99, ha="right", fontsize="x-small", color=MUTED)
 
 
-def in_legend(name: str) -> dict[str, Any]:
+def legend_label(name: str) -> dict[str, Any]:
     """A label for `legend`, which knows it by its leading space."""
     return {"label": f" {name}"}
 
 
-def errors(frame: pl.DataFrame, value: str) -> Any:
+def error_bars(frame: pl.DataFrame, value: str) -> Any:
     """The lengths of each row's interval below and above. NaN draws none."""
     ends = frame.select(below=pl.col(value) - pl.col(LOW), above=pl.col(HIGH) - pl.col(value))
     return ends.select(pl.all().clip(0)).to_numpy().T
 
 
-def grouped_rows(
+def grouped_bars(
     frame: pl.DataFrame,
     row: str,
     rows: Sequence[str],
@@ -168,9 +168,14 @@ def grouped_rows(
         own = frame.filter(pl.col(row).is_in(list(rows)), policy=policy).drop_nulls(value)
         places = np.array([rows.index(one) for one in own[row]]) - 0.4 + thickness * (index + 0.5)
         if own.height:
-            axes.barh(places, own[value], thickness, color=colour(index), **in_legend(policy))
+            axes.barh(places, own[value], thickness, color=colour(index), **legend_label(policy))
             axes.errorbar(
-                own[value], places, xerr=errors(own, value), fmt="none", ecolor="0.25", elinewidth=1
+                own[value],
+                places,
+                xerr=error_bars(own, value),
+                fmt="none",
+                ecolor="0.25",
+                elinewidth=1,
             )
     label_rows(axes, [wrapped(one, 32) for one in rows], xlabel=value)
     axes.grid(axis="x")

@@ -1,4 +1,4 @@
-"""What the papers' analyses share: names, counts and means under their headers."""
+"""Data frame helpers that the papers' analyses share: names, counts, means and headers."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ _HEADLINE = ("goal", "relationship", "knowledge")
 
 
 class Tag(NamedTuple):
-    """What tells a block from its like for another judge or run. Empty if it has no like."""
+    """A suffix for a block's name and title, when several judges or runs each have that block."""
 
     stem: str = ""
     words: str = ""
@@ -37,7 +37,7 @@ class Tag(NamedTuple):
 
 
 def whole_panels(study: Study) -> list[tuple[Panel, Tag]]:
-    """Those of judges that read whole conversations, and have scored some."""
+    """The panels of judges that read whole conversations and have scored some."""
     panels = [
         panel
         for panel in study.panels
@@ -74,7 +74,7 @@ def seat_counts(panel: Panel, by: Sequence[str]) -> pl.DataFrame:
 
 
 def stored_counts() -> list[pl.Expr]:
-    """For groups that the plan does not count, such as by strategy."""
+    """Aggregations of played, scored and failed seats, for groups that the plan does not count."""
     by_status = ((pl.col("status") == one).sum().alias(one) for one in ("scored", "failed"))
     return [pl.len().alias("played"), *by_status]
 
@@ -96,7 +96,7 @@ def with_planned(counts: pl.DataFrame, unplayed: pl.Expr) -> pl.DataFrame:
 
 
 def unplayed_warning(panel: Panel) -> str:
-    """For the caption of a table whose rows are finer than the plan."""
+    """A caption's sentence on unplayed seats, for a table whose rows are finer than the plan."""
     if (count := panel.counts["planned"].sum() - panel.seats.height) <= 0:
         return ""
     return (
@@ -105,8 +105,8 @@ def unplayed_warning(panel: Panel) -> str:
     )
 
 
-def presented(frame: pl.DataFrame) -> pl.DataFrame:
-    """With a header for each column that is still under its own name."""
+def with_headers(frame: pl.DataFrame) -> pl.DataFrame:
+    """Turns each snake_case column name into a readable header."""
     typed = frame.with_columns(pl.col(pl.Null).cast(pl.Float64))
     return typed.rename(lambda one: header(one) if one.isidentifier() and one.islower() else one)
 

@@ -13,9 +13,9 @@ from duologue.analysis.frames import (
     Tag,
     header,
     means,
-    presented,
     seat_counts,
     stored_counts,
+    with_headers,
 )
 from duologue.analysis.stats.seats import PARTNER_SEED, SEED
 from duologue.analysis.study import Panel
@@ -60,7 +60,7 @@ def partner_study(panel: Panel, tag: Tag) -> Iterator[Block]:
     for side, frame in sides.items():
         names = {"mean": side, LOW: f"{side} low", HIGH: f"{side} high"}
         table = table.join(frame.rename(names), on=PAIRING, how="left")
-    targets, cut = charts.shown(own["policy"])
+    targets, cut = charts.first_names(own["policy"])
     figure, panels = charts.facets(list(sides), 3, 1 + len(targets) * (0.12 + 0.07 * len(targets)))
     for axes, frame in zip(panels, sides.values(), strict=True):
         for index, target in enumerate(targets):
@@ -69,10 +69,10 @@ def partner_study(panel: Panel, tag: Tag) -> Iterator[Block]:
             axes.errorbar(
                 rows["mean"],
                 [targets.index(partner) + offset for partner in rows["partner"]],
-                xerr=charts.errors(rows, "mean") if rows.height else None,
+                xerr=charts.error_bars(rows, "mean") if rows.height else None,
                 fmt="o",
                 color=charts.colour(index),
-                **charts.in_legend(target),
+                **charts.legend_label(target),
             )
         labels = [f"with {charts.wrapped(target, 16)}" for target in targets]
         charts.label_rows(axes, labels, xlabel=header(score))
@@ -89,5 +89,5 @@ def partner_study(panel: Panel, tag: Tag) -> Iterator[Block]:
     )
     colours = f" Colours are targets.{cut}"
     yield Chart(*tag("partner-study-chart", "Targets and partners"), figure, caption + colours)
-    table = presented(table.sort(PAIRING).rename({"policy": "target"}))
+    table = with_headers(table.sort(PAIRING).rename({"policy": "target"}))
     yield Table(*tag("partner-study", "Targets and partners"), table, caption)

@@ -1,4 +1,4 @@
-"""One or several runs, opened together, with their results sorted into those that may be pooled."""
+"""Opens one or several runs together, and groups their results into panels that may be pooled."""
 
 import re
 from collections import Counter, defaultdict
@@ -50,7 +50,7 @@ def of_job(runs: Iterable[StudyRun], job: str) -> list[StudyRun]:
 
 @dataclass(frozen=True)
 class Panel:
-    """Results under one judge's model, settings and prompts, and one set of rules."""
+    """The pooled results under one judge's model, settings and prompts, and one environment."""
 
     # A file's stem, and words for a heading.
     name: str
@@ -84,6 +84,8 @@ class Panel:
 
 @dataclass(frozen=True)
 class Study:
+    """Runs that are analysed together, with a panel of results for each distinct judge."""
+
     runs: Sequence[StudyRun]
     panels: Sequence[Panel]
 

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.frames import INTERVALS, Tag, header, means, presented, seat_counts
+from duologue.analysis.frames import INTERVALS, Tag, header, means, seat_counts, with_headers
 from duologue.analysis.stats.identity import player_hash
 from duologue.analysis.stats.seats import SEED, transcript_hashes
 from duologue.analysis.study import Panel, Study
@@ -18,7 +18,7 @@ TURNS = "Turns read"
 
 
 def turn_budgets(study: Study) -> Iterator[Block]:
-    """A curve joins judges that differ in nothing but `first_turns`."""
+    """Plots scores by turns read, joining judges that differ in nothing but `first_turns`."""
     families: dict[str, dict[int, Panel]] = defaultdict(dict)
     for panel in study.panels:
         judge, env = panel.judge, panel.runs[0].manifest.fingerprint.env
@@ -63,7 +63,7 @@ def _curve(panels: dict[int, Panel], tag: Tag) -> Iterator[Block]:
         "same conversations. The players did not know of the limit. Only seats that are scored at "
         f"every length count. {INTERVALS}"
     )
-    policies, cut = charts.shown(curve["policy"])
+    policies, cut = charts.first_names(curve["policy"])
     if policies:
         figure, (axes,) = charts.facets([""], height=3)
         spread = 0.012 * (max(panels) - min(panels))
@@ -72,16 +72,16 @@ def _curve(panels: dict[int, Panel], tag: Tag) -> Iterator[Block]:
             axes.errorbar(
                 own[TURNS] + spread * (index - (len(policies) - 1) / 2),
                 own[name],
-                charts.errors(own, name),
+                charts.error_bars(own, name),
                 fmt="o-",
                 color=charts.colour(index),
                 elinewidth=0.8,
-                **charts.in_legend(policy),
+                **charts.legend_label(policy),
             )
         axes.set(xlabel=TURNS, ylabel=name, xticks=list(panels))
         charts.legend(figure, [axes])
         yield Chart(*tag("turn-budget-chart", f"{name} by turns read"), figure, caption + cut)
-    yield Table(*tag("turn-budget", f"{name} by turns read"), presented(table.sort(by)), caption)
+    yield Table(*tag("turn-budget", f"{name} by turns read"), with_headers(table.sort(by)), caption)
 
 
 def _with_origins(panel: Panel, *, is_in_copies: bool) -> pl.LazyFrame:

@@ -21,7 +21,7 @@ from duologue.store.snapshot import UNREADABLE
 
 
 class Report(NamedTuple):
-    """Each table's and chart's name is a file's stem that no other has."""
+    """A report's contents. Each table's and chart's name is a unique file stem."""
 
     title: str
     sections: Sequence[Section]
@@ -54,7 +54,7 @@ def build_report(
                 run.snapshot.check_parts()
             raise
         if _is_whole(study):
-            return Report(_title(study), list(_with_own_names(sections)), transcripts)
+            return Report(_title(study), list(_with_unique_names(sections)), transcripts)
 
 
 def method_sections(study: Study, baseline: str | None = None) -> list[Section]:
@@ -72,7 +72,7 @@ def _title(study: Study) -> str:
     return f"{first} and {len(others)} more runs" if others[2:] else ", ".join([first, *others])
 
 
-def _with_own_names(sections: Sequence[Section]) -> Iterator[Section]:
+def _with_unique_names(sections: Sequence[Section]) -> Iterator[Section]:
     taken = {"contents", "transcripts"}
     for section in sections:
         if section.blocks:

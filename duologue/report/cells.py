@@ -12,16 +12,18 @@ MINUS = "\u2212"
 _P_VALUE = re.compile(r"p( \(.*\))?$")
 
 
-class Written(NamedTuple):
+class FormattedTable(NamedTuple):
+    """A table whose values are formatted as text."""
+
     headers: list[str]
     is_numeric: list[bool]
     rows: list[tuple[str, ...]]
 
 
-def written(frame: pl.DataFrame) -> Written:
-    columns = [list(map(_writer(column), column)) for column in frame.fill_nan(None)]
+def format_table(frame: pl.DataFrame) -> FormattedTable:
+    columns = [list(map(_formatter(column), column)) for column in frame.fill_nan(None)]
     is_numeric = [dtype.is_numeric() for dtype in frame.dtypes]
-    return Written(frame.columns, is_numeric, list(zip(*columns, strict=True)))
+    return FormattedTable(frame.columns, is_numeric, list(zip(*columns, strict=True)))
 
 
 def as_words(value: object) -> str:
@@ -32,7 +34,7 @@ def as_words(value: object) -> str:
     return MISSING if value is None else str(value)
 
 
-def _writer(column: pl.Series) -> Callable[[Any], str]:
+def _formatter(column: pl.Series) -> Callable[[Any], str]:
     if not column.dtype.is_numeric():
         return as_words
     finite = [value for value in column if value is not None and math.isfinite(value)]

@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined
 
 from duologue.analysis.blocks import Chart, Note
 from duologue.report.build import Report
-from duologue.report.cells import written
+from duologue.report.cells import format_table
 
 # How a report begins, so that one is replaced and no other file is.
 SIGNATURE = '<!doctype html>\n<!-- Written by "duologue report" -->'
@@ -35,7 +35,7 @@ def to_html(report: Report, files_by_block: Mapping[str, Mapping[str, str]]) -> 
     }
     page = environment.from_string(_source("report.html.j2")).render(
         report=report,
-        written=written,
+        format_table=format_table,
         max_rows=MAX_ROWS_SHOWN,
         max_rows_unfolded=MAX_ROWS_UNFOLDED,
         addresses={

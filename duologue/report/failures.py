@@ -1,4 +1,4 @@
-"""Which units failed and why, and which tries were of no use."""
+"""The report's section on failed units and rejected calls."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A table or a chart as files. In each of them, users' and models' text stays text."""
+"""Exports tables and charts as CSV, Markdown, LaTeX and SVG, escaping users' and models' text."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ import polars as pl
 
 from duologue.analysis.blocks import Chart, Table
 from duologue.analysis.charts import to_svg
-from duologue.report.cells import MINUS, MISSING, as_words, written
+from duologue.report.cells import MINUS, MISSING, as_words, format_table
 from duologue.spreadsheet import as_text
 
 MAX_ROWS_IN_A_FLOAT = 36
@@ -48,7 +48,7 @@ _LATEX = str.maketrans(
 
 
 def files_of(block: Table | Chart) -> dict[str, str]:
-    """By suffix."""
+    """A block's exported files, by suffix."""
     if isinstance(block, Chart):
         return {"svg": to_svg(block.figure)}
     return {"csv": to_csv(block.frame), "md": to_markdown(block), "tex": to_latex(block)}
@@ -71,7 +71,7 @@ def to_markdown(table: Table) -> str:
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |\n"
 
-    headers, is_numeric, rows = written(table.frame)
+    headers, is_numeric, rows = format_table(table.frame)
     return "".join(
         [
             line(map(markdown_text, headers)),
@@ -84,7 +84,7 @@ def to_markdown(table: Table) -> str:
 
 def to_latex(table: Table) -> str:
     """A float cannot span pages and would lose its last rows, so a long table becomes several."""
-    headers, is_numeric, rows = written(table.frame)
+    headers, is_numeric, rows = format_table(table.frame)
 
     def line(cells: Iterable[str]) -> str:
         return "    " + " & ".join(map(_latex_text, cells)) + r" \\"
@@ -114,7 +114,7 @@ def to_latex(table: Table) -> str:
 
 
 def file_stem(name: str) -> str:
-    """A block's name may hold a judge's or a run's, which could be any text."""
+    """A safe file name from a block's name, which may hold any judge's or run's name."""
     return re.sub(r"[^a-z0-9_]+", "-", name.lower())[:100].strip("-") or "block"
 
 

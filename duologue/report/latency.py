@@ -1,4 +1,4 @@
-"""What a turn takes under each policy: seconds, calls and tokens."""
+"""The report's latency, calls and tokens per turn for each policy."""
 
 from collections.abc import Iterator, Sequence
 

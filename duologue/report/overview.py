@@ -1,4 +1,4 @@
-"""What was run: the runs and their counts, who played and judged, and what to beware of."""
+"""The report's overview: runs, unit counts, policies, judges and warnings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal

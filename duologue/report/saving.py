@@ -36,7 +36,7 @@ def check_export(path: str) -> None:
     folder = Folder(path)
     _check_folder(folder, "--export")
     if not _is_free(folder, CONTENTS, _CONTENTS_HEADING):
-        raise _in_the_way(folder, CONTENTS)
+        raise _would_overwrite(folder, CONTENTS)
 
 
 def save_page(path: str, html: str) -> None:
@@ -54,7 +54,7 @@ def save_export(path: str, report: Report, files_by_block: Mapping[str, Mapping[
     listing = folder.read(CONTENTS).decode(errors="replace") if folder.exists(CONTENTS) else ""
     earlier = {name for name in _LISTED.findall(listing) if folder.exists(name)}
     if foreign := [name for name in texts if name not in earlier and folder.exists(name)]:
-        raise _in_the_way(folder, foreign[0])
+        raise _would_overwrite(folder, foreign[0])
     _write(folder, CONTENTS, _contents(report, files_by_block, sorted(earlier - set(texts))))
     for name, text in texts.items():
         _write(folder, name, text)
@@ -84,7 +84,7 @@ def _links(names: list[str]) -> str:
     return ", ".join(f"[`{name}`]({name})" for name in names)
 
 
-def _in_the_way(folder: Folder, name: str) -> InputError:
+def _would_overwrite(folder: Folder, name: str) -> InputError:
     return InputError(
         f"--export: {folder.label} has a {name} that no report wrote. Move it, or name another "
         "folder."

@@ -22,24 +22,24 @@ MAX_POINTS_DRAWN = 300
 MIN_SHARE_LISTED = 0.05
 
 
-class Panel(NamedTuple):
-    """One plot of a chart. A second column is drawn dashed."""
+class Subplot(NamedTuple):
+    """One plot of the load chart. A second column is drawn dashed."""
 
     title: str
     columns: tuple[str, ...]
     is_share: bool = False
 
 
-PANELS = (
-    Panel("Completion tokens a second", ("completion_tokens_per_s",)),
-    Panel("Prompt tokens a second", ("prompt_tokens_per_s",)),
-    Panel("Calls a second, and 429s (dashed)", ("calls_per_s", "throttled_per_s")),
-    Panel("Calls open, and waiting (dashed)", ("calls_open", "calls_waiting")),
-    Panel("Engine: running, and waiting (dashed)", ("requests_running", "requests_waiting")),
-    Panel("KV cache in use", ("kv_cache_usage",), is_share=True),
-    Panel("Prefix cache hit rate", ("prefix_hit_rate",), is_share=True),
-    Panel("Prompt tokens reported as cached", ("cached_share",), is_share=True),
-    Panel("GPU use, and memory (dashed)", ("gpu_utilization", "gpu_memory_usage"), is_share=True),
+SUBPLOTS = (
+    Subplot("Completion tokens a second", ("completion_tokens_per_s",)),
+    Subplot("Prompt tokens a second", ("prompt_tokens_per_s",)),
+    Subplot("Calls a second, and 429s (dashed)", ("calls_per_s", "throttled_per_s")),
+    Subplot("Calls open, and waiting (dashed)", ("calls_open", "calls_waiting")),
+    Subplot("Engine: running, and waiting (dashed)", ("requests_running", "requests_waiting")),
+    Subplot("KV cache in use", ("kv_cache_usage",), is_share=True),
+    Subplot("Prefix cache hit rate", ("prefix_hit_rate",), is_share=True),
+    Subplot("Prompt tokens reported as cached", ("cached_share",), is_share=True),
+    Subplot("GPU use, and memory (dashed)", ("gpu_utilization", "gpu_memory_usage"), is_share=True),
 )
 _MEANS = {
     "calls_per_s": "Calls/s",
@@ -104,9 +104,9 @@ def _tables(frames: dict[str, pl.DataFrame], *, has_several: bool) -> Iterator[T
 
 def _chart(frame: pl.DataFrame, suffix: str) -> Iterator[Chart]:
     frame = thinned(frame, MAX_POINTS_DRAWN)
-    panels = [panel for panel in PANELS if frame[panel.columns[0]].count()]
+    subplots = [subplot for subplot in SUBPLOTS if frame[subplot.columns[0]].count()]
     times = frame.unique("time", maintain_order=True)
-    if not panels or times.height < 2:
+    if not subplots or times.height < 2:
         return
     total_s = float(times["seconds"].sum())
     unit_s, unit = next(
@@ -117,20 +117,20 @@ def _chart(frame: pl.DataFrame, suffix: str) -> Iterator[Chart]:
     busiest = frame.group_by("model", maintain_order=True).agg(pl.col("calls_per_s").sum())
     models = busiest.sort("calls_per_s", descending=True, maintain_order=True)["model"][:MAX_SERIES]
 
-    num_rows = (len(panels) + 1) // 2
+    num_rows = (len(subplots) + 1) // 2
     figure = new_figure(height=0.8 + 1.6 * num_rows)
-    for place, panel in enumerate(panels, start=1):
+    for place, subplot in enumerate(subplots, start=1):
         axes = figure.add_subplot(num_rows, 2, place)
         for index, model in enumerate(models):
             # A time without a reading of this model is a gap in its line.
             own = times.join(frame.filter(model=model), "time", "left", maintain_order="left")
-            for column, style in zip(panel.columns, ("-", "--"), strict=False):
+            for column, style in zip(subplot.columns, ("-", "--"), strict=False):
                 if style == "-" or own[column].max():
                     axes.plot(own["x"], own[column], style, color=colour(index), linewidth=1.2)
         for x in resumes:
             axes.axvline(x, color=MUTED, linewidth=0.8, linestyle=":")
-        _label(axes, panel, total_s / unit_s)
-        if place > len(panels) - 2:
+        _label(axes, subplot, total_s / unit_s)
+        if place > len(subplots) - 2:
             axes.set_xlabel(f"{unit} of work")
     figure.legend(
         [Line2D([], [], color=colour(index)) for index in range(len(models))],
@@ -149,11 +149,11 @@ def _chart(frame: pl.DataFrame, suffix: str) -> Iterator[Chart]:
     yield Chart("throughput-chart", f"Load over time{suffix}", figure, caption)
 
 
-def _label(axes: Axes, panel: Panel, end: float) -> None:
-    axes.set_title(panel.title, fontsize=9, loc="left")
+def _label(axes: Axes, subplot: Subplot, end: float) -> None:
+    axes.set_title(subplot.title, fontsize=9, loc="left")
     axes.set_xlim(0, end)
-    axes.set_ylim(0, 1.05 if panel.is_share else None)
+    axes.set_ylim(0, 1.05 if subplot.is_share else None)
     axes.yaxis.set_major_formatter(
-        PercentFormatter(1) if panel.is_share else StrMethodFormatter("{x:,.10g}")
+        PercentFormatter(1) if subplot.is_share else StrMethodFormatter("{x:,.10g}")
     )
     axes.grid(axis="y")

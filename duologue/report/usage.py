@@ -10,7 +10,7 @@ from duologue.analysis.study import StudyRun
 from duologue.analysis.summary import sum_or_null
 from duologue.config.models import Price
 from duologue.core.usage import Usage
-from duologue.report.cells import without_lone_run, written
+from duologue.report.cells import format_table, without_lone_run
 from duologue.report.latency import latency_blocks
 
 _TOKENS = {
@@ -22,14 +22,14 @@ _SCOPE = "Opening checks, the embedder, and the calls of units not yet stored ar
 
 
 def usage(runs: Sequence[StudyRun]) -> Section:
-    spent = pl.concat(map(_spent, runs))
+    spent = pl.concat(map(_token_totals, runs))
     blocks: list[Block] = []
     if not spent.is_empty():
         blocks = [_tokens_table(spent, runs), *_cost_blocks(spent, runs), *latency_blocks(runs)]
     return Section("usage", "Tokens, cost and latency", blocks)
 
 
-def _spent(run: StudyRun) -> pl.DataFrame:
+def _token_totals(run: StudyRun) -> pl.DataFrame:
     """A count that no call reported stays null."""
     is_uncounted = pl.col("prompt_tokens").is_null() | pl.col("completion_tokens").is_null()
     totals = (
@@ -63,7 +63,7 @@ def _cost_blocks(spent: pl.DataFrame, runs: Sequence[StudyRun]) -> Iterator[Bloc
     unpriced = dict.fromkeys(model for run, model in without if (run, model) not in mixed)
     if any(row["Prompt price"] is not None for row in rows):
         frame = pl.DataFrame(rows, infer_schema_length=None).cast({"Cost": pl.Float64})
-        (amount,) = written(frame.select(pl.col("Cost").sum())).rows[0]
+        (amount,) = format_table(frame.select(pl.col("Cost").sum())).rows[0]
         total = "The total is unknown." if frame["Cost"].has_nulls() else f"Total: {amount}."
         caption = (
             "Prices are for a million tokens, in the config's own currency, and are those of the "

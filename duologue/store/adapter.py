@@ -18,7 +18,9 @@ CONFIG, WEIGHTS, RECORD = "adapter_config.json", "adapter_model.safetensors", "d
 
 
 class AdapterRecord(Struct, frozen=True, kw_only=True):
-    """`style` is `None` if the training data had no manifest. `training` is for people to read.
+    """The contents of duologue.json: how an adapter was trained.
+
+    `style` is `None` if the training data had no manifest. `training` is for people to read.
 
     `recipe` is a hash of all that decided the weights but `seed`. `selected_by` names the models
     whose scores filtered the data or chose the checkpoint.
@@ -44,7 +46,7 @@ class _PeftConfig(Struct):
 
 
 class Adapter(NamedTuple):
-    """`id` is a hash of `files`, which are all that a replica needs."""
+    """A loaded LoRA adapter. `id` is a hash of `files`, which are all that a replica needs."""
 
     id: str
     files: dict[str, bytes]

@@ -32,13 +32,15 @@ class Style(Struct, frozen=True):
 
 
 class ScenarioKey(Struct, frozen=True):
-    """`text_hash` finds a scenario again under another id: see `held_out.text_hash`."""
+    """Identifies a scenario. `text_hash` finds it under another id: see `held_out.text_hash`."""
 
     id: str
     text_hash: str
 
 
 class Filter(Struct, frozen=True):
+    """How many items an export had before and after one filter."""
+
     name: str
     unit: str
     before: int
@@ -46,7 +48,7 @@ class Filter(Struct, frozen=True):
 
 
 class DatasetManifest(Struct, frozen=True, kw_only=True):
-    """`row_scenarios` gives each row's place in `scenarios`, so a split can keep them apart."""
+    """An export's provenance. `row_scenarios` indexes `scenarios`, for splits by scenario."""
 
     format_version: int = FORMAT_VERSION
     format: str

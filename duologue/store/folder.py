@@ -36,6 +36,8 @@ def join_path(folder: str, name: str) -> str:
 
 
 class Folder:
+    """A local directory or an object store's prefix, with atomic writes."""
+
     def __init__(self, location: str | os.PathLike[str], *, must_exist: bool = False) -> None:
         """With `must_exist`, a write fails if the folder has been moved, and does not remake it."""
         self._must_exist = must_exist

@@ -21,7 +21,7 @@ ERROR_LOG = "job-error.log"
 
 
 class Step(Struct, frozen=True):
-    """Something that a job began to do or reported, in the words that it has for the user."""
+    """A progress message of a job, with its time."""
 
     time: datetime
     text: str
@@ -36,7 +36,9 @@ class Stop(Struct, frozen=True):
 
 
 class JobStatus(Struct, kw_only=True):
-    """The job has been in `phase` from `since` on, and `steps` are the latest of that phase.
+    """The contents of .status.json.
+
+    The job has been in `phase` from `since` on, and `steps` are the latest of that phase.
 
     `stages` names the folders that a pipeline is working on. `readings` has one for each model,
     over the last half minute. A training job has none, and gives its `pace` in words.

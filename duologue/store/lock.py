@@ -33,7 +33,7 @@ SETTLE_S = 1.0
 
 @contextmanager
 def locked(folder: Folder) -> Iterator[Callable[[], None]]:
-    """Gives a function that raises if another job has since taken the folder."""
+    """Locks the folder, and yields a function that raises if another job has since taken it."""
     if not folder.is_local:
         with _Lease(folder) as lease:
             yield lease.check
@@ -66,7 +66,7 @@ def locked(folder: Folder) -> Iterator[Callable[[], None]]:
 
 
 def is_locked(folder: Folder) -> bool:
-    """For display: a lease is judged by the clock here, and not by waiting for a heartbeat."""
+    """Whether a job holds the folder. For display: a lease is judged by this machine's clock."""
     if holder := _read_lease(folder):
         is_fresh = time.time() - holder["time"] < HEARTBEAT_S * NUM_MISSED_HEARTBEATS
         return is_fresh and not _died_here(holder)

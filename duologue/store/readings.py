@@ -22,7 +22,9 @@ MAX_READINGS = 1000
 
 
 class Reading(Struct, frozen=True, kw_only=True):
-    """One model over the `seconds` that ended at `time`. What could not be read is `None`.
+    """A sample of one model's throughput and load.
+
+    One model over the `seconds` that ended at `time`. What could not be read is `None`.
 
     The fields before `model` describe the whole job, and are repeated for each of its models.
     """

@@ -1,4 +1,4 @@
-"""The places where a stray file would spoil a table, or keep a pipeline's stage from starting."""
+"""Refuses output paths that would corrupt a run's tables or block a pipeline's stage."""
 
 from duologue.errors import InputError
 from duologue.store import journal, manifest, pipeline

@@ -21,7 +21,7 @@ _SHAPE = '{"messages": [{"role": "user", "content": ...}, {"role": "assistant", 
 
 
 class Chat(NamedTuple):
-    """A held-out split never parts the chats of one `group`: a scenario, or else a prompt."""
+    """A training chat. A held-out split keeps a `group` together: a scenario, or else a prompt."""
 
     place: str
     prompt: list[dict[str, str]]
@@ -30,6 +30,8 @@ class Chat(NamedTuple):
 
 
 class TrainingData(NamedTuple):
+    """A training file's chats, checksum and manifest."""
+
     chats: list[Chat]
     sha256: str
     manifest: DatasetManifest | None

@@ -23,7 +23,7 @@ Generate = Callable[[Sequence[ChatRequest]], Sequence[ChatReply | ModelError]]
 
 
 class Conversations(Struct, frozen=True):
-    """Every check plays the same units, and so draws with the same seeds."""
+    """The setup of validation by conversation. Every check plays the same units and seeds."""
 
     plays: Sequence[Play]
     judge: Judge
@@ -34,7 +34,7 @@ class Conversations(Struct, frozen=True):
 
 
 class Played(NamedTuple):
-    """`score` is the mean of the seats' goal scores, or `None` if play or judging failed."""
+    """A validation episode: its mean goal score, or `None` if it failed, and its calls."""
 
     score: float | None
     calls: list[Call]
@@ -115,7 +115,7 @@ async def converse(
 
 
 def record_score(check: Step, played: Sequence[Played], min_scored: float) -> None:
-    """A mean over the few conversations that survived would flatter a broken model."""
+    """Sets the mean score if enough were scored: a few survivors would flatter a broken model."""
     scores = [one.score for one in played if one.score is not None]
     check.num_scored = len(scores)
     check.score = fmean(scores) if len(scores) / len(played) >= min_scored else None

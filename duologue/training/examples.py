@@ -18,7 +18,7 @@ _TURN = re.compile(r"Turn #\d+:")
 
 
 class Example(NamedTuple):
-    """The loss is on the tokens from `first_target` on."""
+    """A tokenised chat. The loss is on the tokens from `first_target` on."""
 
     ids: np.ndarray
     first_target: int
@@ -26,6 +26,8 @@ class Example(NamedTuple):
 
 
 class Examples(NamedTuple):
+    """The training and held-out splits."""
+
     training: list[Example]
     held_out: list[Example]
     num_too_long: int

@@ -26,6 +26,8 @@ _SCHEDULES = {"cosine": "cosine", "linear": "linear", "constant": "constant_with
 
 
 class Validate(Protocol):
+    """Evaluates the model at a check."""
+
     def __call__(self, model: Any, check: Step) -> Sequence[Call]:
         """Fill in the check's result, the same on every worker. Gives the calls that it made."""
         ...

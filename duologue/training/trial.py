@@ -1,4 +1,4 @@
-"""What a trial is, what it has done so far, and what it reports."""
+"""One training trial: its settings, its progress and the events that it reports."""
 
 import math
 from typing import Any, ClassVar, NamedTuple
@@ -13,7 +13,7 @@ Files = dict[str, bytes]
 
 
 class Base(NamedTuple):
-    """`name` is as the config gives it, and `location` finds it from any working directory."""
+    """The base model. `name` is the config's, and `location` finds it from any directory."""
 
     name: str
     location: str
@@ -66,7 +66,7 @@ class Step(Struct, kw_only=True):
 
 
 class Progress(Struct):
-    """`misses` counts the checks since the best one. `calls` are those of validation."""
+    """A trial's steps and validation calls so far. `misses` counts checks since the best."""
 
     planned_steps: int = 0
     steps: list[Step] = []
@@ -83,10 +83,12 @@ class Progress(Struct):
 
 
 class Started(Struct, frozen=True):
-    """The trial has its workers."""
+    """Reports that the trial has its workers."""
 
 
 class Stepped(Struct, frozen=True):
+    """Reports one optimiser step."""
+
     step: Step
     planned_steps: int
 
@@ -100,7 +102,7 @@ class Checkpoint(Struct, frozen=True):
 
 
 class Ended(Struct, frozen=True):
-    """A trial that failed has an `error`, and no adapter."""
+    """Reports that the trial is over. One that failed has an `error`, and no adapter."""
 
     progress: Progress
     stop_reason: str

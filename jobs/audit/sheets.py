@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import convert, structs
 
-from duologue.analysis.judges.evidence import final_judges
+from duologue.analysis.judges.data import final_judges
 from duologue.data.ratings.filled import merge, read_sheets
 from duologue.data.ratings.sheets import guide_text, marking_items, scoring_items, sheet_text
 from duologue.data.ratings.stored import read_keys, stored_ratings, write_key, write_ratings

@@ -6,7 +6,7 @@ import polars as pl
 
 from duologue.analysis.blocks import Block, Chart, Note, Table
 from duologue.analysis.charts import MAX_SERIES
-from duologue.analysis.frames import Tag, header, presented
+from duologue.analysis.frames import Tag, header, with_headers
 from duologue.analysis.study import StudyRun
 from duologue.training.curve import draw_curves
 from duologue.training.results import ranked_trials
@@ -32,7 +32,7 @@ def training_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
         )
         for run, trials in ranked
     )
-    yield Table("training-trials", "Trials", presented(table), "Each run's best trial is first.")
+    yield Table("training-trials", "Trials", with_headers(table), "Each run's best trial is first.")
     for index, (run, trials) in enumerate(ranked[:MAX_SERIES]):
         figure = draw_curves(trials, run.snapshot.scan("losses").collect())
         names = Tag.of(index, run.name, len(ranked))("training-curve", "Training curve")

@@ -54,7 +54,7 @@ def test_the_overrides_and_the_lines_lead_each_policy_to_its_own_weights(adapter
 def test_an_expert_s_helpers_stay_on_the_base(adapter):
     corpus = {"expert": {"model": "m", "adapter": adapter}}
     keys = {"job": "corpus", "models": MODELS, "corpus": corpus}
-    cast = load_config(keys, advice_for(keys)[1]).corpus.cast()
+    cast = load_config(keys, advice_for(keys)[1]).corpus.players()
     assert (cast.rater.model, cast.restyler.model) == ("m", "m")
     assert cast.expert.model.startswith("m-")
 

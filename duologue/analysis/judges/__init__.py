@@ -1,1 +1,1 @@
-"""How far a judge can be trusted: against other judges, against itself, and against people."""
+"""Judge reliability: agreement with other judges, with itself, and with human ratings."""

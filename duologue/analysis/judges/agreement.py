@@ -7,6 +7,7 @@ import polars as pl
 
 from duologue.analysis.blocks import Block, Chart, Note, Table
 from duologue.analysis.charts import MAX_SERIES
+from duologue.analysis.judges.data import SEAT, JudgeData, JudgeScores, is_repeat
 from duologue.analysis.judges.estimates import (
     INTERVALS,
     NO_INTERVAL,
@@ -15,7 +16,6 @@ from duologue.analysis.judges.estimates import (
     side_by_side,
     table_of,
 )
-from duologue.analysis.judges.evidence import SEAT, Evidence, Scored, is_repeat
 from duologue.analysis.judges.plots import dot_plot
 from duologue.analysis.stats.seats import OVERALL
 
@@ -28,8 +28,8 @@ _READING = (
 )
 
 
-def agreement_blocks(evidence: Evidence) -> Iterator[Block]:
-    judges, seats = evidence.judges, evidence.seats
+def agreement_blocks(data: JudgeData) -> Iterator[Block]:
+    judges, seats = data.judges, data.seats
     pairs = [
         (one, other)
         for one, other in combinations(judges, 2)
@@ -60,7 +60,7 @@ def agreement_blocks(evidence: Evidence) -> Iterator[Block]:
             )
 
 
-def counts_table(name: str, judges: Sequence[Scored]) -> Table:
+def counts_table(name: str, judges: Sequence[JudgeScores]) -> Table:
     counted = ["Planned", "Scored", "Failed"]
     rows = (
         (
@@ -75,7 +75,9 @@ def counts_table(name: str, judges: Sequence[Scored]) -> Table:
     return Table(name, "What each judge scored", frame, caption)
 
 
-def means_table(seats: pl.DataFrame, judges: Sequence[Scored], by: Sequence[str]) -> pl.DataFrame:
+def means_table(
+    seats: pl.DataFrame, judges: Sequence[JudgeScores], by: Sequence[str]
+) -> pl.DataFrame:
     fixed = {"Judge", "Seats", *(key.title() for key in by)}
     frames = [
         judge.scores.join(seats, on=SEAT)
@@ -95,7 +97,11 @@ def means_table(seats: pl.DataFrame, judges: Sequence[Scored], by: Sequence[str]
 
 
 def _blocks(
-    name: str, title: str, pairs: Sequence[tuple[Scored, Scored]], seats: pl.DataFrame, caption: str
+    name: str,
+    title: str,
+    pairs: Sequence[tuple[JudgeScores, JudgeScores]],
+    seats: pl.DataFrame,
+    caption: str,
 ) -> Iterator[Block]:
     rows = []
     for one, other in pairs:
@@ -120,7 +126,7 @@ def _blocks(
         yield Chart(f"{name}-chart", title, figure, f"With 95% intervals. {NO_INTERVAL}")
 
 
-def _why_alike(one: Scored, other: Scored) -> str | None:
+def _why_alike(one: JudgeScores, other: JudgeScores) -> str | None:
     if one.draws == other.draws:
         return "have one name, and so the same seeds"
     return "have temperature 0" if one.player.settings["sampling"]["temperature"] == 0 else None

@@ -1,4 +1,4 @@
-"""Whether a judge's scores go with how much a seat said, or with which seat it is."""
+"""Length bias and position bias in a judge's scores."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +8,7 @@ import polars as pl
 
 from duologue.analysis.blocks import Block, Chart, Note, Table
 from duologue.analysis.charts import MAX_SERIES
+from duologue.analysis.judges.data import SEAT, JudgeData, JudgeScores
 from duologue.analysis.judges.estimates import (
     INTERVALS,
     codes,
@@ -17,8 +18,7 @@ from duologue.analysis.judges.estimates import (
     slope,
     table_of,
 )
-from duologue.analysis.judges.evidence import SEAT, Evidence, Scored
-from duologue.analysis.judges.people import People
+from duologue.analysis.judges.people import HumanRatings
 from duologue.analysis.judges.plots import dot_plot
 
 _LENGTH = (
@@ -38,7 +38,7 @@ _WITH_PEOPLE = (
     " Rows marked 'less people' are of the judge's score less people's mean. That takes out what "
     "people see too: real merit, and any bias that they share."
 )
-_CANNOT_TELL = {
+_CONFOUNDED = {
     "length": "Length cannot be told apart from scenario and policy here. That needs several "
     "episodes of a scenario, of different lengths.",
     "seat": "Seat cannot be told apart from policy here. That needs a pairing in both orders, or "
@@ -46,8 +46,8 @@ _CANNOT_TELL = {
 }
 
 
-def bias_blocks(evidence: Evidence, people: People) -> Iterator[Block]:
-    seats = evidence.seats.with_columns(length=(pl.col("words") + 1).log(2))
+def bias_blocks(data: JudgeData, people: HumanRatings) -> Iterator[Block]:
+    seats = data.seats.with_columns(length=(pl.col("words") + 1).log(2))
     seats = seats.with_columns(
         scenario=codes(seats, "scenario_id"),
         role=codes(seats, "scenario_id", "seat"),
@@ -56,7 +56,7 @@ def bias_blocks(evidence: Evidence, people: People) -> Iterator[Block]:
     by_length: list[tuple[Any, ...]] = []
     by_seat: list[tuple[Any, ...]] = []
     has_people = False
-    for judge in evidence.judges:
+    for judge in data.judges:
         for name, dimensions, scores in _outcomes(judge, seats, people):
             has_people |= name != judge.name
             by_length += _effects(name, dimensions, scores, "length", "role")
@@ -73,7 +73,7 @@ def bias_blocks(evidence: Evidence, people: People) -> Iterator[Block]:
             yield Table(f"judge-{name}", title, frame, caption + _WITH_PEOPLE * has_people)
             panels[axis] = frame.with_columns(Series="Judge", Value="Adjusted")
         elif rows:
-            yield Note(_CANNOT_TELL[name])
+            yield Note(_CONFOUNDED[name])
     if panels and len({row[0] for row in by_seat}) <= MAX_SERIES:
         caption = (
             "Adjusted, with 95% intervals. They are not corrected for their number, so about one "
@@ -83,14 +83,14 @@ def bias_blocks(evidence: Evidence, people: People) -> Iterator[Block]:
 
 
 def _outcomes(
-    judge: Scored, seats: pl.DataFrame, people: People
+    judge: JudgeScores, seats: pl.DataFrame, people: HumanRatings
 ) -> Iterator[tuple[str, dict[str, str], pl.DataFrame]]:
     """A name, the columns by dimension, and seats that all have a value in those."""
     if judge.scores.height:
         yield judge.name, judge.columns, judge.scores.join(seats, on=SEAT)
     if people.each.is_empty():
         return
-    means, _ = people.beside(judge)
+    means, _ = people.on_scales_of(judge)
     for dimension, column in means.columns.items():
         if (paired := side_by_side(seats, judge.scores, means.scores, column)).height:
             gaps = paired.with_columns(gap=pl.col("first") - pl.col("second"))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import stdtrit
 
-from duologue.analysis.judges.evidence import SEAT
+from duologue.analysis.judges.data import SEAT
 from duologue.analysis.stats.intervals import ALPHA, clustered_means
 from duologue.judging.dimensions import ABBREVIATIONS
 
@@ -26,6 +26,8 @@ NO_INTERVAL = "An r without an interval rests on one or two scenarios, and means
 
 
 class Estimate(NamedTuple):
+    """A point estimate and its 95% interval. What cannot be computed is `None`."""
+
     value: float | None = None
     low: float | None = None
     high: float | None = None
@@ -125,8 +127,8 @@ def _quantile(num_scenarios: int) -> float:
     return float(stdtrit(num_scenarios - 1, 1 - ALPHA / 2))
 
 
-class Compared(NamedTuple):
-    """`difference` is the first less the second, and `gap` the mean of its size."""
+class Comparison(NamedTuple):
+    """Two sets of scores compared. `difference` is first minus second, `gap` its mean size."""
 
     num_seats: int
     num_scenarios: int
@@ -149,9 +151,9 @@ def side_by_side(
     )
 
 
-def compare(paired: pl.DataFrame) -> Compared:
+def compare(paired: pl.DataFrame) -> Comparison:
     first, second = paired["first"].to_numpy(), paired["second"].to_numpy()
-    return Compared(
+    return Comparison(
         paired.height,
         paired["scenario_id"].n_unique(),
         float(first.mean()),

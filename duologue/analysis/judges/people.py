@@ -8,6 +8,7 @@ import polars as pl
 from duologue.analysis.blocks import Block, Chart, Note, Table
 from duologue.analysis.charts import MAX_SERIES
 from duologue.analysis.judges.agreement import counts_table, means_table
+from duologue.analysis.judges.data import SEAT, JudgeData, JudgeScores, Scale, overall_of
 from duologue.analysis.judges.estimates import (
     INTERVALS,
     NO_INTERVAL,
@@ -19,7 +20,6 @@ from duologue.analysis.judges.estimates import (
     side_by_side,
     table_of,
 )
-from duologue.analysis.judges.evidence import SEAT, Evidence, Scale, Scored, overall_of
 from duologue.analysis.judges.plots import dot_plot, score_scatter
 from duologue.analysis.stats.seats import OVERALL
 from duologue.store.manifest import Player
@@ -27,11 +27,11 @@ from duologue.store.manifest import Player
 PEOPLE = "People"
 
 
-class People:
-    """`each` has a row for each seat and rater."""
+class HumanRatings:
+    """People's scores. `each` has a row for each seat and rater."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        given = evidence.ratings.filter(pl.col("score").is_not_null())
+    def __init__(self, data: JudgeData) -> None:
+        given = data.ratings.filter(pl.col("score").is_not_null())
         listed = given.select("dimension", "low", "high").unique(maintain_order=True).rows()
         self.scales = tuple(Scale(*row) for row in listed)
         self.each = given.group_by(*SEAT, "rater").agg(
@@ -39,7 +39,7 @@ class People:
             for one in self.scales
         )
 
-    def beside(self, judge: Scored) -> tuple[Scored, pl.DataFrame]:
+    def on_scales_of(self, judge: JudgeScores) -> tuple[JudgeScores, pl.DataFrame]:
         """Their means and their own scores, on the judge's scales. Overall needs all of those."""
         scales = tuple(one for one in judge.scales if one in self.scales)
         has_overall = scales == judge.scales
@@ -48,22 +48,22 @@ class People:
         as_judge = replace(judge, name=PEOPLE, scales=scales, scores=means)
         return as_judge, self.each.with_columns(overall)
 
-    def alone(self) -> tuple[Scored, pl.DataFrame]:
+    def on_own_scales(self) -> tuple[JudgeScores, pl.DataFrame]:
         nobody = Player({}, {}, {})
-        return self.beside(Scored(PEOPLE, nobody, self.scales, self.each, (), ("", 0)))
+        return self.on_scales_of(JudgeScores(PEOPLE, nobody, self.scales, self.each, (), ("", 0)))
 
 
-def audit_blocks(evidence: Evidence, people: People) -> Iterator[Block]:
+def audit_blocks(data: JudgeData, people: HumanRatings) -> Iterator[Block]:
     if people.each.is_empty():
         return
-    seats = evidence.seats.join(people.each, on=SEAT, how="semi")
-    judges = [one for one in evidence.judges if one.scores.join(seats, on=SEAT, how="semi").height]
+    seats = data.seats.join(people.each, on=SEAT, how="semi")
+    judges = [one for one in data.judges if one.scores.join(seats, on=SEAT, how="semi").height]
     if judges:
         yield counts_table("audit-counts", judges)
     else:
         yield Note("No judge has scored the episodes that people rated.")
     yield from _against_people(seats, judges, people)
-    means, each = people.alone()
+    means, each = people.on_own_scales()
     yield _among_people(seats, means, each)
     yield Table(
         "audit-means",
@@ -73,10 +73,12 @@ def audit_blocks(evidence: Evidence, people: People) -> Iterator[Block]:
     )
 
 
-def _against_people(seats: pl.DataFrame, judges: list[Scored], people: People) -> Iterator[Block]:
+def _against_people(
+    seats: pl.DataFrame, judges: list[JudgeScores], people: HumanRatings
+) -> Iterator[Block]:
     correlations, levels, goals = [], [], {}
     for judge in judges:
-        means, each = people.beside(judge)
+        means, each = people.on_scales_of(judge)
         for dimension, column in means.columns.items():
             if (paired := side_by_side(seats, judge.scores, means.scores, column)).is_empty():
                 continue
@@ -124,7 +126,7 @@ def _against_people(seats: pl.DataFrame, judges: list[Scored], people: People) -
         yield Chart("audit-goal", "Goal: judges against people", score_scatter(goals), caption)
 
 
-def _among_people(seats: pl.DataFrame, means: Scored, each: pl.DataFrame) -> Block:
+def _among_people(seats: pl.DataFrame, means: JudgeScores, each: pl.DataFrame) -> Block:
     rows = []
     for dimension, column in means.columns.items():
         if (pairs := _rater_pairs(seats, each, column)).height:
@@ -167,8 +169,8 @@ def _ceiling(between: Estimate, singly: pl.DataFrame) -> float | None:
     return float((between.value / (between.value + (1 - between.value) * noise_left)) ** 0.5)
 
 
-def validity_blocks(evidence: Evidence) -> Iterator[Block]:
-    marks = evidence.ratings.filter(pl.col("valid").is_not_null())
+def validity_blocks(data: JudgeData) -> Iterator[Block]:
+    marks = data.ratings.filter(pl.col("valid").is_not_null())
     if marks.is_empty():
         return
     yes, total = pl.col("valid").sum().cast(pl.Int64), pl.len().cast(pl.Int64)
@@ -176,7 +178,7 @@ def validity_blocks(evidence: Evidence) -> Iterator[Block]:
     items = (
         marks.group_by("judge", "dimension", *SEAT)
         .agg(marks=total, rate=yes / total, agreement=pl.when(total > 1).then(alike))
-        .join(evidence.seats, on=SEAT)
+        .join(data.seats, on=SEAT)
         .sort("judge", "dimension")
     )
     rows = []

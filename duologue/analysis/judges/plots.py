@@ -14,7 +14,7 @@ _SCATTERS_ACROSS = 3
 
 
 def dot_plot(panels: Mapping[str, pl.DataFrame], *, is_correlation: bool = False) -> Figure:
-    """By axis label: Dimension, Series, Value, Low, High, and perhaps a Mark to compare with."""
+    """A plot for each frame of Dimension, Series, Value, Low, High and an optional Mark."""
     every = pl.concat(frame.select("Dimension", "Series") for frame in panels.values())
     dimensions, series = (column.unique(maintain_order=True).to_list() for column in every)
     height = 0.9 + len(dimensions) * (0.14 + 0.1 * len(series)) + 0.1 * len(series)
@@ -37,14 +37,14 @@ def dot_plot(panels: Mapping[str, pl.DataFrame], *, is_correlation: bool = False
         axes.set(xlabel=label, ylim=(len(dimensions) - 0.5, -0.5))
         if is_correlation:
             axes.set_xlim(right=1.03)
-    all_axes[0].set_yticks(range(len(dimensions)), [_fitted(name) for name in dimensions])
-    labels = [_fitted(name) for name in handles]
+    all_axes[0].set_yticks(range(len(dimensions)), [_truncated(name) for name in dimensions])
+    labels = [_truncated(name) for name in handles]
     figure.legend(handles.values(), labels, loc="outside upper center", ncols=2)
     return figure
 
 
 def score_scatter(by_judge: Mapping[str, pl.DataFrame]) -> Figure:
-    """The judge's goal score is `first`, and people's `second`."""
+    """Plots each judge's goal score (`first`) against people's mean (`second`)."""
     goal, across = SOTOPIA_EVAL["goal"], min(len(by_judge), _SCATTERS_ACROSS)
     down, side = math.ceil(len(by_judge) / across), min(3.0, WIDTH_INCHES / across)
     figure = new_figure(side * across, (side + 0.1) * down)
@@ -56,9 +56,9 @@ def score_scatter(by_judge: Mapping[str, pl.DataFrame]) -> Figure:
         axes.scatter(spots["second"], spots["first"], areas, color=colour(index), alpha=0.6, lw=0)
         limits, ticks = (goal.low - 0.7, goal.high + 0.7), range(goal.low, goal.high + 1, 2)
         axes.set(xlim=limits, ylim=limits, xticks=ticks, yticks=ticks, aspect="equal")
-        axes.set(title=_fitted(name, 26), xlabel="People's mean", ylabel="Judge")
+        axes.set(title=_truncated(name, 26), xlabel="People's mean", ylabel="Judge")
     return figure
 
 
-def _fitted(name: str, limit: int = MAX_LABEL_CHARS) -> str:
+def _truncated(name: str, limit: int = MAX_LABEL_CHARS) -> str:
     return name if len(name) <= limit else f"{name[: limit // 2]}…{name[1 - limit // 2 :]}"

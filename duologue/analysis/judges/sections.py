@@ -3,8 +3,8 @@
 from duologue.analysis.blocks import Note, Section
 from duologue.analysis.judges.agreement import agreement_blocks
 from duologue.analysis.judges.bias import bias_blocks
-from duologue.analysis.judges.evidence import MAX_EPISODES, gather
-from duologue.analysis.judges.people import People, audit_blocks, validity_blocks
+from duologue.analysis.judges.data import MAX_EPISODES, read_judge_data
+from duologue.analysis.judges.people import HumanRatings, audit_blocks, validity_blocks
 from duologue.analysis.study import Study
 from duologue.data.ratings.public import CREDIT
 from duologue.data.ratings.stored import PUBLIC
@@ -13,19 +13,19 @@ AUDIT = "audit"
 
 
 def sections(study: Study) -> list[Section]:
-    evidence = gather(study.runs)
-    if evidence is None or evidence.seats.is_empty():
+    data = read_judge_data(study.runs)
+    if data is None or data.seats.is_empty():
         return []
-    people = People(evidence)
+    people = HumanRatings(data)
     text = (
         f"These figures are from a random sample of {MAX_EPISODES:,} episodes "
-        f"({evidence.sampled_share:.1%}), and any that people rated."
+        f"({data.sampled_share:.1%}), and any that people rated."
     )
-    sample = [Note(text)] if evidence.sampled_share < 1 else []
-    audit = [*audit_blocks(evidence, people), *validity_blocks(evidence)]
-    if PUBLIC in evidence.ratings["source"]:
+    sample = [Note(text)] if data.sampled_share < 1 else []
+    audit = [*audit_blocks(data, people), *validity_blocks(data)]
+    if PUBLIC in data.ratings["source"]:
         audit.append(Note(CREDIT))
-    agreement, bias = list(agreement_blocks(evidence)), list(bias_blocks(evidence, people))
+    agreement, bias = list(agreement_blocks(data)), list(bias_blocks(data, people))
     found = [
         Section("agreement", "Agreement between judges", agreement and [*sample, *agreement]),
         Section(AUDIT, "Judges against people", audit),

@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a panel's figures."""
+"""Warnings about a panel's results, such as unequal failure rates or a judge used in training."""
 
 from collections.abc import Iterable, Iterator
 
@@ -60,7 +60,7 @@ def _failures(counts: pl.DataFrame) -> Iterator[Note]:
 def _shared_judge(panel: Panel, policies: list[StudyPolicy]) -> Iterator[Note]:
     if not (model := panel.judge.model.get("model")):
         return
-    deeds = {
+    uses = {
         "gave the per-turn rewards of": [
             one.name
             for one in policies
@@ -72,10 +72,10 @@ def _shared_judge(panel: Panel, policies: list[StudyPolicy]) -> Iterator[Note]:
             if one.training and any(_is_same(model, other) for other in one.training.selected_by)
         ],
     }
-    for deed, names in deeds.items():
+    for use, names in uses.items():
         if names:
             yield Note(
-                f"The judge's model, {model}, also {deed} {listed(names)}. A gain may only be a "
+                f"The judge's model, {model}, also {use} {listed(names)}. A gain may only be a "
                 "fit to that model's taste: judge the run again with another.",
                 is_warning=True,
             )

@@ -1,4 +1,4 @@
-"""Turns the statistics' frames into tables for people."""
+"""Gives the statistics' frames readable headers, and pivots them."""
 
 from collections.abc import Sequence
 
@@ -21,8 +21,8 @@ _HEADERS = {
 }
 
 
-def headed(table: pl.DataFrame, columns: Sequence[str], **headers: str) -> pl.DataFrame:
-    """A user's dimension may be called what a column is, so a header can end with a number."""
+def select_columns(table: pl.DataFrame, columns: Sequence[str], **headers: str) -> pl.DataFrame:
+    """Selects columns under readable headers, numbering any that a user's dimension has taken."""
     if "dimension" in columns:
         names = {name: heading(name) for name in table["dimension"].unique()}
         table = table.with_columns(pl.col("dimension").replace(names))
@@ -33,7 +33,7 @@ def headed(table: pl.DataFrame, columns: Sequence[str], **headers: str) -> pl.Da
     )
 
 
-def spread(
+def pivot(
     table: pl.DataFrame, across: str, value: str, counts: Sequence[str], *, is_sorted: bool = False
 ) -> pl.DataFrame:
     """A row for each policy, with a column for each name in `across`."""

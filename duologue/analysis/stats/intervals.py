@@ -63,7 +63,7 @@ def totals(rows: pl.LazyFrame, by: Sequence[str], dimensions: Sequence[str]) -> 
 def means_of_cells(
     cells: pl.DataFrame, by: Sequence[str], seeds: Sequence[str] = (SEED,)
 ) -> pl.DataFrame:
-    """The same, from the `total` and `n` of each scenario and training seed."""
+    """As `clustered_means`, from the `total` and `n` of each scenario and training seed."""
     means = cells.group_by(by).agg(
         mean=pl.col("total").sum() / pl.col("n").sum(), n=pl.col("n").sum().cast(pl.Int64)
     )
@@ -89,7 +89,7 @@ def error_part(cells: pl.DataFrame, by: Sequence[str], cluster: str) -> pl.DataF
 
 
 def cluster_variance(clusters: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Of a weighted mean of clusters, from each one's `weight` (they sum to 1) and `residual`.
+    """The variance of a mean of clusters, from each one's `weight` (sum 1) and `residual`.
 
     This is the bias-reduced (CR2) estimator with Satterthwaite's degrees of freedom, both worked
     out for clusters whose means vary alike. With equal weights it is the t interval of those means.
@@ -146,7 +146,7 @@ def seed_part(cells: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
 
 
 def joint_part(parts: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Of several policies' seeds, with Welch's degrees of freedom."""
+    """Combines the error parts of several policies' seeds, with Welch's degrees of freedom."""
     variance = pl.col("variance")
     df = variance.sum() ** 2 / (variance**2 / pl.col("df")).sum()
     return parts.filter(variance > 0).group_by(by).agg(variance.sum(), df=df)
@@ -162,13 +162,13 @@ def with_interval(
     joined = estimates.join(
         parts.group_by(by).agg("variance", "df"), on=by, how="left", nulls_equal=True
     )
-    width = Errors(joined).half_width(ALPHA)
+    width = ErrorComponents(joined).half_width(ALPHA)
     half = pl.Series(np.where(width > 0, width, np.nan), nan_to_null=True)
     return joined.with_columns(low=pl.col(column) - half, high=pl.col(column) + half)
 
 
-class Errors:
-    """The parts of each row's error. A row with an unknown part gives NaN."""
+class ErrorComponents:
+    """The variance components of each row's estimate. A row with an unknown one gives NaN."""
 
     def __init__(self, estimates: pl.DataFrame) -> None:
         parts = (

@@ -97,8 +97,8 @@ def task_texts(panel: Panel) -> pl.DataFrame:
     )
 
 
-def settled_seats(panel: Panel) -> pl.LazyFrame:
-    """The scored and the failed, each with a `SLOT`."""
+def keyed_seats(panel: Panel) -> pl.LazyFrame:
+    """The scored and the failed seats, each with a `SLOT`: a hash of its task and seat."""
     seats, slot = panel.seats.lazy().filter(pl.col("status") != "unjudged"), ["task_id", "seat"]
     if len(panel.runs) > 1:
         seats = seats.join(task_texts(panel).lazy(), on=["run", "task_id"], how="left")

@@ -8,14 +8,14 @@ import polars as pl
 from duologue.analysis.stats.intervals import (
     ALPHA,
     SCENARIO,
-    Errors,
+    ErrorComponents,
     error_part,
     joint_part,
     seed_part,
     totals,
     with_interval,
 )
-from duologue.analysis.stats.means import COUNTS, SLOT, ranges_of, settled_seats
+from duologue.analysis.stats.means import COUNTS, SLOT, keyed_seats, ranges_of
 from duologue.analysis.stats.seats import OVERALL, SEED
 from duologue.analysis.study import Panel
 
@@ -35,7 +35,7 @@ def differences(panel: Panel, baseline: str) -> pl.DataFrame:
     seeds = [seed_part(cells, _KEYS)]
     if base.select(pl.col(SEED).n_unique()).collect().item() > 1:
         linked = base.join(links.drop("partner").lazy(), on="_base_partner")
-        back = _less_means_of(linked, own, [_PAIR, "_base_partner", *_ROW], names)
+        back = _minus_means_of(linked, own, [_PAIR, "_base_partner", *_ROW], names)
         seeds.append(seed_part(totals(back.drop_nulls(OVERALL), _ROW, names), _KEYS))
     parts = [error_part(cells, _KEYS, SCENARIO), joint_part(pl.concat(seeds), _KEYS)]
     means = cells.group_by(_KEYS).agg(
@@ -96,7 +96,7 @@ def _links(counts: pl.DataFrame, baseline: str) -> pl.DataFrame:
 
 def _sides(panel: Panel, links: pl.DataFrame, baseline: str) -> tuple[pl.LazyFrame, pl.LazyFrame]:
     """The other policies' seats, once for each way of matching them, and the baseline's."""
-    seats = settled_seats(panel).with_columns(pl.struct(SLOT, "repeat").hash().alias(_PAIR))
+    seats = keyed_seats(panel).with_columns(pl.struct(SLOT, "repeat").hash().alias(_PAIR))
     base = seats.filter(policy=baseline).drop("policy").rename({"partner": "_base_partner"})
     return seats.join(links.lazy(), on=["policy", "partner"]), base
 
@@ -104,14 +104,14 @@ def _sides(panel: Panel, links: pl.DataFrame, baseline: str) -> tuple[pl.LazyFra
 def _pairs(
     own: pl.LazyFrame, base: pl.LazyFrame, names: Sequence[str], keep: Sequence[pl.Expr] = ()
 ) -> pl.DataFrame:
-    pairs = _less_means_of(own, base, [_PAIR, "_base_partner"], names, keep).collect()
+    pairs = _minus_means_of(own, base, [_PAIR, "_base_partner"], names, keep).collect()
     # Head to head is the last resort: there each of the two has another partner.
     is_other = (pl.col("_match") != HEAD_TO_HEAD) & pl.col(OVERALL).is_not_null()
     matched = pairs.filter(is_other)["policy"].unique().implode()
     return pairs.filter((pl.col("_match") != HEAD_TO_HEAD) | ~pl.col("policy").is_in(matched))
 
 
-def _less_means_of(
+def _minus_means_of(
     seats: pl.LazyFrame,
     others: pl.LazyFrame,
     on: Sequence[str],
@@ -136,7 +136,7 @@ def _less_means_of(
 
 def _tested(table: pl.DataFrame) -> pl.DataFrame:
     """`detectable` is for the strictest step of Holm's, which a lone true difference must pass."""
-    errors, p = Errors(table), pl.col("p")
+    errors, p = ErrorComponents(table), pl.col("p")
     table = table.with_columns(
         p=pl.Series(errors.p_values(table["difference"].to_numpy()), nan_to_null=True)
     )

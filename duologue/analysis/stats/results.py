@@ -36,7 +36,7 @@ class Results:
             text = f"{baseline} has no scores here, so {self.baseline} is the baseline."
             self.notes.append(Note(text))
         self.means, self.pairings = mean_table(panel, ["policy"]), mean_table(panel, PAIRING)
-        self.leaderboard, self.ground = leaderboard(panel, self.means, self.dimension)
+        self.leaderboard, self.overlap = leaderboard(panel, self.means, self.dimension)
         self.effects, self.benchmark = effects(panel, [self.dimension]), benchmark_table(panel)
 
 
@@ -53,7 +53,7 @@ def results_of(study: Study, baseline: str | None, dimension: str | None) -> lis
 
 
 def frames(study: Study, baseline: str | None, dimension: str | None) -> dict[str, pl.DataFrame]:
-    """What `duologue.compare` gives."""
+    """The tables that `duologue.compare` returns."""
     require_judge(study)
     every = results_of(study, baseline, dimension)
     schema = {"text": pl.String, "is_warning": pl.Boolean}
@@ -79,7 +79,7 @@ def require_judge(study: Study) -> None:
 
 
 def find_policy(panel: Panel, name: str) -> str | None:
-    """By its name in the study, or else in its run, if that leaves no doubt."""
+    """Looks a policy up by its name in the study, or else in its run if that is unambiguous."""
     counted = set(panel.counts["policy"])
     if name in counted:
         return name
@@ -102,7 +102,7 @@ def against_baseline(panel: Panel, wanted: str | None) -> tuple[str, pl.DataFram
 
 
 def find_dimension(panel: Panel, name: str | None) -> str | None:
-    """Without a name: the goal, or else overall."""
+    """Looks a dimension up by name or heading. The default is the panel's main score."""
     names = panel.score_names
     if name is None:
         return panel.main_score

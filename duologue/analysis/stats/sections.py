@@ -7,7 +7,7 @@ import polars as pl
 
 from duologue.analysis.blocks import Block, Chart, Note, Section, Table
 from duologue.analysis.stats.flags import listed
-from duologue.analysis.stats.headers import headed, spread
+from duologue.analysis.stats.headers import pivot, select_columns
 from duologue.analysis.stats.means import COUNTS
 from duologue.analysis.stats.results import Results, heading, results_of
 from duologue.analysis.study import Study
@@ -38,7 +38,7 @@ def sections(
             if len(every) > 1:
                 panel = results.panel
                 if name == "leaderboard":
-                    blocks.insert(0, Note(_apart(len(every))))
+                    blocks.insert(0, Note(_not_comparable(len(every))))
                 name, title = f"{name}-{panel.name}", f"{title}: {panel.label}"
                 blocks = [
                     one if isinstance(one, Note) else replace(one, name=f"{one.name}-{panel.name}")
@@ -48,7 +48,7 @@ def sections(
     return found
 
 
-def _apart(num_panels: int) -> str:
+def _not_comparable(num_panels: int) -> str:
     return (
         f"These runs have {num_panels} sets of results under different judges, judge prompts or "
         "rules. Each has its own tables, and their figures should not be compared."
@@ -61,14 +61,14 @@ def _bounds(table: pl.DataFrame) -> list[str]:
 
 def _leaderboard(results: Results, brief: bool) -> Iterator[Block]:
     yield from results.notes
-    table, ground, name = results.leaderboard, results.ground, heading(results.dimension)
+    table, overlap, name = results.leaderboard, results.overlap, heading(results.dimension)
     own = results.means.filter(dimension=results.dimension)
     table = table.join(own.select("policy", "worst", "best"), on="policy", maintain_order="left")
-    shared = [f"shared_{one}" for one in _MEAN] if ground and not ground.is_everything else []
+    shared = [f"shared_{one}" for one in _MEAN] if overlap and not overlap.is_everything else []
     unranked = table.filter(pl.col("rank").is_null())["policy"]
     caption = f"Judge: {results.panel.label}. {_INTERVALS}"
-    if ground:
-        where = "in self-play" if ground.is_self_play else "with the same partners"
+    if overlap:
+        where = "in self-play" if overlap.is_self_play else "with the same partners"
         caption += f" The ranked policies are compared on the same tasks and seats, {where}."
     if shared:
         yield Note(
@@ -89,7 +89,7 @@ def _leaderboard(results: Results, brief: bool) -> Iterator[Block]:
     yield Table(
         "leaderboard",
         f"{name} by policy",
-        headed(table, columns, mean=name, shared_mean=f"Shared {name}"),
+        select_columns(table, columns, mean=name, shared_mean=f"Shared {name}"),
         caption + _BOUNDS * bool(bounds),
     )
     order = table.select("policy")
@@ -98,18 +98,20 @@ def _leaderboard(results: Results, brief: bool) -> Iterator[Block]:
     yield Table(
         "dimensions",
         "Every dimension",
-        spread(named, "dimension", "mean", COUNTS),
+        pivot(named, "dimension", "mean", COUNTS),
         "Means over all of a policy's scored seats. Overall is the mean of the dimensions.",
     )
     if not brief:
         columns = ["policy", "dimension", *_MEAN, *COUNTS, *bounds]
-        yield Table("means", "Every dimension, with intervals", headed(means, columns), _INTERVALS)
+        yield Table(
+            "means", "Every dimension, with intervals", select_columns(means, columns), _INTERVALS
+        )
     if results.benchmark.height:
         official = results.benchmark
         yield Table(
             "benchmark",
             "As SOTOPIA's benchmark command reports it",
-            headed(
+            select_columns(
                 official.filter(dimension=results.dimension) if brief else official,
                 ["policy", "partner", "dimension", "mean", "half_width", "groups", "n", *COUNTS],
             ),
@@ -127,16 +129,18 @@ def _pairings(results: Results, brief: bool) -> Iterator[Block]:
         if not brief and table["mean"].count():
             from duologue.analysis.stats.plots import heat_map
 
-            figure = heat_map(spread(table, "partner", "mean", [], is_sorted=True), name)
+            figure = heat_map(pivot(table, "partner", "mean", [], is_sorted=True), name)
             yield Chart("pairing-heat-map", f"{name} by policy and partner", figure, caption)
-        matrix = spread(table, "partner", "mean", COUNTS, is_sorted=True)
+        matrix = pivot(table, "partner", "mean", COUNTS, is_sorted=True)
         yield Table("pairing-matrix", "Pairing matrix", matrix, caption)
     columns = ["policy", "partner", *_MEAN, *COUNTS, *(bounds := _bounds(table))]
     caption = _INTERVALS + _BOUNDS * bool(bounds)
-    yield Table("pairings", f"{name} by pairing", headed(table, columns, mean=name), caption)
+    yield Table(
+        "pairings", f"{name} by pairing", select_columns(table, columns, mean=name), caption
+    )
     if not brief:
         columns.insert(2, "dimension")
-        every = headed(results.pairings, columns)
+        every = select_columns(results.pairings, columns)
         yield Table("pairing-means", "Every dimension by pairing", every, caption)
 
 
@@ -171,14 +175,16 @@ def _differences(results: Results, brief: bool) -> Iterator[Block]:
     yield Table(
         "differences",
         f"{name} against {baseline}",
-        headed(table, ["policy", "match", *figures, "p_holm", "detectable", *counts]),
+        select_columns(table, ["policy", "match", *figures, "p_holm", "detectable", *counts]),
         f"{test} Detectable is the smallest true difference that this run would find 80% of the "
         "time." + _BOUNDS * bool(bounds),
     )
     if not brief:
         columns = ["policy", "match", "dimension", *figures, "p_holm_all", *counts]
         title = f"Every dimension against {baseline}"
-        yield Table("dimension-differences", title, headed(results.differences, columns), test)
+        yield Table(
+            "dimension-differences", title, select_columns(results.differences, columns), test
+        )
 
 
 def _skill(results: Results, brief: bool) -> Iterator[Block]:
@@ -209,7 +215,7 @@ def _skill(results: Results, brief: bool) -> Iterator[Block]:
             yield Table(
                 stem,
                 title,
-                headed(table, columns, name=role.capitalize(), effect=title),
+                select_columns(table, columns, name=role.capitalize(), effect=title),
                 f"{description}, relative to this table's mean, in an additive model of policy, "
                 f"partner, and scenario with seat. {_INTERVALS}",
             )

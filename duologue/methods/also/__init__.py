@@ -1,1 +1,1 @@
-"""ALSO and its rivals: a controller that chooses a strategy for a seat, turn by turn."""
+"""ALSO and its baselines: a controller that chooses a strategy for a seat, turn by turn."""

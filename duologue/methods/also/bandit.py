@@ -19,8 +19,8 @@ from duologue.methods.also.learners import (
     Numbers,
     Sample,
     Seat,
-    best,
-    only,
+    argmax,
+    one_hot,
     softmax,
     uniform,
 )
@@ -33,7 +33,10 @@ MIN_PROBABILITY = 0.01
 
 
 class Selection(Struct, frozen=True):
-    """With `epsilon`, it is greedy on the predictions. With `lags`, it draws by the old scores."""
+    """Picks an arm by softmax over smoothed predictions.
+
+    With `epsilon`, it is greedy on the predictions. With `lags`, it draws by the old scores.
+    """
 
     eta: float = 10.0
     decay: float = 0.9
@@ -46,7 +49,7 @@ class Selection(Struct, frozen=True):
     def choose(self, scores: Numbers, predictions: Numbers | None, draw: Draw) -> Choice:
         if self.epsilon is not None:
             k, epsilon = len(scores), self.epsilon
-            greedy = only(best(predictions), k) if predictions else uniform(k)
+            greedy = one_hot(argmax(predictions), k) if predictions else uniform(k)
             choice = draw.choose([(1 - epsilon) * share + epsilon / k for share in greedy])
             return structs.replace(choice, predictions=predictions)
         updated = self.smoothed(scores, predictions) if predictions else scores
@@ -55,7 +58,10 @@ class Selection(Struct, frozen=True):
 
 
 class Surrogate(Struct, frozen=True):
-    """`saved` is the hash of a file to start from. If it `is_frozen`, nothing is refitted."""
+    """A reward model and its input features.
+
+    `saved` is the hash of a file to start from. If it `is_frozen`, nothing is refitted.
+    """
 
     kind: str
     model: Network | Ridge
@@ -69,6 +75,8 @@ def weights_key(saved: str, seat: int) -> str:
 
 
 class Also(Algorithm, frozen=True, tag="also"):
+    """The ALSO bandit. Without a surrogate, it uses importance-weighted rewards."""
+
     selection: Selection
     surrogate: Surrogate | None
     dynamic: DynamicPool | None = None
@@ -99,7 +107,8 @@ class _Bandit(Learner[Also]):
         if self.algorithm.surrogate is None:
             weight = 1 / max(self.choices[-1].probabilities[sample.arm], MIN_PROBABILITY)
             estimates = [
-                sample.reward * weight * is_played for is_played in only(sample.arm, len(self.arms))
+                sample.reward * weight * is_played
+                for is_played in one_hot(sample.arm, len(self.arms))
             ]
             self._scores = self.algorithm.selection.smoothed(self._scores, estimates)
 
@@ -130,7 +139,7 @@ class _Bandit(Learner[Also]):
 
 
 class ChooseArm(Struct, frozen=True):
-    """A bandit's whole state, and no embedding. The choice carries its new scores back."""
+    """The decision that refits the surrogate and picks an arm. It holds the bandit's state."""
 
     solution_type: ClassVar[type[Choice]] = Choice
     services: ClassVar[tuple[str, ...]] = ("embedder", "surrogate")

@@ -1,4 +1,4 @@
-"""The keys of a policy's `controller`, for each kind. One that would do nothing is refused."""
+"""The config of a policy's `controller`, for each kind. A key that would do nothing is refused."""
 
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
@@ -32,6 +32,8 @@ DEFAULT_EPSILON = 0.1
 
 
 class EvaluatorConfig(JudgeConfig):
+    """The judge that gives a reward after each turn."""
+
     ROLES: ClassVar = ("evaluator",)
 
     per_seat: Literal[False] = False
@@ -45,6 +47,8 @@ class EvaluatorConfig(JudgeConfig):
 
 
 class OptimiserConfig(Checked):
+    """The model that writes new strategies."""
+
     ROLES: ClassVar = ("optimiser",)
 
     model: Text
@@ -59,10 +63,14 @@ class OptimiserConfig(Checked):
 
 
 class DynamicConfig(OptimiserConfig):
+    """The model that replaces the worst strategy, and how often it does."""
+
     every: Count = 5
 
 
 class TransferConfig(Checked):
+    """A saved surrogate to start from."""
+
     path: Annotated[Text, FILE]
     mode: Literal["zero_shot", "fine_tune"]
 
@@ -94,6 +102,8 @@ class _Controller(Checked):
 
 
 class VanillaConfig(_Controller):
+    """`kind: vanilla`: the bare persona on every turn."""
+
     kind: Literal["vanilla"]
 
     def build(self, key: str) -> StrategyController:
@@ -117,6 +127,8 @@ class _WithPool(_Controller):
 
 
 class FixedConfig(_WithPool):
+    """`kind: fixed`: one strategy on every turn."""
+
     kind: Literal["fixed"]
     strategy: Text
 
@@ -131,6 +143,8 @@ class FixedConfig(_WithPool):
 
 
 class RandomConfig(_WithPool):
+    """`kind: random`: a uniform draw of a strategy on every turn."""
+
     kind: Literal["random"]
 
     def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Random:
@@ -138,6 +152,8 @@ class RandomConfig(_WithPool):
 
 
 class Exp3Config(_WithPool):
+    """`kind: exp3`: the EXP3 bandit."""
+
     kind: Literal["exp3"]
 
     def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Exp3:
@@ -145,6 +161,8 @@ class Exp3Config(_WithPool):
 
 
 class InstinctConfig(_WithPool):
+    """`kind: instinct`: the NeuralUCB bandit of INSTINCT."""
+
     kind: Literal["instinct"]
     nu: Annotated[Number, Field(ge=0)] = 1.0
     regularisation: Positive = Ucb().regularisation
@@ -155,7 +173,7 @@ class InstinctConfig(_WithPool):
 
 
 class AlsoConfig(_WithPool):
-    """`None` leaves a key to the preset."""
+    """`kind: also`: the ALSO bandit. `None` leaves a key to the preset."""
 
     kind: Literal["also"]
     preset: Preset = "paper"
@@ -239,6 +257,8 @@ class _Evolving(_WithPool):
 
 
 class OproConfig(_Evolving):
+    """`kind: opro`: prompt optimisation by OPRO."""
+
     TEMPERATURE: ClassVar = 1.0
 
     kind: Literal["opro"]
@@ -249,6 +269,8 @@ class OproConfig(_Evolving):
 
 
 class EvoPromptConfig(_Evolving):
+    """`kind: evoprompt`: prompt optimisation by EvoPrompt."""
+
     TEMPERATURE: ClassVar = 0.3
 
     kind: Literal["evoprompt"]
@@ -260,6 +282,8 @@ class EvoPromptConfig(_Evolving):
 
 
 class PromptBreederConfig(_Evolving):
+    """`kind: promptbreeder`: prompt optimisation by PromptBreeder."""
+
     TEMPERATURE: ClassVar = 0.8
 
     kind: Literal["promptbreeder"]
@@ -270,6 +294,8 @@ class PromptBreederConfig(_Evolving):
 
 
 class PluggedConfig(_WithPool):
+    """`kind: module:Class`: a user's own controller."""
+
     kind: ImportPath
     options: dict[str, JsonValue] = Field(default_factory=dict)
 

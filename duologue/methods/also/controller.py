@@ -1,4 +1,4 @@
-"""The part of a policy that chooses strategies: a rule, its arms, and where rewards come from."""
+"""The part of a policy that chooses strategies: an algorithm, its arms and its evaluator."""
 
 from collections.abc import Sequence
 from typing import Any, Literal

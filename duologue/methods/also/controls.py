@@ -1,4 +1,4 @@
-"""Rules that need neither embeddings nor an optimiser: a fixed arm, a random arm, and EXP3."""
+"""Algorithms that need neither embeddings nor an optimiser: a fixed arm, a random arm, and EXP3."""
 
 import math
 from typing import ClassVar
@@ -14,14 +14,14 @@ from duologue.methods.also.learners import (
     Learner,
     Sample,
     Seat,
-    only,
+    one_hot,
     softmax,
     uniform,
 )
 
 
 class Fixed(Algorithm, frozen=True, tag="fixed"):
-    """Arm 0 is the paper's Vanilla."""
+    """Always plays one arm. Arm 0 is the paper's Vanilla."""
 
     explores: ClassVar[bool] = False
 
@@ -32,6 +32,8 @@ class Fixed(Algorithm, frozen=True, tag="fixed"):
 
 
 class Random(Algorithm, frozen=True, tag="random"):
+    """Plays a uniformly random arm."""
+
     def start(self, seat: Seat) -> Learner:
         return _Constant(seat, self)
 
@@ -39,10 +41,14 @@ class Random(Algorithm, frozen=True, tag="random"):
 class _Constant(Learner[Fixed | Random]):
     async def choose(self, episode: Episode, scope: Scope, draw: Draw) -> Choice:
         algorithm, k = self.algorithm, len(self.arms)
-        return draw.choose(only(algorithm.arm, k) if isinstance(algorithm, Fixed) else uniform(k))
+        return draw.choose(
+            one_hot(algorithm.arm, k) if isinstance(algorithm, Fixed) else uniform(k)
+        )
 
 
 class Exp3(Algorithm, frozen=True, tag="exp3"):
+    """The EXP3 adversarial bandit."""
+
     def start(self, seat: Seat) -> Learner:
         return _Exp3(seat, self)
 

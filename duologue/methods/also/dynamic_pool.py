@@ -17,6 +17,8 @@ NUM_BEST_SHOWN = 2
 
 
 class DynamicPool(Struct, frozen=True):
+    """Has the optimiser replace the worst arm once in `every` steps."""
+
     optimiser: Optimiser
     every: int
 

@@ -1,4 +1,4 @@
-"""The rivals that have a model rewrite a small population: OPRO, EvoPrompt and PromptBreeder.
+"""Baselines in which a model rewrites the strategies: OPRO, EvoPrompt and PromptBreeder.
 
 A member's score is its latest reward, and its arm is its present position in the population.
 """
@@ -20,7 +20,7 @@ from duologue.methods.also.learners import (
     Learner,
     Sample,
     Seat,
-    only,
+    one_hot,
     uniform,
 )
 from duologue.methods.also.optimiser import Optimiser, WriteStrategy
@@ -91,6 +91,8 @@ class _Population(Learner[E]):
 
 
 class Opro(_Evolution, frozen=True, tag="opro"):
+    """OPRO: the optimiser reads the best strategies with their scores, and proposes more."""
+
     samples: int
 
     @property
@@ -113,7 +115,7 @@ class _Opro(_Population[Opro]):
     async def probabilities(self, scope: Scope) -> Sequence[float]:
         if not self._unscored:
             await self._propose(scope)
-        return only(self._unscored[0], len(self.arms))
+        return one_hot(self._unscored[0], len(self.arms))
 
     async def _propose(self, scope: Scope) -> None:
         algorithm = self.algorithm
@@ -150,13 +152,15 @@ class _Generations(_Population[G]):
             return uniform(len(self.arms))
         if not steps_since:
             await self.breed(generation, random.Random(scope.at("breed").seed), scope)
-        return only((len(self.choices) - self.algorithm.every) % len(self.arms), len(self.arms))
+        return one_hot((len(self.choices) - self.algorithm.every) % len(self.arms), len(self.arms))
 
     async def breed(self, generation: int, rng: random.Random, scope: Scope) -> None:
         raise NotImplementedError
 
 
 class EvoPrompt(_Generational, frozen=True, tag="evoprompt"):
+    """EvoPrompt: a genetic algorithm in which the optimiser crosses two strategies."""
+
     children: int
 
     def start(self, seat: Seat) -> Learner:
@@ -191,6 +195,8 @@ class _EvoPrompt(_Generations[EvoPrompt]):
 
 
 class PromptBreeder(_Generational, frozen=True, tag="promptbreeder"):
+    """PromptBreeder: the optimiser mutates the loser of each binary tournament."""
+
     first_score: ClassVar[float] = 1.0
 
     def start(self, seat: Seat) -> Learner:

@@ -1,4 +1,4 @@
-"""From an arm and a history to the surrogate's input. In names, d is an embedding's size."""
+"""Builds the surrogate's input from an arm and a history. In names, d is an embedding's size."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache

@@ -16,8 +16,8 @@ from duologue.methods.also.learners import (
     Learner,
     Numbers,
     Seat,
-    best,
-    only,
+    argmax,
+    one_hot,
     uniform,
 )
 from duologue.methods.also.surrogate.requests import Ucb, UcbRefit
@@ -25,6 +25,8 @@ from duologue.prompts import Prompts
 
 
 class Instinct(Algorithm, frozen=True, tag="instinct"):
+    """The NeuralUCB bandit. `nu` weighs the exploration bonus."""
+
     model: Ucb
     nu: float
 
@@ -58,11 +60,15 @@ class _Instinct(Learner[Instinct]):
 
 
 class TracedChoice(Struct, frozen=True):
+    """A choice, with the trace that gives the chosen arm's gradient to later refits."""
+
     choice: Choice
     trace: Numbers
 
 
 class ChooseByBound(Struct, frozen=True):
+    """The decision that refits the network and picks the highest upper confidence bound."""
+
     solution_type: ClassVar[type[TracedChoice]] = TracedChoice
     services: ClassVar[tuple[str, ...]] = ("embedder", "surrogate")
 
@@ -89,7 +95,7 @@ class ChooseByBound(Struct, frozen=True):
         )
         bounds = finite(fitted.predictions_k + self.rule.nu * fitted.uncertainties_k)
         choice = structs.replace(
-            self.draw.choose(only(best(bounds), len(bounds))),
+            self.draw.choose(one_hot(argmax(bounds), len(bounds))),
             predictions=finite(fitted.predictions_k),
             scores=bounds,
             epochs=self.rule.model.epochs if self.played else 0,

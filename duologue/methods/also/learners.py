@@ -1,4 +1,4 @@
-"""What every way of choosing a strategy is written against."""
+"""The base classes and records that every strategy-selection algorithm uses."""
 
 import math
 from collections.abc import Sequence
@@ -39,7 +39,10 @@ class Sample(Struct, frozen=True):
 
 
 class Choice(Struct, frozen=True):
-    """`scores` are whatever the algorithm ranks arms by. `epochs` and `loss` are its refit's."""
+    """The chosen arm, with the probabilities that it was drawn by.
+
+    `scores` are whatever the algorithm ranks arms by. `epochs` and `loss` are its refit's.
+    """
 
     arm: int
     probabilities: Numbers
@@ -50,14 +53,14 @@ class Choice(Struct, frozen=True):
 
 
 class Draw(Struct, frozen=True):
-    """One step's luck. Every algorithm gets the same `u` at the same place, so they are matched."""
+    """One step's random number. Every algorithm gets the same `u`, so their draws are matched."""
 
     u: float
     forced_arm: int | None = None
 
     def choose(self, probabilities: Sequence[float]) -> Choice:
         if self.forced_arm is not None:
-            probabilities = only(self.forced_arm, len(probabilities))
+            probabilities = one_hot(self.forced_arm, len(probabilities))
         sums = list(accumulate(probabilities))
         arm = next(arm for arm, below in enumerate(sums) if self.u * sums[-1] < below)
         return Choice(arm, tuple(probabilities))
@@ -80,7 +83,7 @@ class Learner(Generic[A]):
 
 
 class Algorithm(Struct, frozen=True, tag_field="kind"):
-    """A method with its settings. It starts a learner for each seat of each episode."""
+    """A selection algorithm with its settings. It starts a learner for each steered seat."""
 
     explores: ClassVar[bool] = True
 
@@ -106,11 +109,11 @@ def uniform(num_arms: int) -> Numbers:
     return (1 / num_arms,) * num_arms
 
 
-def only(arm: int, num_arms: int) -> Numbers:
+def one_hot(arm: int, num_arms: int) -> Numbers:
     return tuple(float(other == arm) for other in range(num_arms))
 
 
-def best(values: Sequence[float]) -> int:
+def argmax(values: Sequence[float]) -> int:
     return max(range(len(values)), key=values.__getitem__)
 
 

@@ -1,4 +1,4 @@
-"""What ALSO and its rivals add: controllers, the table `steps` and `job: surrogate`."""
+"""What ALSO and its baselines add: controllers, the table `steps` and `job: surrogate`."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 
 class AlsoMethod(Method):
+    """Registers ALSO and its baselines."""
+
     kinds = (SurrogateJob,)
     tables = ALSO_TABLES
     episode_tables = play_tables = ("steps",)

@@ -1,4 +1,4 @@
-"""The model that writes new strategies, for the rules that change their arms."""
+"""The model that writes new strategies, for the algorithms that change their arms."""
 
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -15,6 +15,8 @@ from duologue.prompts import Prompts
 
 
 class Optimiser(Struct, frozen=True):
+    """The settings of the model that writes strategies."""
+
     model: str
     template: str
     sampling: Sampling
@@ -22,7 +24,7 @@ class Optimiser(Struct, frozen=True):
 
 
 class WriteStrategy(Struct, frozen=True):
-    """The reply gives the `drafts` first, which are thrown away, and then `text`."""
+    """Asks for a new strategy. The reply gives `drafts`, which are discarded, and then `text`."""
 
     role: ClassVar[str] = "optimiser"
 

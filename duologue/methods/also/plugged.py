@@ -1,4 +1,4 @@
-"""The rule that lets a user's class choose each arm."""
+"""The algorithm that lets a user's class choose each arm."""
 
 import math
 import reprlib
@@ -21,7 +21,7 @@ from duologue.methods.also.learners import (
     Numbers,
     Sample,
     Seat,
-    only,
+    one_hot,
     uniform,
 )
 from duologue.methods.also.strategies import Strategy
@@ -32,7 +32,7 @@ SUM_TOLERANCE = 1e-4
 
 
 class Step(Struct, frozen=True):
-    """`reward` is `None` without an evaluator, or where its evaluation failed."""
+    """An earlier choice. `reward` is `None` without an evaluator, or if its evaluation failed."""
 
     turn: int
     arm: int
@@ -53,6 +53,8 @@ class Turn:
 
 
 class Plugged(Algorithm, frozen=True, tag="plugin"):
+    """Has a user's class choose each arm."""
+
     plugin: Plugin
 
     def start(self, seat: Seat) -> Learner:
@@ -115,7 +117,7 @@ class _Plugged(Learner[Plugged]):
 
 def _as_probabilities(chosen: Any, num_arms: int) -> Numbers | None:
     if type(chosen) is int and 0 <= chosen < num_arms:
-        return only(chosen, num_arms)
+        return one_hot(chosen, num_arms)
     if not (isinstance(chosen, list | tuple) and len(chosen) == num_arms):
         return None
     shares = [plain(share) for share in chosen]

@@ -82,7 +82,10 @@ class _SteeredAgent(NamedTuple):
 
 
 class EpisodeSteering:
-    """Wraps every seat's agent, since the released loop also steps on the partner's turns."""
+    """Runs the controllers of one episode.
+
+    Wraps every seat's agent, since the released loop also steps on the partner's turns.
+    """
 
     def __init__(
         self, task: Task, policies: Sequence[Policy], env: Environment, scope: Scope
@@ -143,6 +146,8 @@ async def _evaluate(
 
 
 class Evaluate(ScoreEpisode, frozen=True):
+    """The per-turn evaluator's question: a judge's call on the dialogue so far."""
+
     role: ClassVar[str] = "evaluator"
 
 

@@ -36,6 +36,8 @@ from duologue.threads import run_async
 
 
 class PooledSteps(NamedTuple):
+    """A run's rewarded steps as training examples, with their scenarios."""
+
     by_seat: dict[int, list[Example]]
     scenarios: dict[str, ScenarioKey]
 

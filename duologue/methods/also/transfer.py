@@ -17,6 +17,8 @@ EXAMPLES_PER_REQUEST = 128
 
 
 class Example(NamedTuple):
+    """One rewarded step, as the texts to embed and the reward."""
+
     arm: str
     history: str
     reward: float

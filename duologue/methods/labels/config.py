@@ -22,7 +22,7 @@ def _label_files(folder: Path) -> list[Path]:
 
 
 class LabelConfig(RoleConfig):
-    """Without `analyses`, it does each that its sources have data for."""
+    """The settings of `job: label`. By default it does each analysis that it has data for."""
 
     ROLES: ClassVar = ("labeller",)
 

@@ -99,7 +99,7 @@ def read_reasons(folder: Folder, outcome: str) -> dict[str, str]:
     return labels
 
 
-def offer_reasons(folder: Folder, outcome: str, labels: Mapping[str, str]) -> None:
+def write_reasons_if_absent(folder: Folder, outcome: str, labels: Mapping[str, str]) -> None:
     """A file that exists is the user's, and is left alone."""
     if labels and not folder.exists(name := reasons_file(outcome)):
         entries = "".join(_entry(*one) for one in labels.items())

@@ -17,6 +17,7 @@ from duologue.kinds.groups import UnitGroup
 from duologue.kinds.samples import SampleEpisodes, stored_samples
 from duologue.methods.labels.config import EDITABLE, LabelConfig
 from duologue.methods.labels.files import MAX_LABEL_CHARS
+from duologue.methods.labels.plan import MAX_MERGED, MIN_SHARE_EXPLAINED, LabelPlan
 from duologue.methods.labels.questions import (
     TEMPLATES,
     Classify,
@@ -31,7 +32,6 @@ from duologue.methods.labels.sources import Source, open_sources, played_runs
 from duologue.methods.labels.subjects import OUTCOMES
 from duologue.methods.labels.tables import LABEL_TABLES
 from duologue.methods.labels.units import Labelling, labelling_kind
-from duologue.methods.labels.work import MAX_MERGED, MIN_SHARE_EXPLAINED, Work
 from duologue.paths import is_within
 from duologue.store.folder import Folder, join_path, split_path
 from duologue.store.manifest import FILE, read_manifest
@@ -70,22 +70,22 @@ class LabelJob(JobKind):
         if self._earlier:
             runs = (one for path in paths for one in played_runs(Folder(path)))
             self._folders = [one for one in runs if not self.awaited(one.label)]
-            self._work, self.credit = None, None
+            self._label_plan, self.credit = None, None
             self.planned = left = self._most_units()
         else:
             _check_folders(settings, stored.folder)
             self._sources = open_sources(settings, self.config.out)
             _check_analyses(settings, self._sources)
             self._folders = [source.snapshot.folder for source in self._sources]
-            work = self._work = Work(settings, self._sources, stored, self.config.seed)
-            kinds = dict.fromkeys([*work.ids, *work.waiting])
-            left = {kind: len(work.ids[kind] - stored.done) + work.waiting[kind] for kind in kinds}
+            plan = self._label_plan = LabelPlan(settings, self._sources, stored, self.config.seed)
+            kinds = dict.fromkeys([*plan.ids, *plan.waiting])
+            left = {kind: len(plan.ids[kind] - stored.done) + plan.waiting[kind] for kind in kinds}
             self.planned = {
-                kind: len(work.ids[kind].union(stored.ids(kind=kind))) + work.waiting[kind]
+                kind: len(plan.ids[kind].union(stored.ids(kind=kind))) + plan.waiting[kind]
                 for kind in kinds
             }
             self.credit = next(filter(None, (one.manifest.credit for one in self._sources)), None)
-            self.messages += _notes(work, stored)
+            self.messages += _notes(plan, stored)
         self.groups = [
             UnitGroup(kind, total, left[kind], partial(self._examples, kind.partition(":")[2]))
             for kind, total in self.planned.items()
@@ -95,18 +95,20 @@ class LabelJob(JobKind):
         self.fingerprint = self.describe([self._labeller], method=method)
 
     def streams(self, snapshot: Snapshot) -> list[Iterator[Unit]]:
-        return [self._work.units()] if self._work else []
+        return [self._label_plan.units()] if self._label_plan else []
 
     @property
     def waiting(self) -> Mapping[str, int]:
-        return self._work.waiting if self._work else {}
+        return self._label_plan.waiting if self._label_plan else {}
 
     def set_up(self) -> None:
-        if self._work:
-            self._work.write_files()
+        if self._label_plan:
+            self._label_plan.write_files()
 
     def has_another_round(self) -> bool:
-        later = Work(self.settings, self._sources, Snapshot(self.stored.folder), self.config.seed)
+        later = LabelPlan(
+            self.settings, self._sources, Snapshot(self.stored.folder), self.config.seed
+        )
         later.write_files()
         return later.waiting != self.waiting
 
@@ -189,16 +191,16 @@ def _check_analyses(settings: LabelConfig, sources: Sequence[Source]) -> None:
         )
 
 
-def _notes(work: Work, stored: Snapshot) -> list[str]:
+def _notes(plan: LabelPlan, stored: Snapshot) -> list[str]:
     notes = []
     if not stored.units.height:
         notes.append(
             f"The labels will be model-labelled. You can then edit the .yaml files in "
             f"{stored.folder.label}."
         )
-    if work.waiting[labelling_kind(Merge.table)]:
+    if plan.waiting[labelling_kind(Merge.table)]:
         notes.append(
             f"Reasons are merged once {MIN_SHARE_EXPLAINED:.0%} of the outcomes are explained. "
-            f"Then {work.waiting[labelling_kind(Classify.table)]:,} are classified, in a call each."
+            f"Then {plan.waiting[labelling_kind(Classify.table)]:,} are classified, in a call each."
         )
     return notes

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class LabelsMethod(Method):
+    """Registers `job: label` and its report sections."""
+
     kinds = (LabelJob,)
     tables = LABEL_TABLES
 

@@ -34,6 +34,8 @@ def sentences(text: str) -> tuple[str, ...]:
 
 
 class LabelQuestion(Struct, frozen=True):
+    """The base of the labeller's questions. The reply becomes rows of `table`."""
+
     role: ClassVar[str] = "labeller"
     table: ClassVar[str]
 
@@ -72,6 +74,8 @@ class LabelQuestion(Struct, frozen=True):
 
 
 class TypeScenario(LabelQuestion, frozen=True):
+    """Asks which of the four types a scenario is."""
+
     table: ClassVar[str] = "scenario_types"
 
     task: Task
@@ -84,6 +88,8 @@ class TypeScenario(LabelQuestion, frozen=True):
 
 
 class LabelSentences(LabelQuestion, frozen=True):
+    """Asks for the dimension and belief order of each sentence of a mental state."""
+
     table: ClassVar[str] = "sentences"
 
     speaker: str
@@ -104,7 +110,7 @@ class LabelSentences(LabelQuestion, frozen=True):
 
 
 class Explain(LabelQuestion, frozen=True):
-    """Neither the policy's name nor its thoughts are shown, so all systems are read alike."""
+    """Asks why a seat succeeded or failed. Policy names and thoughts are hidden, for fairness."""
 
     table: ClassVar[str] = "explanations"
 
@@ -127,6 +133,8 @@ class Explain(LabelQuestion, frozen=True):
 
 
 class Classify(Explain, frozen=True):
+    """Asks which of the merged reasons explain a seat's outcome."""
+
     table: ClassVar[str] = "reasons"
 
     labels: tuple[tuple[str, str], ...]
@@ -145,6 +153,8 @@ class Classify(Explain, frozen=True):
 
 
 class Merge(LabelQuestion, frozen=True):
+    """Asks for explanations to be merged into at most `most` labelled reasons."""
+
     table: ClassVar[str] = "reason_labels"
 
     outcome: str

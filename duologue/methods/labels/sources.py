@@ -20,6 +20,8 @@ from duologue.store.task_table import read_tasks
 
 
 class Source:
+    """A run that is being labelled, with its mental states and outcomes."""
+
     def __init__(self, folder: Folder, outcomes: Outcomes) -> None:
         if is_locked(folder):
             raise InputError(f"label.source: a job is working on {folder.label}. Let it end first.")

@@ -18,6 +18,8 @@ def source_id(manifest: Manifest) -> str:
 
 
 class Outcomes(Struct, frozen=True):
+    """The judge and the Goal thresholds that define success and failure."""
+
     judge: str | None = None
     success_from: float = 7
     failure_below: float = 4

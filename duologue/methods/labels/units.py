@@ -24,7 +24,7 @@ def labelling_id(table: str, subject: Mapping[str, Any]) -> str:
 
 
 class Labelling(Struct, frozen=True):
-    """`subject` is the columns that say what is labelled. A failure leaves a row with an error."""
+    """The unit that labels `subject`, a row's key columns. A failure leaves a row with an error."""
 
     subject: dict[str, Any]
     question: LabelQuestion

@@ -14,8 +14,8 @@ def annotations_of(rows: Mapping[str, Sequence[Row]], names: Sequence[str]) -> I
     closing = partial(Annotation, None, None)
     for attempt in rows["attempts"]:
         yield from (one for turn in attempt["trace"] for one in _of_turn(turn))
-        fate = "in the corpus" if attempt["kept"] else "not in the corpus"
-        yield closing(f"Attempt {attempt['attempt']}", f"{attempt['verdict']}, {fate}")
+        outcome = "in the corpus" if attempt["kept"] else "not in the corpus"
+        yield closing(f"Attempt {attempt['attempt']}", f"{attempt['verdict']}, {outcome}")
     for action in rows["actions"]:
         figures = [] if action["similarity"] is None else [f"similarity {action['similarity']:.2f}"]
         figures += {0: ["not relevant"], 1: ["relevant"], None: []}[action["relevant"]]
@@ -30,8 +30,8 @@ def annotations_of(rows: Mapping[str, Sequence[Row]], names: Sequence[str]) -> I
         text = ", ".join(f"{key} {row[key]:.3f}" for key in keys)
         yield closing(f"{row['judge']} on {names[row['seat']]}", text or "no value")
     for row in rows["deadlocks"]:
-        fate = "recovered" if row["recovered"] else "never recovered"
-        after = f"deadlock at turn {row['deadlock_turn']}, {fate}"
+        outcome = "recovered" if row["recovered"] else "never recovered"
+        after = f"deadlock at turn {row['deadlock_turn']}, {outcome}"
         yield closing(row["judge"], "no deadlock" if row["deadlock_turn"] is None else after)
 
 

@@ -21,7 +21,7 @@ TURNS_PAST_THE_LAST = 2 + NUM_SEATS
 
 
 class Recipe(Struct, frozen=True):
-    """With `keep_best`, a task that no attempt passes still gives its best finished one."""
+    """The corpus settings. With `keep_best`, a task that no attempt passes gives its best one."""
 
     routing: Routing
     samples: int
@@ -30,14 +30,16 @@ class Recipe(Struct, frozen=True):
     keep_best: bool
 
 
-class Cast(Struct, frozen=True):
+class CorpusPlayers(Struct, frozen=True):
+    """The three models that make a corpus."""
+
     expert: Policy
     rater: Role
     restyler: Role
 
     @property
-    def players(self) -> tuple[Policy | Role, ...]:
-        """For the record. The expert is listed again with the templates that only guide it."""
+    def recorded(self) -> tuple[Policy | Role, ...]:
+        """As run.json lists them. The expert is listed again with its guidance templates."""
         expert = self.expert
         guided = Role(
             "guidance", expert.model, expert.sampling, expert.max_chars, (HINT, *TEMPLATES)
@@ -46,18 +48,25 @@ class Cast(Struct, frozen=True):
 
 
 class Attempt:
-    """The expert in both seats. It keeps what it has reached, so a failed one can be stored too."""
+    """Plays one dialogue. It keeps the turns so far, so that a failed one can be stored too."""
 
-    def __init__(self, task: Task, cast: Cast, recipe: Recipe, env: Sotopia, scope: Scope) -> None:
+    def __init__(
+        self, task: Task, players: CorpusPlayers, recipe: Recipe, env: Sotopia, scope: Scope
+    ) -> None:
         self.episode = Episode(task)
         self.trace: list[dict[str, Any]] = []
         self.rating: Rating | None = None
         self.entry_turn: int | None = None
-        self._agents = [cast.expert.take_seat(task, seat, env) for seat in range(NUM_SEATS)]
+        self._agents = [players.expert.take_seat(task, seat, env) for seat in range(NUM_SEATS)]
         self._sides: list[Negotiator] = []
         self._strategy: str = "native"
         self._is_closed = False
-        self._cast, self._recipe, self._max_turns, self._scope = cast, recipe, env.max_turns, scope
+        self._players, self._recipe, self._max_turns, self._scope = (
+            players,
+            recipe,
+            env.max_turns,
+            scope,
+        )
 
     async def play(self) -> Verdict:
         env = Sotopia(self._max_turns + TURNS_PAST_THE_LAST, max_passes=None, end_on_leave=False)
@@ -95,7 +104,7 @@ class Attempt:
 
     def _negotiators(self, turn: int) -> list[Negotiator]:
         if self.entry_turn is None:
-            self.entry_turn, restyler, most = turn, self._cast.restyler, self._recipe.max_matters
+            self.entry_turn, restyler, most = turn, self._players.restyler, self._recipe.max_matters
             self._sides = [Negotiator(agent, restyler, most, turn) for agent in self._agents]
         return self._sides
 
@@ -106,7 +115,7 @@ class Attempt:
         is_due = has_left or episode.num_turns >= routing.native_turns
         if is_due and last not in ("negotiation", "forced_leave"):
             scope = self._scope.at(episode.num_turns - 1)
-            self.rating = await rate(self._cast.rater, self._recipe.samples, episode, scope)
+            self.rating = await rate(self._players.rater, self._recipe.samples, episode, scope)
             self.trace[-1]["rating"] = self.rating.row()
         # A closing is always completed and both seats leave, even past the last turn.
         if has_left or self._is_closed:

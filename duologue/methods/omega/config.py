@@ -21,7 +21,7 @@ from duologue.config.tasks import TasksConfig
 from duologue.core.model import Sampling
 from duologue.core.roles import Role
 from duologue.methods.omega import questions, rating, scenarios, sif
-from duologue.methods.omega.attempt import Cast, Recipe
+from duologue.methods.omega.attempt import CorpusPlayers, Recipe
 from duologue.methods.omega.goal_curve import Deadlock, GoalCurve
 from duologue.methods.omega.routing import Routing, Variant
 from duologue.validation import Checked, Count, Integer, Positive, Text
@@ -33,11 +33,15 @@ MAX_TOPIC_CHARS = 2000
 
 
 class ExpertConfig(PlayerConfig):
+    """The model that plays both seats of a corpus."""
+
     top_p: TopP | None = 0.95
     max_tokens: Count = 8192
 
 
 class CorpusConfig(Checked):
+    """The settings of `job: corpus`."""
+
     expert: Annotated[ExpertConfig, shorthand("model")]
     rater: RoleField | None = None
     restyler: RoleField | None = None
@@ -76,9 +80,9 @@ class CorpusConfig(Checked):
         routing = Routing(**{key: getattr(self, key) for key in Routing.__struct_fields__})
         return Recipe(routing, self.samples, self.max_matters, self.max_attempts, self.keep_best)
 
-    def cast(self) -> Cast:
+    def players(self) -> CorpusPlayers:
         default = RoleConfig(model=self.expert.model)
-        return Cast(
+        return CorpusPlayers(
             self.expert.build_player("expert", "corpus.expert"),
             (self.rater or default).role("rater", rating.TEMPLATE),
             (self.restyler or default).role("restyler", questions.RESTYLE),
@@ -86,6 +90,8 @@ class CorpusConfig(Checked):
 
 
 class WriterConfig(RoleConfig):
+    """The model that writes scenarios."""
+
     max_tokens: Count = 2048
     max_chars: Count = 1000
 
@@ -110,6 +116,8 @@ def _check_topics(topics: Any) -> Any:
 
 
 class ScenariosConfig(Checked):
+    """The settings of `job: scenarios`."""
+
     writer: Annotated[WriterConfig, shorthand("model")]
     count: Annotated[Count, Field(le=1_000_000)]
     topics: Annotated[
@@ -133,7 +141,7 @@ class ScenariosConfig(Checked):
 
 
 class SifConfig(Checked):
-    """Without `model`, only the diversity is measured."""
+    """The settings of S-IF. Without `model`, only the diversity is measured."""
 
     ROLES: ClassVar = ("judge",)
 
@@ -153,6 +161,8 @@ class SifConfig(Checked):
 
 
 class GoalCurveConfig(RoleConfig):
+    """The settings of the goal curve and its deadlock test."""
+
     ROLES: ClassVar = ("rater",)
 
     name: Name = "goal-curve"
@@ -170,6 +180,8 @@ class GoalCurveConfig(RoleConfig):
 
 
 class MetricsConfig(Checked):
+    """The metrics to compute for each episode."""
+
     sif: Annotated[SifConfig, shorthand("model")] | None = None
     goal_curve: Annotated[GoalCurveConfig, shorthand("model")] | None = None
 

@@ -15,7 +15,7 @@ from duologue.core.units import Outcome
 from duologue.envs.sotopia.environment import Sotopia
 from duologue.errors import Failure
 from duologue.hashing import digest
-from duologue.methods.omega.attempt import Attempt, Cast, Recipe
+from duologue.methods.omega.attempt import Attempt, CorpusPlayers, Recipe
 from duologue.methods.omega.questions import Speak
 from duologue.methods.omega.rating import Rate
 from duologue.methods.omega.routing import Verdict
@@ -24,11 +24,13 @@ Row = dict[str, Any]
 
 
 class CorpusTask(Struct, frozen=True):
+    """The unit that samples dialogues for one task, by rejection sampling."""
+
     kind: ClassVar[str] = "corpus"
 
     task: Task
     repeat: int
-    cast: Cast
+    players: CorpusPlayers
     recipe: Recipe
     env: Sotopia
     run_seed: int
@@ -43,8 +45,8 @@ class CorpusTask(Struct, frozen=True):
 
     @property
     def models(self) -> tuple[str, ...]:
-        helpers = dict.fromkeys([self.cast.rater.model, self.cast.restyler.model])
-        return (*[self.cast.expert.model] * NUM_SEATS, *helpers)
+        helpers = dict.fromkeys([self.players.rater.model, self.players.restyler.model])
+        return (*[self.players.expert.model] * NUM_SEATS, *helpers)
 
     def dry_run_paths(self, case: Case) -> list[DryRunPath]:
         """An attempt either talks to its end, or negotiates until it closes on the last turn."""
@@ -71,7 +73,7 @@ class CorpusTask(Struct, frozen=True):
     async def run(self, scope: Scope) -> Outcome:
         episodes, attempts, failures = [], [], []
         for number in range(self.recipe.max_attempts):
-            attempt = Attempt(self.task, self.cast, self.recipe, self.env, scope.at(number))
+            attempt = Attempt(self.task, self.players, self.recipe, self.env, scope.at(number))
             verdict = await if_possible(attempt.play())
             failures += [verdict] if isinstance(verdict, Failure) else []
             episode, row = self._rows(number, attempt, verdict)
@@ -100,7 +102,7 @@ class CorpusTask(Struct, frozen=True):
         ending = "max_turns" if verdict == "unfinished" else "leave"
         episode = ids | {
             "scenario_id": self.task.scenario.id,
-            **{f"policy_{seat}": self.cast.expert.name for seat in range(NUM_SEATS)},
+            **{f"policy_{seat}": self.players.expert.name for seat in range(NUM_SEATS)},
             "status": "failed" if failure else "ok",
             "stop_reason": failure.reason if failure else ending,
             "error": failure.detail if failure else None,

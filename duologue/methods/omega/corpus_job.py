@@ -19,11 +19,11 @@ from duologue.errors import InputError
 from duologue.kinds.base import JobKind
 from duologue.kinds.examples import style_of
 from duologue.kinds.groups import UnitGroup
-from duologue.methods.omega.attempt import TURNS_PAST_THE_LAST, Cast, Recipe
+from duologue.methods.omega.attempt import TURNS_PAST_THE_LAST, CorpusPlayers, Recipe
 from duologue.methods.omega.config import CorpusConfig
 from duologue.methods.omega.corpus import CorpusTask
 from duologue.methods.omega.export import collect_examples
-from duologue.methods.omega.statistics import by_fate
+from duologue.methods.omega.statistics import split_by_kept
 from duologue.methods.omega.status import corpus_parts
 from duologue.methods.omega.tables import OMEGA_TABLES
 from duologue.show.replay import RebuiltCall, replay
@@ -45,11 +45,13 @@ class CorpusJob(JobKind):
     @classmethod
     def adapter_users(cls, config: Config) -> dict[str, tuple[PlayerConfig, Policy]]:
         expert = config.settings.expert
-        return {"corpus.expert": (expert, config.settings.cast().expert)} if expert.adapter else {}
+        return (
+            {"corpus.expert": (expert, config.settings.players().expert)} if expert.adapter else {}
+        )
 
     def prepare(self) -> None:
         config, settings, stored, tasks = self.config, self.settings, self.stored, self.tasks
-        cast, recipe, env = settings.cast(), settings.recipe, _environment(config)
+        players, recipe, env = settings.players(), settings.recipe, _environment(config)
         if held_out := [
             one for one in dict.fromkeys(t.scenario for t in tasks) if one in evaluation_scenarios()
         ]:
@@ -78,14 +80,16 @@ class CorpusJob(JobKind):
             self.messages.append(
                 "A corpus is not judged as it is made. Afterwards, run job: judge on it."
             )
-        self._unit = lambda task, repeat: CorpusTask(task, repeat, cast, recipe, env, config.seed)
+        self._unit = lambda task, repeat: CorpusTask(
+            task, repeat, players, recipe, env, config.seed
+        )
         total = len(tasks) * config.repeats * self.chosen.scale
         left, planned = self.count_left(self.name, (unit.id for unit in self.units()), total)
         self.groups = [
             UnitGroup(self.name, total, left, lambda some, _: [self._unit(one, 0) for one in some])
         ]
         self.planned = {self.name: planned}
-        self.fingerprint = self.describe(cast.players, env=env, method=recipe)
+        self.fingerprint = self.describe(players.recorded, env=env, method=recipe)
 
     def units(self) -> Iterator[CorpusTask]:
         return (self._unit(task, n) for n in range(self.config.repeats) for task in self.tasks)
@@ -108,21 +112,23 @@ class CorpusJob(JobKind):
 
     @classmethod
     def episodes_by_policy(cls, snapshot: Snapshot) -> pl.LazyFrame:
-        return by_fate(snapshot.scan("episodes"), snapshot.scan("attempts"))
+        return split_by_kept(snapshot.scan("episodes"), snapshot.scan("attempts"))
 
     @classmethod
     async def replay_play(
         cls, snapshot: Snapshot, fingerprint: Fingerprint, row: Mapping[str, Any], task: Task
     ) -> list[RebuiltCall]:
-        players = fingerprint.policies
-        cast = msgspec.convert({name: one.settings for name, one in players.items()}, Cast)
+        stored = fingerprint.policies
+        players = msgspec.convert(
+            {name: one.settings for name, one in stored.items()}, CorpusPlayers
+        )
         recipe = msgspec.convert(fingerprint.method, Recipe)
         env = msgspec.convert(fingerprint.env, Sotopia)
-        unit = CorpusTask(task, row["repeat"], cast, recipe, env, fingerprint.seed)
+        unit = CorpusTask(task, row["repeat"], players, recipe, env, fingerprint.seed)
         number = next(
             n for n in range(recipe.max_attempts) if unit.episode_id(n) == row["episode_id"]
         )
-        return await replay(snapshot, unit, unit.run, list(players.values()), f"{number}/")
+        return await replay(snapshot, unit, unit.run, list(stored.values()), f"{number}/")
 
     training_examples = staticmethod(collect_examples)
 

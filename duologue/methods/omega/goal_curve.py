@@ -43,6 +43,8 @@ class Deadlock(Struct, frozen=True):
 
 
 class GoalCurve(Struct, frozen=True, tag_field="metric", tag="goal_curve"):
+    """The metric that rates an episode after every turn."""
+
     uses_embedder: ClassVar[bool] = False
 
     name: str

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class OmegaMethod(Method):
+    """Registers SOTOPIA-Ω's jobs and metrics."""
+
     kinds = (CorpusJob, ScenariosJob)
     tables = OMEGA_TABLES
     config_keys = MappingProxyType({"metrics": (MetricsConfig, MetricsConfig())})

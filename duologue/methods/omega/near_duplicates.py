@@ -12,8 +12,8 @@ from duologue.envs.sotopia.markup import visible_text
 BLOCK = 512
 
 
-class Likeness(NamedTuple):
-    """`other` is a row of the same vectors."""
+class NearestMatch(NamedTuple):
+    """The row that a dropped row is closest to, and their cosine similarity."""
 
     other: int
     cosine: float
@@ -28,7 +28,7 @@ def text_to_compare(scenario: Scenario) -> str:
 
 def near_duplicates(
     vectors_nd: Floats, num_forbidden: int, threshold: float
-) -> dict[int, Likeness]:
+) -> dict[int, NearestMatch]:
     """The rows to drop, of those after the first `num_forbidden`. Later rows change no verdict."""
     lengths_n = np.linalg.norm(vectors_nd, axis=1, keepdims=True)
     units_nd = vectors_nd / np.maximum(lengths_n, np.finfo(np.float32).tiny)
@@ -38,7 +38,7 @@ def near_duplicates(
         for row, cosines_n in enumerate(units_nd[start:end] @ units_nd[:end].T, start):
             nearest = int(np.where(counts_n[:end], cosines_n, -np.inf).argmax())
             if counts_n[nearest] and cosines_n[nearest] >= threshold:
-                dropped[row] = Likeness(nearest, float(cosines_n[nearest]))
+                dropped[row] = NearestMatch(nearest, float(cosines_n[nearest]))
             else:
                 counts_n[row] = True
     return dropped

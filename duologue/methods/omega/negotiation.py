@@ -27,6 +27,8 @@ TEMPLATES = tuple(
 
 @dataclass
 class Negotiator:
+    """One seat's state in a negotiation: what matters to it, and to its partner."""
+
     agent: PromptedAgent
     restyler: Role
     max_matters: int

@@ -53,7 +53,7 @@ def _schema(question: type[FormQuestion], max_chars: int) -> Schema:
 
 
 class SpeakWithHint(ChooseAction, frozen=True):
-    """The native prompt with another ending. Only the schema narrows, so the cache still holds."""
+    """Asks for a speech, with a hint after the native prompt so that its prefix stays cached."""
 
     @classmethod
     def of(cls, agent: PromptedAgent, episode: Episode) -> "SpeakWithHint":
@@ -65,7 +65,7 @@ class SpeakWithHint(ChooseAction, frozen=True):
 
 
 class Plan(AtTurn, frozen=True):
-    """The expert fills in a form in private. `notes` are its own from earlier calls."""
+    """Asks the expert to fill in a form in private. `notes` are its own from earlier calls."""
 
     role: ClassVar[str] = "think"
 
@@ -93,11 +93,13 @@ class Plan(AtTurn, frozen=True):
 
 
 class Speak(Plan, frozen=True):
+    """Asks the expert for what it says in a negotiation."""
+
     role: ClassVar[str] = "speak"
 
 
 class Restyle(AtTurn, frozen=True):
-    """`moves` hold only the partner's last action."""
+    """Asks for a speech to be reworded. `moves` hold only the partner's last action."""
 
     role: ClassVar[str] = "restyler"
 

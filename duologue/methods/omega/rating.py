@@ -1,4 +1,4 @@
-"""SOTOPIA-Ω's step rating: how far both goals have come and will, and if the talk is spent."""
+"""SOTOPIA-Ω's step rating: current and predicted goal scores, and whether the talk is over."""
 
 from fractions import Fraction
 from functools import partial
@@ -21,6 +21,8 @@ TEMPLATE = "omega/rating.j2"
 
 
 class RatingSample(Struct, frozen=True):
+    """One reply of the rater: each seat's current and predicted goal score."""
+
     goal_1: int
     goal_2: int
     forecast_1: int
@@ -29,7 +31,7 @@ class RatingSample(Struct, frozen=True):
 
 
 class Rating(Struct, frozen=True):
-    """Its figures are exact, since they often land on a threshold."""
+    """The mean of several samples, as exact fractions, since it often lands on a threshold."""
 
     samples: tuple[RatingSample, ...]
 
@@ -59,6 +61,8 @@ def exactly(threshold: float) -> Fraction:
 
 
 class Rate(FormQuestion, frozen=True):
+    """Asks the rater for `n` samples on the dialogue so far."""
+
     role: ClassVar[str] = "rater"
     schema_name: ClassVar[str] = "rating"
 

@@ -7,7 +7,7 @@ import polars as pl
 from duologue import registry
 from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.frames import FRACTION, INTERVALS, PERCENT, Tag, means, presented
+from duologue.analysis.frames import FRACTION, INTERVALS, PERCENT, Tag, means, with_headers
 from duologue.analysis.study import StudyRun, of_job
 from duologue.analysis.summary import PAIRING, seats
 from duologue.judging.judging import judging_kind
@@ -45,7 +45,7 @@ def _goal_curve(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Bl
     curves = statistics.goal_curves(episodes, run.snapshot.scan("ratings"), name)
     pairing = pl.when(pl.col("policy") == pl.col("partner")).then("policy")
     named = curves.with_columns(name=pairing.otherwise(pl.format("{} with {}", *PAIRING)))
-    names, cut = charts.shown(named["name"])
+    names, cut = charts.first_names(named["name"])
     carried = f"An ended dialogue keeps its last rating, and is no longer running. {caption}"
     if names:
         figure = charts.new_figure(height=4.2)
@@ -53,18 +53,22 @@ def _goal_curve(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Bl
         for index, one in enumerate(names):
             own = named.filter(name=one)
             above.plot(
-                own["turn"], own["mean"], ".-", color=charts.colour(index), **charts.in_legend(one)
+                own["turn"],
+                own["mean"],
+                ".-",
+                color=charts.colour(index),
+                **charts.legend_label(one),
             )
             below.plot(own["turn"], own["running"], color=charts.colour(index))
         above.set(ylabel="Mean rating of the goals")
         above.grid(axis="y")
         below.set(ylabel="Running", ylim=(0, None))
-        charts.whole_ticks(below, "Turn")
+        charts.integer_ticks(below, "Turn")
         charts.legend(figure, [above], 2)
         yield Chart(*tag("goal-curve-chart", "Goal curve"), figure, carried + cut)
-        yield Table(*tag("goal-curve", "Goal curve"), presented(curves), carried)
+        yield Table(*tag("goal-curve", "Goal curve"), with_headers(curves), carried)
 
-    stuck = deadlocks.join(statistics.pairings(episodes), on="episode_id")
+    stuck = deadlocks.join(statistics.pairings(episodes, "scenario_id"), on="episode_id")
     stuck = stuck.with_columns(share=100.0 * pl.col("deadlock_turn").is_not_null())
     shares = means(stuck, "share", PAIRING, "Deadlocked (%)", PERCENT).drop("n")
     turn = run.manifest.fingerprint.judges[name].settings["deadlock"]["baseline_turn"]
@@ -77,7 +81,7 @@ def _goal_curve(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Bl
         pl.col("gain").alias(f"Gain after turn {turn}"),
         pl.col("num_gains").alias("Episodes with that turn"),
     )
-    yield Table(*tag("deadlocks", "Deadlocks"), presented(table), f"{caption} {INTERVALS}")
+    yield Table(*tag("deadlocks", "Deadlocks"), with_headers(table), f"{caption} {INTERVALS}")
 
 
 def _sif(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Block]:
@@ -88,7 +92,7 @@ def _sif(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Block]:
     for column, short in {"diversity": "S_div", "relevance": "S_rel", "sif": "S_sif"}.items():
         headers |= {column: short, f"num_{column}": f"Seats with {short}"}
     table = statistics.mean_sif(episodes, rows, name).join(intervals, on=PAIRING, how="left")
-    table = presented(table.sort(PAIRING).rename(headers))
+    table = with_headers(table.sort(PAIRING).rename(headers))
     caption += f" The interval is that of S_sif. {INTERVALS}"
     yield Table(*tag("s-if", "Social instruction following"), table, caption)
 
@@ -116,17 +120,17 @@ def corpus_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
         "The turn on which a negotiation began and the final rating are means over kept dialogues. "
         "Easy tasks finish first, so an unfinished corpus looks better than it will be."
     )
-    table = presented(pl.DataFrame(reports, infer_schema_length=None))
+    table = with_headers(pl.DataFrame(reports, infer_schema_length=None))
     yield Table("corpus", "Corpora", table, caption)
     if (table := pl.concat(shares)).is_empty():
         return
-    names, cut = charts.shown(table["run"])
+    names, cut = charts.first_names(table["run"])
     figure = charts.new_figure(height=1.2 + 0.4 * len(names))
     axes, left = figure.subplots(), pl.Series([0.0] * len(names))
     for index, strategy in enumerate(table["strategy"].unique().sort()):
         share = dict(table.filter(strategy=strategy)["run", _SHARES["turns"]].rows())
         widths = pl.Series([share.get(name, 0.0) for name in names])
-        look = charts.in_legend(strategy)
+        look = charts.legend_label(strategy)
         axes.barh(range(len(names)), widths, 0.6, left, color=charts.colour(index), **look)
         left += widths
     labels = [charts.wrapped(name) for name in names]
@@ -134,4 +138,4 @@ def corpus_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
     charts.legend(figure, [axes], 4)
     caption = "A dialogue counts for each strategy that it has a turn of."
     yield Chart("corpus-shares-chart", "Strategies in the corpus", figure, cut.strip())
-    yield Table("corpus-shares", "Strategies in the corpus", presented(table), caption)
+    yield Table("corpus-shares", "Strategies in the corpus", with_headers(table), caption)

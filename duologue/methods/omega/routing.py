@@ -15,6 +15,8 @@ Verdict = Literal["passed", "low_score", "unfinished", "failed"]
 
 
 class Routing(Struct, frozen=True):
+    """The thresholds that choose the next strategy and accept an attempt."""
+
     variant: Variant = "dsi"
     native_turns: int = 6
     low: float = 7.5

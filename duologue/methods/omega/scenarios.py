@@ -21,7 +21,7 @@ MIN_WORDS = 3
 
 
 class WriteScenario(FormQuestion, frozen=True):
-    """The unit and its one question. `number` tells drafts of one topic apart."""
+    """The unit and question that write one scenario. `number` tells a topic's drafts apart."""
 
     kind: ClassVar[str] = "scenario"
     role: ClassVar[str] = "writer"

@@ -56,11 +56,11 @@ class ScenariosJob(JobKind):
         self._writer, topics = settings.role(), settings.topics
         self._topics = read_topics(topics) if isinstance(topics, str) else topics or ()
         characters = ONE_TASK.source if self.awaited(settings.characters) else settings.characters
-        cast = self._cast = read_catalog(locate_source(characters, "scenarios.characters"))
-        self._relationships = [one.name.lower() for one in Relationship if cast.pairs.get(one)]
+        catalog = self._catalog = read_catalog(locate_source(characters, "scenarios.characters"))
+        self._relationships = [one.name.lower() for one in Relationship if catalog.pairs.get(one)]
         if not self._relationships:
             raise InputError(
-                f"scenarios.characters: {cast.origin} lists no relationships to pair its "
+                f"scenarios.characters: {catalog.origin} lists no relationships to pair its "
                 "characters by. Add some."
             )
         sources = [one for one in settings.avoid if not self.awaited(one.source)]
@@ -71,7 +71,7 @@ class ScenariosJob(JobKind):
                 "scenarios.avoid has none of SOTOPIA's evaluation scenarios, so a paraphrase of "
                 "one would pass. To catch those, add sotopia."
             )
-        self.tasks, self.sample_tasks, self.credit, self.judges = (), None, credit_of(cast), ()
+        self.tasks, self.sample_tasks, self.credit, self.judges = (), None, credit_of(catalog), ()
         self.fingerprint = self.describe([self._writer])
 
     def units(self) -> Iterator[WriteScenario]:
@@ -95,13 +95,13 @@ class ScenariosJob(JobKind):
         snapshot, model = Snapshot(folder), self.config.models[self._writer.model].model
         drafts = _drafts(snapshot, self._finished(snapshot), model)
         kept, dropped = _distinct(drafts, self._avoided, settings.similarity, services.embedder)
-        num_tasks = write_task_source(folder, kept, self._cast, settings.pairs, self.config.seed)
+        num_tasks = write_task_source(folder, kept, self._catalog, settings.pairs, self.config.seed)
         selected = Selected(self._inputs(snapshot), len(drafts), len(kept), num_tasks, dropped)
         folder.write_json(SELECTION, selected)
 
     def tasks_to_come(self, wanted: TasksConfig) -> tuple[SampleTasks, int]:
         writer, each = self.settings.writer, wanted.sample or self.settings.pairs
-        cast = sorted(self._cast.characters.values(), key=lambda one: len(str(one)))
+        characters = sorted(self._catalog.characters.values(), key=lambda one: len(str(one)))
 
         def written(character: Character, case: Case) -> Task:
             text = filler(case.text_chars(writer.max_tokens, writer.max_chars))
@@ -113,8 +113,8 @@ class ScenariosJob(JobKind):
         num_scenarios = len(wanted.scenarios or ()) or self.settings.count
         most = num_scenarios * min(each, wanted.per_scenario or each)
         count = min(most, wanted.limit or most)
-        usual = [written(one, Case.EXPECTED) for one in spread(cast)]
-        samples = SampleTasks(usual, written(cast[-1], Case.MOST), min(num_scenarios, count))
+        usual = [written(one, Case.EXPECTED) for one in spread(characters)]
+        samples = SampleTasks(usual, written(characters[-1], Case.MOST), min(num_scenarios, count))
         return samples, count * (NUM_SEATS if wanted.is_split_a_file else 1)
 
     @classmethod
@@ -139,7 +139,7 @@ class ScenariosJob(JobKind):
             self.settings.pairs,
             self.config.embedder.fingerprint(),
             self._avoided,
-            list(self._cast.pairs.items()),
+            list(self._catalog.pairs.items()),
         )
         return digest(sorted(self._finished(snapshot)), chosen_by)
 

@@ -45,6 +45,8 @@ def seat_scores(
 
 
 class Similarities(Struct, frozen=True):
+    """The decision that embeds a seat's actions, and compares each with the earlier ones."""
+
     solution_type: ClassVar[Any] = tuple[float, ...]
     services: ClassVar[tuple[str, ...]] = ("embedder",)
 
@@ -61,7 +63,7 @@ class Similarities(Struct, frozen=True):
 
 
 class IsRelevant(FormQuestion, frozen=True):
-    """`moves` are those before the action, and then the action."""
+    """Asks whether the last of `moves` serves the speaker's goal."""
 
     role: ClassVar[str] = "judge"
     schema_name: ClassVar[str] = "relevance"
@@ -90,7 +92,7 @@ class IsRelevant(FormQuestion, frozen=True):
 
 
 class Sif(Struct, frozen=True, tag_field="metric", tag="sif"):
-    """Without a `judge`, it gives only the diversity."""
+    """The S-IF metric. Without a `judge`, it gives only the diversity."""
 
     uses_embedder: ClassVar[bool] = True
 

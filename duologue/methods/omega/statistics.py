@@ -12,22 +12,22 @@ def _of_trace(field: str) -> pl.Expr:
     return pl.col("trace").list.eval(pl.element().struct.field(field))
 
 
-def pairings(episodes: pl.LazyFrame) -> pl.LazyFrame:
+def pairings(episodes: pl.LazyFrame, *columns: str) -> pl.LazyFrame:
     """A pairing as the config lists it: with a tested seat, the tested policy comes first."""
     is_swapped = pl.col("tested_seat").fill_null(0) == 1
     return episodes.select(
         "episode_id",
-        "scenario_id",
+        *columns,
         policy=pl.when(is_swapped).then("policy_1").otherwise("policy_0"),
         partner=pl.when(is_swapped).then("policy_0").otherwise("policy_1"),
     )
 
 
-def by_fate(episodes: pl.LazyFrame, attempts: pl.LazyFrame) -> pl.LazyFrame:
+def split_by_kept(episodes: pl.LazyFrame, attempts: pl.LazyFrame) -> pl.LazyFrame:
     """A corpus's episodes, with the kept ones and the others as two policies."""
-    fate = pl.when("kept").then(pl.lit("kept")).otherwise(pl.lit("not kept"))
+    outcome = pl.when("kept").then(pl.lit("kept")).otherwise(pl.lit("not kept"))
     joined = episodes.join(attempts.select("episode_id", "kept"), on="episode_id")
-    return joined.with_columns(policy_0=fate, policy_1=fate)
+    return joined.with_columns(policy_0=outcome, policy_1=outcome)
 
 
 def finished_attempts(snapshot: Snapshot) -> pl.LazyFrame:

@@ -15,6 +15,8 @@ SELECTION = "selection.json"
 
 
 class Dropped(Struct):
+    """A draft that was too similar to the scenario that `like` names."""
+
     scenario_id: str
     reason: str
     like: str
@@ -22,7 +24,7 @@ class Dropped(Struct):
 
 
 class Selected(Struct):
-    """`inputs` is a hash of all that decided it."""
+    """The contents of selection.json. `inputs` is a hash of all that decided it."""
 
     inputs: str
     num_drafts: int
@@ -39,19 +41,19 @@ def read_selected(folder: Folder) -> Selected | None:
 
 
 def write_task_source(
-    folder: Folder, scenarios: Sequence[Scenario], cast: Catalog, pairs: int, seed: int
+    folder: Folder, scenarios: Sequence[Scenario], catalog: Catalog, pairs: int, seed: int
 ) -> int:
     """Gives the number of tasks. A scenario gets fewer than `pairs` if no more fit it."""
     tasks = [
         task
         for one in scenarios
-        for task in sample_tasks(cast, one, min(pairs, count_pairs(cast, one)), seed)
+        for task in sample_tasks(catalog, one, min(pairs, count_pairs(catalog, one)), seed)
     ]
     files: dict[str, list[dict[str, Any]]] = {
-        "characters": [_character(one) for one in cast.characters.values()],
+        "characters": [_character(one) for one in catalog.characters.values()],
         "relationships": [
             {"relationship": relationship.name.lower(), "characters": [one.id for one in pair]}
-            for relationship, own in cast.pairs.items()
+            for relationship, own in catalog.pairs.items()
             for pair in own
         ],
         "scenarios": [

@@ -5,7 +5,7 @@ from scipy.stats import pearsonr
 
 from duologue.analysis.blocks import Chart
 from duologue.analysis.charts import to_svg
-from duologue.analysis.judges import evidence
+from duologue.analysis.judges import data
 from duologue.analysis.judges.estimates import correlation, residuals, share, slope
 from tests.helpers.ratings import Found, episode, judge, write_run
 from tests.helpers.scored import policies, write_scored
@@ -98,7 +98,7 @@ def test_one_transcript_that_coincides_does_not_make_a_repeat(tmp_path):
 
 
 def test_a_large_study_is_sampled_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(evidence, "MAX_EPISODES", 12)
+    monkeypatch.setattr(data, "MAX_EPISODES", 12)
     found = Found(two_judges(tmp_path, [judge("a"), judge("b")])[0])
     assert found.row("judge-repeats", Dimension="GOAL")["Seats"] in (22, 24)
     assert "(50.0%)" in found.notes

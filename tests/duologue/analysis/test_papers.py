@@ -116,7 +116,7 @@ def test_a_large_run_is_sampled_and_says_so(steered, monkeypatch):
 def test_a_tie_between_strategies_goes_to_the_later():
     seat = dict.fromkeys(steps.SEAT, "x")
     played = pl.DataFrame([seat | {"turn": n, "strategy": one} for n, one in enumerate("abbac")])
-    assert steps.usual_strategies(played)["strategy"].to_list() == ["a"]
+    assert steps.most_frequent_strategies(played)["strategy"].to_list() == ["a"]
 
 
 def test_the_bootstrap_resamples_whole_scenarios():

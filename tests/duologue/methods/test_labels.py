@@ -41,7 +41,7 @@ def test_whatever_a_model_writes_comes_back_from_its_file(tmp_path_factory, pair
     reply = {"labels": [{"label": label * 50, "description": text} for label, text in pairs]}
     rows = Merge(LABELLER, "success", (), 25).parse(reply)
     labels = {row["label"]: row["description"] for row in rows}
-    files.offer_reasons(folder, "success", labels)
+    files.write_reasons_if_absent(folder, "success", labels)
     assert files.read_reasons(folder, "success") == labels
     files.add_types(folder, types := dict.fromkeys(dict(pairs), "conflict"), dict(pairs))
     assert files.read_types(folder) == types

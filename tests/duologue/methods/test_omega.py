@@ -71,7 +71,9 @@ class Expert(Improviser):
 
 async def make(model, max_turns=20, recorded=(), **keys):
     config = CorpusConfig(expert="m", **{"max_attempts": 1} | keys)
-    unit = CorpusTask(make_task(), 0, config.cast(), config.recipe, Sotopia(max_turns=max_turns), 0)
+    unit = CorpusTask(
+        make_task(), 0, config.players(), config.recipe, Sotopia(max_turns=max_turns), 0
+    )
     ran = await run_here(unit, model, recorded)
     assert len(ran.calls) <= most_calls(unit) or any(call.status != "ok" for call in ran.calls)
     rows = ran.result.rows()
@@ -99,7 +101,7 @@ async def test_the_worked_example_and_that_no_guidance_reaches_its_examples():
     assert (len(ran.calls), sum(len(call.samples) or 1 for call in ran.calls)) == (34, 42)
     assert (attempt["trace"][7]["utility"], attempt["trace"][7]["utility_in_range"]) == (200, False)
 
-    examples = turn_examples(unit.cast.expert, unit.env, stored_episode(episode, unit.task))
+    examples = turn_examples(unit.players.expert, unit.env, stored_episode(episode, unit.task))
     prompts = [one.question.prompt(built_in_prompts()) for one in examples]
     assert len(examples) == 18
     assert [prompts[turn] for turn in (0, 1, 2, 3, 4, 5, 15)] == [

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from duologue.analysis.blocks import Table
 from duologue.analysis.charts import new_figure, to_svg
-from duologue.report.cells import written
+from duologue.report.cells import format_table
 from duologue.report.formats import file_stem, to_csv, to_latex, to_markdown
 from duologue.spreadsheet import as_text, from_text
 
@@ -90,17 +90,17 @@ def test_a_long_latex_table_is_split_and_loses_no_row():
     ],
 )
 def test_a_column_has_one_precision(values, expected):
-    assert [cell for (cell,) in written(pl.DataFrame({"x": values})).rows] == expected
+    assert [cell for (cell,) in format_table(pl.DataFrame({"x": values})).rows] == expected
 
 
 def test_a_p_value_is_not_rounded_to_the_threshold():
     frame = pl.DataFrame({"p (Holm)": [0.046, 0.00004, 0.9]})
-    assert written(frame).rows == [("0.046",), ("<0.001",), ("0.900",)]
+    assert format_table(frame).rows == [("0.046",), ("<0.001",), ("0.900",)]
 
 
 def test_a_price_is_not_rounded():
     frame = pl.DataFrame({"Cached price": [0.075, 2.5]})
-    assert written(frame).rows == [("0.075",), ("2.500",)]
+    assert format_table(frame).rows == [("0.075",), ("2.500",)]
 
 
 def test_a_stem_names_no_other_folder():

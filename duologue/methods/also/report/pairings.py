@@ -11,13 +11,13 @@ from duologue.analysis.frames import (
     Tag,
     header,
     headline,
-    presented,
     stored_counts,
     unplayed_seats,
     unplayed_warning,
+    with_headers,
     with_planned,
 )
-from duologue.analysis.stats.headers import headed
+from duologue.analysis.stats.headers import select_columns
 from duologue.analysis.stats.means import COUNTS
 from duologue.analysis.stats.paired import matched_seats
 from duologue.analysis.stats.results import against_baseline
@@ -89,7 +89,7 @@ def episode_differences(panel: Panel, wanted: str | None, tag: Tag) -> Iterator[
         f"Overall by {panel.label}. Seats, the test and the 95% interval are those of the paired "
         f"differences, and p is not corrected. {BOOTSTRAP}"
     )
-    table = headed(table, [*by, "difference", "low", "high", "p", *_ENDS, *counts])
+    table = select_columns(table, [*by, "difference", "low", "high", "p", *_ENDS, *counts])
     yield Table(*tag("episode-differences", f"Overall minus that of {baseline}"), table, caption)
 
 
@@ -131,7 +131,7 @@ def episode_means(panel: Panel, tag: Tag) -> Iterator[Block]:
     )
     table = _with_planned_episodes(figures, panel).join(intervals, on=_ROW, how="left").sort(_ROW)
     title = "Mean and standard error by pairing"
-    yield Table(*tag("episode-means", title), presented(table), caption)
+    yield Table(*tag("episode-means", title), with_headers(table), caption)
 
 
 def _with_planned_episodes(figures: pl.DataFrame, panel: Panel) -> pl.DataFrame:

@@ -6,7 +6,7 @@ import polars as pl
 
 from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.frames import FRACTION, HIGH, INTERVALS, LOW, means, presented
+from duologue.analysis.frames import FRACTION, HIGH, INTERVALS, LOW, means, with_headers
 from duologue.methods.also.report.steps import Steps
 
 MAX_FACETS = 6
@@ -28,19 +28,19 @@ def reward_blocks(steps: Steps) -> Iterator[Block]:
 def _learning(steps: pl.DataFrame, rewarded: pl.DataFrame) -> Iterator[Block]:
     by = ["policy", "seat", "turn"]
     curve = means(rewarded, "reward", by, REWARD, FRACTION)
-    policies, cut = charts.shown(curve["policy"], MAX_FACETS)
+    policies, cut = charts.first_names(curve["policy"], MAX_FACETS)
     figure, panels = charts.facets(policies)
     for axes, policy in zip(panels, policies, strict=True):
         singles = rewarded.filter(policy=policy).group_by("episode_id", "seat", maintain_order=True)
         for turns, rewards in singles.agg("turn", "reward")[:MAX_SINGLE_CURVES, 2:].rows():
             axes.plot(turns, rewards, color=charts.MUTED, alpha=0.25, linewidth=0.6)
         for (seat,), own in curve.filter(policy=policy).group_by("seat", maintain_order=True):
-            label = charts.in_legend(f"Seat {seat}")
+            label = charts.legend_label(f"Seat {seat}")
             axes.plot(own["turn"], own[REWARD], "o-", color=charts.colour(seat), **label)
             axes.fill_between(
                 own["turn"], own[LOW], own[HIGH], color=charts.colour(seat), alpha=0.2, lw=0
             )
-        charts.whole_ticks(axes, "Turn")
+        charts.integer_ticks(axes, "Turn")
     figure.supylabel("Reward", fontsize="medium")
     charts.legend(figure, panels)
     caption = (
@@ -54,25 +54,25 @@ def _learning(steps: pl.DataFrame, rewarded: pl.DataFrame) -> Iterator[Block]:
     )
     table = counts.join(curve.drop("n"), on=by, how="left").sort(by)
     last = " A seat's last step gets no reward."
-    yield Table("reward-by-turn", "Reward by turn", presented(table), caption + last)
+    yield Table("reward-by-turn", "Reward by turn", with_headers(table), caption + last)
 
 
 def _drift(rewarded: pl.DataFrame, pools: dict[str, list[str]]) -> Iterator[Block]:
     first = rewarded.filter(pl.col("seat") == pl.col("seat").min().over("policy"))
     reward, by = pl.col("reward"), ["policy", "seat", "strategy"]
     drift = first.group_by(*by, "turn").agg(reward.mean()).sort("policy", "turn")
-    policies, cut = charts.shown(drift["policy"], MAX_FACETS)
+    policies, cut = charts.first_names(drift["policy"], MAX_FACETS)
     played = set(drift.filter(pl.col("policy").is_in(policies))["strategy"])
     every = [one for policy in policies for one in pools[policy] if one in played]
-    strategies, _ = charts.shown(every, MAX_STRATEGIES)
+    strategies, _ = charts.first_names(every, MAX_STRATEGIES)
     figure, panels = charts.facets(policies)
     figure.set_figheight(figure.get_figheight() + 0.07 * len(strategies))
     for axes, policy in zip(panels, policies, strict=True):
         for index, strategy in enumerate(strategies):
             if (own := drift.filter(policy=policy, strategy=strategy)).height:
-                look = charts.style(index) | charts.in_legend(strategy)
+                look = charts.style(index) | charts.legend_label(strategy)
                 axes.plot(own["turn"], own["reward"], marker=".", linewidth=1.1, **look)
-        charts.whole_ticks(axes, "Turn")
+        charts.integer_ticks(axes, "Turn")
     figure.supylabel(REWARD, fontsize="medium")
     charts.legend(figure, panels)
     seat = "in seat 0, or in seat 1 for a policy that only sat there"
@@ -85,7 +85,7 @@ def _drift(rewarded: pl.DataFrame, pools: dict[str, list[str]]) -> Iterator[Bloc
     )
     table = spread.with_columns((1000 * pl.col("SD") ** 2).alias("Variance x 1,000")).sort(by)
     caption = f"Over all turns, {seat}. The variance has n - 1 below the line."
-    yield Table("reward-by-strategy", "Reward by strategy", presented(table), caption)
+    yield Table("reward-by-strategy", "Reward by strategy", with_headers(table), caption)
 
 
 def _surrogate(predicted: pl.DataFrame) -> Iterator[Block]:
@@ -106,7 +106,7 @@ def _surrogate(predicted: pl.DataFrame) -> Iterator[Block]:
         (prediction - reward).abs().mean().alias("mean_absolute_error"),
         (prediction - reward).mean().alias("bias"),
     )
-    policies, cut = charts.shown(table["policy"], MAX_FACETS)
+    policies, cut = charts.first_names(table["policy"], MAX_FACETS)
     figure, panels = charts.facets(policies, share=False)
     for axes, policy in zip(panels, policies, strict=True):
         own = predicted.filter(policy=policy).head(MAX_POINTS)
@@ -123,4 +123,4 @@ def _surrogate(predicted: pl.DataFrame) -> Iterator[Block]:
         " Both may rise with the turn alone, so Within turns is Spearman's correlation after each "
         "turn's mean is taken off."
     )
-    yield Table("surrogate-quality", "Surrogate quality", presented(table), caption)
+    yield Table("surrogate-quality", "Surrogate quality", with_headers(table), caption)

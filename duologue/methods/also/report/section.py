@@ -7,20 +7,20 @@ from duologue.analysis.frames import whole_panels
 from duologue.analysis.study import Study
 from duologue.methods.also.report.pairings import episode_differences, episode_means
 from duologue.methods.also.report.rewards import reward_blocks
-from duologue.methods.also.report.steps import read_steps, usual_strategies
+from duologue.methods.also.report.steps import most_frequent_strategies, read_steps
 from duologue.methods.also.report.strategies import strategy_means, trajectories
 
 
 def also_blocks(study: Study, baseline: str | None) -> Iterator[Block]:
     if not (steps := read_steps(study.runs)):
         return
-    usual = usual_strategies(steps.frame)
+    frequent = most_frequent_strategies(steps.frame)
     yield from map(Note, steps.notes)
     yield from reward_blocks(steps)
-    yield trajectories(steps, usual)
-    steered = set(usual["run"])
+    yield trajectories(steps, frequent)
+    steered = set(frequent["run"])
     for panel, tag in whole_panels(study):
         if steered.intersection(panel.judge_names):
-            yield from strategy_means(usual, panel, tag)
+            yield from strategy_means(frequent, panel, tag)
             yield from episode_means(panel, tag)
             yield from episode_differences(panel, baseline, tag)

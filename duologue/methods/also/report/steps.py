@@ -16,7 +16,10 @@ SEAT = ["run", "policy", "episode_id", "seat"]
 
 
 class Steps(NamedTuple):
-    """`frame` has `SEAT`, `scenario_id`, `SEED`, `turn`, `strategy`, `reward` and `prediction`."""
+    """The steps of a study's steered policies.
+
+    `frame` has `SEAT`, `scenario_id`, `SEED`, `turn`, `strategy`, `reward` and `prediction`.
+    """
 
     frame: pl.DataFrame
     # Each policy's pool, in order, and then `WRITTEN`.
@@ -66,7 +69,7 @@ def read_steps(runs: Sequence[StudyRun]) -> Steps | None:
     return Steps(pl.concat(frames).sort(*SEAT, "turn"), strategies, notes)
 
 
-def usual_strategies(steps: pl.DataFrame) -> pl.DataFrame:
+def most_frequent_strategies(steps: pl.DataFrame) -> pl.DataFrame:
     """Each seat's most frequent strategy. A tie goes to the one that it played last."""
     played = steps.group_by(*SEAT, "strategy").agg(pl.len(), pl.col("turn").max())
     return played.group_by(SEAT).agg(pl.col("strategy").sort_by("len", "turn").last())

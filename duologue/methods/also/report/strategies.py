@@ -6,7 +6,7 @@ import polars as pl
 
 from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.frames import INTERVALS, Tag, means, presented, seat_counts, stored_counts
+from duologue.analysis.frames import INTERVALS, Tag, means, seat_counts, stored_counts, with_headers
 from duologue.analysis.stats.seats import SEED
 from duologue.analysis.study import Panel
 from duologue.methods.also.report.steps import SEAT, Steps
@@ -17,9 +17,9 @@ MAX_ROWS = 25
 OVERALL = "Mean Overall"
 
 
-def trajectories(steps: Steps, usual: pl.DataFrame) -> Chart:
+def trajectories(steps: Steps, frequent: pl.DataFrame) -> Chart:
     """The lowest ids, with the policies in turn: examples that nobody picked."""
-    ordered = usual.sort("episode_id", "seat").unique(["policy", "episode_id"], keep="first")
+    ordered = frequent.sort("episode_id", "seat").unique(["policy", "episode_id"], keep="first")
     turn = pl.col("episode_id").rank().over("policy")
     chosen = ordered.sort(turn, "policy").head(NUM_TRAJECTORIES).rows(named=True)
     played = [steps.frame.filter(**{key: one[key] for key in SEAT}) for one in chosen]
@@ -33,7 +33,7 @@ def trajectories(steps: Steps, usual: pl.DataFrame) -> Chart:
         axes.plot(own["turn"], [rows.index(name) for name in own["strategy"]], "o-", linewidth=1)
         charts.label_rows(axes, [charts.wrapped(name, 64) for name in rows])
         axes.tick_params(axis="y", labelsize="small")
-        charts.whole_ticks(axes, "Turn")
+        charts.integer_ticks(axes, "Turn")
     caption = (
         "The strategy at each turn, in the episodes with the lowest ids. The dashed line marks the "
         "seat's most frequent one."
@@ -41,10 +41,10 @@ def trajectories(steps: Steps, usual: pl.DataFrame) -> Chart:
     return Chart("selection-trajectories", "Selection trajectories", figure, caption)
 
 
-def strategy_means(usual: pl.DataFrame, panel: Panel, tag: Tag) -> Iterator[Block]:
+def strategy_means(frequent: pl.DataFrame, panel: Panel, tag: Tag) -> Iterator[Block]:
     keys, by = ["run", "episode_id", "seat"], ["policy", "strategy"]
     columns = ["scenario_id", SEED, "status", "overall"]
-    seats = panel.seats.select(*keys, *columns, pooled="policy").join(usual, on=keys)
+    seats = panel.seats.select(*keys, *columns, pooled="policy").join(frequent, on=keys)
     if not seats["overall"].count():
         return
     counts = seats.group_by(by).agg(stored_counts())
@@ -58,20 +58,22 @@ def strategy_means(usual: pl.DataFrame, panel: Panel, tag: Tag) -> Iterator[Bloc
         f"effect. {INTERVALS}"
     )
     scored = table.drop_nulls(OVERALL)
-    policies, cut = charts.shown(scored["policy"], MAX_POLICIES)
+    policies, cut = charts.first_names(scored["policy"], MAX_POLICIES)
     rows = [scored.filter(policy=policy).head(MAX_ROWS) for policy in policies]
     heights = [2 + own.height for own in rows]
     figure = charts.new_figure(height=0.6 + 0.19 * sum(heights))
     panels = figure.subplots(len(rows), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     for axes, policy, own in zip(panels, policies, rows, strict=True):
-        axes.errorbar(own[OVERALL], range(own.height), xerr=charts.errors(own, OVERALL), fmt="o")
+        axes.errorbar(
+            own[OVERALL], range(own.height), xerr=charts.error_bars(own, OVERALL), fmt="o"
+        )
         labels = [f"{charts.wrapped(a, 64)} ({n:,})" for a, n in own["strategy", "scored"].rows()]
         charts.label_rows(axes, labels, title=charts.wrapped(policy, 50))
         axes.grid(axis="x")
     panels[-1].set_xlabel(OVERALL)
     drawn = f" The best {MAX_ROWS} at most are drawn, with their numbers of seats.{cut}"
     yield Chart(*tag("strategy-means-chart", "Overall by strategy"), figure, caption + drawn)
-    yield Table(*tag("strategy-means", "Overall by strategy"), presented(table), caption)
+    yield Table(*tag("strategy-means", "Overall by strategy"), with_headers(table), caption)
     steered = seat_counts(panel, ["policy"]).filter(
         pl.col("policy").is_in(seats["pooled"].unique().implode())
     )
@@ -79,4 +81,6 @@ def strategy_means(usual: pl.DataFrame, panel: Panel, tag: Tag) -> Iterator[Bloc
         "A seat has a strategy only once it is played to the end, so the plan, and failures in "
         "play, are counted by policy."
     )
-    yield Table(*tag("strategy-counts", "Seats of steered policies"), presented(steered), caption)
+    yield Table(
+        *tag("strategy-counts", "Seats of steered policies"), with_headers(steered), caption
+    )

@@ -39,7 +39,7 @@ class _Group(NamedTuple):
 
 
 class StackedAdam:
-    """Owns the agents' weights and gradients. A step may cover only the first few agents."""
+    """Adam for many agents' stacked weights. A step may cover only the first few agents."""
 
     def __init__(
         self, starts: Sequence[Tensors], nums_samples: Sequence[int], like: Tensor

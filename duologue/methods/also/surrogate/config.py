@@ -28,7 +28,7 @@ _KEYS_OF = {
 
 
 class SurrogateConfig(Checked):
-    """`None` leaves a key to the kind and the preset."""
+    """The reward model's settings. `None` leaves a key to the kind and the preset."""
 
     kind: Literal["paper", "compact", "ridge", "none"] = "paper"
     depth: Annotated[Integer, Field(ge=0, le=16)] | None = None
@@ -71,7 +71,7 @@ SurrogateField = Annotated[SurrogateConfig, shorthand("kind")]
 
 
 class FitConfig(Checked):
-    """For `job: surrogate`."""
+    """The settings of `job: surrogate`."""
 
     name: Name = "surrogate"
     policies: Annotated[tuple[str, ...], Field(min_length=1)] | None = None

@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from duologue.core.embedder import Floats
 from duologue.hashing import derive_seed, digest
 from duologue.methods.also.surrogate.network import (
-    Pass,
+    ForwardPass,
     Tensors,
     count_parameters,
     draw_weights,
@@ -68,7 +68,9 @@ class _Chain:
 
 
 class SurrogateEngine:
-    """A result depends on its request and `saved` alone, not on batch-mates or earlier calls.
+    """Refits surrogates in batches.
+
+    A result depends on its request and `saved` alone, not on batch-mates or earlier calls.
 
     Warm starts' weights are kept in up to half of `memory_bytes`, and chunks fit in what is left.
     """
@@ -168,7 +170,7 @@ class SurrogateEngine:
     def _predict(self, network: Network, chain: _Chain) -> torch.Tensor:
         weights = {name: weight[None] for name, weight in chain.trained.weights.items()}
         queries_kf = self._place(network, chain.request.queries_kf)
-        return Pass(network, weights, queries_kf[None]).predictions_ar[0]
+        return ForwardPass(network, weights, queries_kf[None]).predictions_ar[0]
 
     def _place(self, network: Network, array: Floats) -> torch.Tensor:
         on_host = torch.tensor(np.ascontiguousarray(array), dtype=getattr(torch, network.precision))

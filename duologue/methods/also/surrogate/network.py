@@ -68,7 +68,7 @@ class _Activations(NamedTuple):
     outputs_aro: Tensor
 
 
-class Pass:
+class ForwardPass:
     """One forward pass of each agent's network over its own rows. Weights lead with the agent."""
 
     def __init__(self, network: Network, weights: Tensors, inputs_ari: Tensor) -> None:

@@ -13,7 +13,7 @@ Weights = dict[str, Floats]
 
 
 class Network(Struct, frozen=True, tag="network"):
-    """The defaults are the paper's. With `warm_start`, a refit goes on from the one before it."""
+    """An MLP, by default the paper's. With `warm_start`, a refit goes on from the one before."""
 
     depth: int = 2
     width: int = 512
@@ -48,7 +48,7 @@ class Refit(Struct, frozen=True):
 
 
 class Fitted(Struct, frozen=True):
-    """`loss` is the last epoch's mean squared error, or `None` without samples."""
+    """A refit's result. `loss` is the last epoch's mean squared error, if there were samples."""
 
     predictions_k: Floats
     epochs: int
@@ -66,7 +66,7 @@ class Ucb(Struct, frozen=True):
 
 
 class UcbRefit(Struct, frozen=True):
-    """`chosen` holds each earlier step's arm, and the trace that its refit gave for that arm."""
+    """A NeuralUCB refit. `chosen` holds each earlier step's arm and that arm's trace."""
 
     model: Ucb
     arms_kf: Floats
@@ -77,7 +77,7 @@ class UcbRefit(Struct, frozen=True):
 
 
 class UcbFitted(Struct, frozen=True):
-    """An arm's trace is the few numbers that, with its embedding, give its whole gradient."""
+    """A NeuralUCB refit's result. An arm's trace and its embedding give its whole gradient."""
 
     predictions_k: Floats
     uncertainties_k: Floats

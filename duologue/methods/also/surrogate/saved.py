@@ -22,6 +22,8 @@ _HEADER_LENGTH_BYTES = 8
 
 
 class Training(Struct, frozen=True, kw_only=True):
+    """What a saved surrogate was fitted on, and with which settings."""
+
     format_version: int = FORMAT_VERSION
     surrogate: Surrogate
     embedder: dict[str, Any]
@@ -40,6 +42,8 @@ class _Metadata(Struct):
 
 
 class Saved(NamedTuple):
+    """A surrogate read from its file, with each seat's weights."""
+
     hash: str
     training: Training
     weights: dict[int, Weights]

@@ -15,11 +15,11 @@ from torch import Tensor
 
 from duologue.core.embedder import Floats
 from duologue.methods.also.surrogate.adam import StackedAdam
-from duologue.methods.also.surrogate.network import Pass, Tensors
+from duologue.methods.also.surrogate.network import ForwardPass, Tensors
 from duologue.methods.also.surrogate.requests import Network
 
 FINAL_RATE_SHARE = 0.01
-CALM_LOSS_CHANGE = 1e-5
+PLATEAU_LOSS_CHANGE = 1e-5
 PATIENCE_EPOCHS = 10
 # Minibatches are padded to a multiple of this, so that buffers of unlike sizes can share a batch
 # and every agent's rows are aligned alike in memory, which the rounding in BLAS depends on.
@@ -36,6 +36,8 @@ class TrainingSet(NamedTuple):
 
 
 class Trained(NamedTuple):
+    """One agent's weights after a refit, with its epochs and last loss."""
+
     weights: Tensors
     epochs: int
     loss: float | None
@@ -55,7 +57,7 @@ def draw_orders(num_samples: int, num_epochs: int, seed: int) -> NDArray[np.int6
 def train(
     network: Network, training_sets: Sequence[TrainingSet], device: torch.device
 ) -> list[Trained]:
-    """The lessons agree in `count_rows`. An agent that stops early leaves the batch."""
+    """The training sets agree in `count_rows`. An agent that stops early leaves the batch."""
     # With the longest buffers first, the agents that have a given minibatch are the first few.
     places = sorted(
         range(len(training_sets)), key=lambda place: -len(training_sets[place].rewards_n)
@@ -65,12 +67,12 @@ def train(
     epoch = 0
     while places:
         # Reading the counts waits for the device, so run on until an agent could next stop.
-        next_stop = min(epoch + PATIENCE_EPOCHS - max(batch.calm_epochs), network.max_epochs)
+        next_stop = min(epoch + PATIENCE_EPOCHS - max(batch.plateau_epochs), network.max_epochs)
         batch.run(range(epoch, next_stop))
         epoch = next_stop
         going = []
         for agent, place in enumerate(places):
-            if batch.calm_epochs[agent] < PATIENCE_EPOCHS and epoch < network.max_epochs:
+            if batch.plateau_epochs[agent] < PATIENCE_EPOCHS and epoch < network.max_epochs:
                 going.append(agent)
             else:
                 results[place] = Trained(batch.copy_weights(agent), epoch, batch.losses[agent])
@@ -107,10 +109,10 @@ class _Batch:
         )
         self._sizes_a = place(np.array(self._sizes))
         self._losses_a = torch.full_like(self._sizes_a, torch.inf)
-        self._calm_epochs_a = torch.zeros_like(self._sizes_a)
+        self._plateau_epochs_a = torch.zeros_like(self._sizes_a)
         self._adam = StackedAdam(starts, self._sizes, self._sizes_a)
         self.losses = [math.inf] * len(training_sets)
-        self.calm_epochs = [0] * len(training_sets)
+        self.plateau_epochs = [0] * len(training_sets)
 
     def _lay_out(self, seeds: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """Padding repeats one of the agent's own samples, with no weight in the loss."""
@@ -136,11 +138,11 @@ class _Batch:
             for minibatch, num_agents in enumerate(nums_agents):
                 losses_a[:num_agents].add_(self._step(epoch, minibatch, num_agents))
             losses_a /= self._sizes_a
-            is_calm_a = (losses_a - self._losses_a).abs_() <= CALM_LOSS_CHANGE
-            self._calm_epochs_a.add_(1).mul_(is_calm_a)
+            is_flat_a = (losses_a - self._losses_a).abs_() <= PLATEAU_LOSS_CHANGE
+            self._plateau_epochs_a.add_(1).mul_(is_flat_a)
             self._losses_a = losses_a
-        self.losses, calm_epochs = torch.stack([self._losses_a, self._calm_epochs_a]).tolist()
-        self.calm_epochs = [int(count) for count in calm_epochs]
+        self.losses, plateau_epochs = torch.stack([self._losses_a, self._plateau_epochs_a]).tolist()
+        self.plateau_epochs = [int(count) for count in plateau_epochs]
 
     def _step(self, epoch: int, minibatch: int, num_agents: int) -> Tensor:
         """Gives each agent's sum of squared errors, from before the step."""
@@ -149,7 +151,7 @@ class _Batch:
             weights = {name: stacked[:num_agents] for name, stacked in weights.items()}
             gradients = {name: stacked[:num_agents] for name, stacked in gradients.items()}
         picks_ar = self._picks_emar[epoch, minibatch, :num_agents]
-        forward = Pass(self._network, weights, torch.embedding(self._inputs_nf, picks_ar))
+        forward = ForwardPass(self._network, weights, torch.embedding(self._inputs_nf, picks_ar))
         errors_ar = forward.predictions_ar - self._rewards_n.take(picks_ar)
         errors_ar *= self._is_real_mar[minibatch, :num_agents]
         slopes_ar = errors_ar * self._slopes_per_error_mar[minibatch, :num_agents]
@@ -165,10 +167,10 @@ class _Batch:
         self._adam.keep(agents)
         self._sizes = [self._sizes[agent] for agent in agents]
         self.losses = [self.losses[agent] for agent in agents]
-        self.calm_epochs = [self.calm_epochs[agent] for agent in agents]
+        self.plateau_epochs = [self.plateau_epochs[agent] for agent in agents]
         self._picks_emar = self._picks_emar.index_select(2, agents_a)
         self._is_real_mar = self._is_real_mar.index_select(1, agents_a)
         self._slopes_per_error_mar = self._slopes_per_error_mar.index_select(1, agents_a)
         self._sizes_a = self._sizes_a[agents_a]
         self._losses_a = self._losses_a[agents_a]
-        self._calm_epochs_a = self._calm_epochs_a[agents_a]
+        self._plateau_epochs_a = self._plateau_epochs_a[agents_a]

@@ -18,6 +18,8 @@ from duologue.methods.also.surrogate.requests import Ucb, UcbFitted, UcbRefit
 
 
 class UcbWeights(NamedTuple):
+    """The weights of a network with one hidden layer."""
+
     hidden_hf: Floats
     hidden_bias_h: Floats
     output_h: Floats

@@ -21,6 +21,8 @@ USUAL_NAME = "labels"
 
 
 class Labels(NamedTuple):
+    """A folder that `job: label` wrote, opened for the report."""
+
     folder: Folder
     manifest: Manifest
     tag: Tag

@@ -12,7 +12,7 @@ from duologue.analysis.frames import (
     finished_seats,
     means,
     policies_by_run,
-    presented,
+    with_headers,
 )
 from duologue.analysis.stats.seats import SEED
 from duologue.analysis.study import Study
@@ -41,7 +41,7 @@ def state_blocks(study: Study, labels: Labels, types: pl.DataFrame) -> Iterator[
     counts = label_counts(states, rows, _STATE).join(
         sentences.group_by("policy").agg(sentences=pl.len()), on="policy", how="left"
     )
-    table = presented(counts.with_columns(pl.col("sentences").fill_null(0)).sort("policy"))
+    table = with_headers(counts.with_columns(pl.col("sentences").fill_null(0)).sort("policy"))
     yield Table(*tag("mental-states", "Mental states"), table, labels.credit)
     if sentences.is_empty():
         return
@@ -54,18 +54,18 @@ def state_blocks(study: Study, labels: Labels, types: pl.DataFrame) -> Iterator[
     table = means(long, "value", ["policy", "dimension"], SHARE, PERCENT).drop("n")
     table = table.sort("policy", pl.col("dimension").cast(pl.Enum(STATE_DIMENSIONS)))
     caption = f"{labels.credit} Each sentence has one dimension."
-    policies, cut = charts.shown(table["policy"])
-    figure = charts.grouped_rows(
+    policies, cut = charts.first_names(table["policy"])
+    figure = charts.grouped_bars(
         table, "dimension", STATE_DIMENSIONS, SHARE, policies, labels.credit
     )
     title = "Dimensions of mental states"
     yield Chart(*tag("state-dimensions-chart", title), figure, f"{caption} {INTERVALS}{cut}")
-    yield Table(*tag("state-dimensions", title), presented(table), f"{caption} {INTERVALS}")
+    yield Table(*tag("state-dimensions", title), with_headers(table), f"{caption} {INTERVALS}")
 
     if (typed := marked.join(types, on="scenario_id")).height:
         percents = (pl.mean(one).alias(f"{one.capitalize()} (%)") for one in STATE_DIMENSIONS)
         table = typed.group_by("type", "policy").agg(pl.len().alias("sentences"), *percents)
-        table = presented(table.sort("type", "policy").cast({"type": pl.String}))
+        table = with_headers(table.sort("type", "policy").cast({"type": pl.String}))
         yield Table(*tag("state-dimensions-by-type", f"{title} by scenario type"), table, caption)
     yield _belief_order(sentences, labels)
 
@@ -84,5 +84,5 @@ def _belief_order(sentences: pl.DataFrame, labels: Labels) -> Table:
         "on the partner's view of the writer (2). The percentages leave order 2 out, and the "
         f"interval is order 1's. {INTERVALS}"
     )
-    table = presented(counts.join(shares, on="policy", how="left").sort("policy"))
+    table = with_headers(counts.join(shares, on="policy", how="left").sort("policy"))
     return Table(*labels.tag("belief-order", "Belief order"), table, caption)

@@ -6,7 +6,7 @@ import polars as pl
 
 from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Note, Table
-from duologue.analysis.frames import INTERVALS, PERCENT, Tag, means, presented
+from duologue.analysis.frames import INTERVALS, PERCENT, Tag, means, with_headers
 from duologue.analysis.stats.seats import SEED
 from duologue.analysis.study import Panel
 from duologue.methods.labels.files import label_set_id, read_reasons, reasons_file
@@ -19,22 +19,22 @@ _SEAT = ["run", "episode_id", "seat"]
 
 
 def reason_blocks(panel: Panel, labels: Labels, tag: Tag) -> Iterator[Block]:
-    rule = labels.outcomes
+    thresholds = labels.outcomes
     runs = [
         run
         for run in panel.runs
-        if rule.judge_in(run.manifest.fingerprint) == panel.judge_names[run.name]
+        if thresholds.judge_in(run.manifest.fingerprint) == panel.judge_names[run.name]
     ]
     classified = labels.rows_of("reasons", runs)
     begun = {*classified["run"].unique(), *labels.rows_of("explanations", runs)["run"].unique()}
     if not begun:
         return
     seats = panel.seats.filter(pl.col("run").is_in(list(begun))).select(
-        *_SEAT, "scenario_id", "policy", SEED, outcome=rule.of_score(pl.col("goal"))
+        *_SEAT, "scenario_id", "policy", SEED, outcome=thresholds.of_score(pl.col("goal"))
     )
     bounds = {
-        "success": f"{rule.success_from:g} or more",
-        "failure": f"under {rule.failure_below:g}",
+        "success": f"{thresholds.success_from:g} or more",
+        "failure": f"under {thresholds.failure_below:g}",
     }
     for outcome in OUTCOMES:
         if (own := seats.filter(outcome=outcome)).height:
@@ -55,7 +55,7 @@ def _reasons(
         yield Note(
             f"{file} has changed since the reasons were classified. Run job: label again.", True
         )
-    counts = presented(label_counts(seats, current, _SEAT))
+    counts = with_headers(label_counts(seats, current, _SEAT))
     yield Table(*tag(f"{outcome}-counts", f"Seats with a {outcome}"), counts, caption)
     if (labelled := seats.join(current.drop_nulls("labels"), on=_SEAT)).is_empty():
         return
@@ -79,11 +79,11 @@ def _reasons(
         .filter(pl.col("seats").sum().over("label") > 0)
         .select("label", "policy", "seats", pl.exclude("label", "policy", "seats", "n"))
     )
-    policies, cut = charts.shown(table["policy"].sort())
-    most, _ = charts.shown(table["label"], NUM_PLOTTED)
-    figure = charts.grouped_rows(table, "label", most, SHARE, policies, labels.credit)
+    policies, cut = charts.first_names(table["policy"].sort())
+    most, _ = charts.first_names(table["label"], NUM_PLOTTED)
+    figure = charts.grouped_bars(table, "label", most, SHARE, policies, labels.credit)
     title = f"Reasons for {outcome}"
     plotted = f" These are the most frequent, with each policy weighing the same.{cut}"
     yield Chart(*tag(f"{outcome}-reasons-chart", title), figure, caption + plotted)
-    table = presented(table.join(names, on="label", maintain_order="left"))
+    table = with_headers(table.join(names, on="label", maintain_order="left"))
     yield Table(*tag(f"{outcome}-reasons", title), table, caption)

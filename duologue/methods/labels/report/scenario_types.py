@@ -15,10 +15,10 @@ from duologue.analysis.frames import (
     header,
     headline,
     means,
-    presented,
     stored_counts,
     unplayed_seats,
     unplayed_warning,
+    with_headers,
     with_planned,
 )
 from duologue.analysis.stats.paired import SELF_PLAY, differences, matched_seats
@@ -66,7 +66,7 @@ def type_counts(study: Study, labels: Labels, types: pl.DataFrame) -> Iterator[B
         f"{labels.credit} From the file counts the types in {TYPES_FILE} that were edited, or "
         "reused from another folder. Scenarios without a type are left out below."
     )
-    yield Table(*labels.tag("scenario-types", "Scenarios"), presented(counts), caption)
+    yield Table(*labels.tag("scenario-types", "Scenarios"), with_headers(counts), caption)
 
 
 def type_scores(
@@ -88,13 +88,13 @@ def type_scores(
         .cast({"type": pl.String})
     )
     caption = f"Types: {labels.credit} Scores by {panel.label}."
-    policies, cut = charts.shown(table["policy"].sort())
+    policies, cut = charts.first_names(table["policy"].sort())
     kinds = table["type"].unique(maintain_order=True).to_list()
-    figure = charts.grouped_rows(table, "type", kinds, name, policies, labels.credit)
+    figure = charts.grouped_bars(table, "type", kinds, name, policies, labels.credit)
     title = f"{header(score)} by type of scenario"
     yield Chart(*tag("type-means-chart", title), figure, f"{caption} {INTERVALS}{cut}")
     caption += f" {INTERVALS}{unplayed_warning(panel)}"
-    yield Table(*tag("type-means", title), presented(table), caption)
+    yield Table(*tag("type-means", title), with_headers(table), caption)
     if table["policy"].n_unique() > 1:
         baseline, _ = against_baseline(replace(panel, dimensions=()), baseline)
         typed = replace(panel, seats=seats, dimensions=tuple(headline(panel)))
@@ -157,20 +157,20 @@ def _paired(
         f"seats. {INTERVALS}"
     )
     table = _differences_by_type(panel, pairs["type"].unique(), baseline).join(spread, on=by)
-    table = presented(table.sort(by).cast({"type": pl.String}).rename({"match": "matched"}))
+    table = with_headers(table.sort(by).cast({"type": pl.String}).rename({"match": "matched"}))
     yield Table(
         *tag("type-differences", f"{header(score)} minus that of {baseline}"), table, caption
     )
 
     points = pairs.group_by("policy", "type", "scenario_id").agg(pl.col(pl.Float64).mean())
-    policies, cut = charts.shown(points["policy"].sort(), MAX_POLICIES_PLOTTED)
+    policies, cut = charts.first_names(points["policy"].sort(), MAX_POLICIES_PLOTTED)
     cells = [(policy, dimension) for policy in policies for dimension in dimensions]
     titles = [header(dimension) for _, dimension in cells]
     figure, panels = charts.facets(titles, len(dimensions), 2.2, share=False)
     for axes, (policy, dimension) in zip(panels, cells, strict=True):
         for index, kind in enumerate(SCENARIO_TYPES):
             if (own := points.filter(policy=policy, type=kind).sort("scenario_id")).height:
-                look = charts.in_legend(kind)
+                look = charts.legend_label(kind)
                 look.update(color=charts.colour(index), alpha=0.75)
                 scores, gains = own[f"{dimension}_own"], own[f"{dimension}_gain"]
                 axes.plot(scores - gains, scores, "os^D"[index], ms=3.5, **look)

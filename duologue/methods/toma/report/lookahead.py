@@ -7,7 +7,7 @@ import polars as pl
 
 from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.frames import presented
+from duologue.analysis.frames import with_headers
 from duologue.analysis.study import StudyRun, of_job
 from duologue.analysis.summary import usage
 from duologue.methods.toma.stored import candidate_counts
@@ -32,8 +32,8 @@ def lookahead_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
         "K mental states and J utterances for each, played on for up to Horizon turns. Planned, "
         "Finished and Failed count contexts. Calls and tokens include rejected tries."
     )
-    yield Table("lookahead", "Lookahead runs", presented(table), caption)
-    names, cut = charts.shown(table.filter(pl.col("scored") > 0)["run"])
+    yield Table("lookahead", "Lookahead runs", with_headers(table), caption)
+    names, cut = charts.first_names(table.filter(pl.col("scored") > 0)["run"])
     if not names:
         return
     figure, panels = charts.facets(names, height=2.2, share=False)
@@ -47,10 +47,12 @@ def lookahead_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
             .collect()
         )
         score, kept, width = bins["score"], bins["kept"], 0.85 * _BIN
-        axes.bar(score, kept, width, color=charts.colour(0), **charts.in_legend("Kept"))
-        axes.bar(score, bins["others"], width, kept, color="0.75", **charts.in_legend("Not kept"))
+        axes.bar(score, kept, width, color=charts.colour(0), **charts.legend_label("Kept"))
+        axes.bar(
+            score, bins["others"], width, kept, color="0.75", **charts.legend_label("Not kept")
+        )
         if (threshold := _threshold(run)) is not None:
-            line = charts.in_legend("Threshold")
+            line = charts.legend_label("Threshold")
             axes.axvline(
                 threshold - _BIN / 2, color=charts.MUTED, linestyle="--", linewidth=1, **line
             )

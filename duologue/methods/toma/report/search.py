@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.frames import INTERVALS, Tag, header, means, presented, seat_counts
+from duologue.analysis.frames import INTERVALS, Tag, header, means, seat_counts, with_headers
 from duologue.analysis.study import Panel, StudyRun, of_job
 from duologue.methods.toma.report.lookahead import COSTS, SEARCH, cost_of
 from duologue.store.dataset import DEFAULT_NAMES, DatasetManifest, read_dataset_manifest
@@ -45,7 +45,7 @@ def search_blocks(runs: Sequence[StudyRun], panel: Panel, tag: Tag) -> Iterator[
         yield Chart(
             *tag("search-chart", f"{name} and cost by search"), _draw(tuned, varied, name), caption
         )
-    yield Table(*tag("search", "Scores and cost by search"), presented(table), caption)
+    yield Table(*tag("search", "Scores and cost by search"), with_headers(table), caption)
 
 
 def _draw(tuned: pl.DataFrame, varied: list[str], score: str) -> Figure:
@@ -58,7 +58,7 @@ def _draw(tuned: pl.DataFrame, varied: list[str], score: str) -> Figure:
         for index, own in enumerate([one for one in groups if one.height > 1] or groups):
             label = ", ".join(f"{header(one)} {own[one][0]}" for one in telling)
             look: dict[str, Any] = {"color": charts.colour(index), "marker": "o"}
-            errors = charts.errors(own, score)
+            errors = charts.error_bars(own, score)
             above.errorbar(own[letter], own[score], errors, elinewidth=0.8, **look)
             below.plot(own[letter], own[COSTS[0]], label=label, **look)
         if telling:

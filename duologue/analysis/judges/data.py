@@ -1,4 +1,4 @@
-"""Reads what the judges, and people, made of a study's episodes.
+"""Reads the judges' scores and the human ratings of a study's episodes.
 
 An episode is known by its id, transcript and rules together: two runs of one config share ids.
 """
@@ -25,7 +25,7 @@ SEAT = ["episode", "seat"]
 
 
 class Scale(NamedTuple):
-    """Scores are compared only on one scale. An imported dimension may have no known range."""
+    """A dimension with its range, which scores must share to be compared. Imports may lack one."""
 
     name: str
     low: int | None
@@ -37,8 +37,8 @@ class Scale(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scored:
-    """One judge. `scores` has `SEAT`, a column for each scale, and `OVERALL`."""
+class JudgeScores:
+    """One judge's scores. `scores` has `SEAT`, a column for each scale, and `OVERALL`."""
 
     name: str
     player: Player
@@ -53,21 +53,23 @@ class Scored:
 
     @property
     def columns(self) -> dict[str, str]:
-        """By the dimension's name."""
+        """Each dimension's column in `scores`."""
         named = {scale.name: scale.column for scale in self.scales}
         return named | ({"Overall": OVERALL} if len(named) > 1 else {})
 
 
-class Evidence(NamedTuple):
+class JudgeData(NamedTuple):
+    """The seats of a study, with every judge's scores and the human ratings."""
+
     # `SEAT`, scenario_id, policy, partner, words, and whether the seat `is_counted` in its run.
     seats: pl.DataFrame
-    judges: list[Scored]
+    judges: list[JudgeScores]
     # `SEAT`, the `column` of the scale, and the other columns of the stored ratings.
     ratings: pl.DataFrame
     sampled_share: float
 
 
-def gather(runs: Sequence[StudyRun]) -> Evidence | None:
+def read_judge_data(runs: Sequence[StudyRun]) -> JudgeData | None:
     runs = [run for run in runs if run.policies]
     ratings = {run.name: read_ratings(run.folder) for run in runs}
     runs = [run for run in runs if final_judges(run.manifest) or ratings[run.name].height]
@@ -81,7 +83,7 @@ def gather(runs: Sequence[StudyRun]) -> Evidence | None:
     if hashes.len() > MAX_EPISODES:
         is_drawn = pl.col("episode_id").hash() <= hashes.bottom_k(MAX_EPISODES).max()
     is_wanted = is_drawn | pl.col("episode_id").is_in(rated.implode()) if rated.len() else is_drawn
-    seats, judges, by_people = [], list[Scored](), {}
+    seats, judges, by_people = [], list[JudgeScores](), {}
     for run in runs:
         episodes = _episodes(run, is_wanted)
         keys = episodes.select("episode_id", "episode")
@@ -89,8 +91,8 @@ def gather(runs: Sequence[StudyRun]) -> Evidence | None:
         by_people[run.name] = ratings[run.name].join(keys, on="episode_id")
         for judge in _read_judges(run, keys, is_wanted):
             _add(judges, judge)
-    judges = _named_apart(judges)
-    return Evidence(
+    judges = _with_unique_names(judges)
+    return JudgeData(
         pl.concat(seats).unique(SEAT, keep="first", maintain_order=True),
         judges,
         _pooled_ratings(by_people, judges),
@@ -98,8 +100,8 @@ def gather(runs: Sequence[StudyRun]) -> Evidence | None:
     )
 
 
-def is_repeat(one: Scored, other: Scored) -> bool:
-    """Nothing is known of an imported judge's prompt."""
+def is_repeat(one: JudgeScores, other: JudgeScores) -> bool:
+    """Whether two judges are one asked twice. Nothing is known of an imported judge's prompt."""
     return not one.player.is_imported and player_hash(one.player) == player_hash(other.player)
 
 
@@ -108,7 +110,7 @@ def _finished(run: StudyRun) -> pl.LazyFrame:
 
 
 def final_judges(manifest: Manifest) -> dict[str, Player]:
-    """Without the metrics, and those who read only a part of the conversation."""
+    """The judges that score whole conversations, without metrics and turn-limited judges."""
     return {
         name: one
         for name, one in manifest.fingerprint.judges.items()
@@ -149,7 +151,7 @@ def _seats(episodes: pl.DataFrame, run: StudyRun) -> pl.DataFrame:
     )
 
 
-def _read_judges(run: StudyRun, keys: pl.DataFrame, is_wanted: pl.Expr) -> Iterator[Scored]:
+def _read_judges(run: StudyRun, keys: pl.DataFrame, is_wanted: pl.Expr) -> Iterator[JudgeScores]:
     long = (
         run.snapshot.scan("scores")
         .filter(is_wanted)
@@ -171,7 +173,7 @@ def _read_judges(run: StudyRun, keys: pl.DataFrame, is_wanted: pl.Expr) -> Itera
         units = run.unit_counts(judging_kind(name))
         tally = Counter(planned=units.planned, scored=units.ok, failed=units.failed)
         draws, env = (name, run.manifest.fingerprint.seed), digest(run.manifest.fingerprint.env)
-        yield Scored(name, player, scales, scores, (run.name,), draws, tally, env)
+        yield JudgeScores(name, player, scales, scores, (run.name,), draws, tally, env)
 
 
 def overall_of(scales: Sequence[Scale]) -> pl.Expr:
@@ -179,13 +181,13 @@ def overall_of(scales: Sequence[Scale]) -> pl.Expr:
     return (total / len(scales)).alias(OVERALL)
 
 
-def _add(judges: list[Scored], new: Scored) -> None:
+def _add(judges: list[JudgeScores], new: JudgeScores) -> None:
     """A judge's work under one set of rules is one body, unless it scored most seats again.
 
     A few short transcripts can coincide between runs that were played apart.
     """
 
-    def key(judge: Scored) -> tuple[str, str, str]:
+    def key(judge: JudgeScores) -> tuple[str, str, str]:
         return judge.name, player_hash(judge.player), judge.env
 
     for index, old in enumerate(judges):
@@ -200,7 +202,9 @@ def _add(judges: list[Scored], new: Scored) -> None:
     judges.append(new)
 
 
-def _pooled_ratings(by_run: Mapping[str, pl.DataFrame], judges: Sequence[Scored]) -> pl.DataFrame:
+def _pooled_ratings(
+    by_run: Mapping[str, pl.DataFrame], judges: Sequence[JudgeScores]
+) -> pl.DataFrame:
     """With each judge under its name in the study. An answer that two runs hold counts once."""
     renamed = (
         ratings.with_columns(
@@ -215,7 +219,7 @@ def _pooled_ratings(by_run: Mapping[str, pl.DataFrame], judges: Sequence[Scored]
     )
 
 
-def _named_apart(judges: Sequence[Scored]) -> list[Scored]:
+def _with_unique_names(judges: Sequence[JudgeScores]) -> list[JudgeScores]:
     uses, taken = Counter(judge.name for judge in judges), set[str]()
     names = (f"{one.name} ({one.runs[0]})" if uses[one.name] > 1 else one.name for one in judges)
     return [replace(one, name=unused(name, taken)) for one, name in zip(judges, names, strict=True)]

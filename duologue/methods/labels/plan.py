@@ -1,4 +1,4 @@
-"""The labellings that a folder lacks. Reasons take three rounds: explain, merge and classify."""
+"""Plans the labelling still to do. Reasons take three rounds: explain, merge and classify."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,11 +32,11 @@ MAX_MERGED = 2000
 # Or an outage would leave a set that was made from whatever came before it.
 MIN_SHARE_EXPLAINED = 0.8
 Subject = dict[str, Any]
-Asking = Callable[[Source, Subject, dict[str, Any]], LabelQuestion]
+MakeQuestion = Callable[[Source, Subject, dict[str, Any]], LabelQuestion]
 
 
-class Work:
-    """`ids` are the units that can be named now, and `waiting` counts those of later rounds."""
+class LabelPlan:
+    """A folder's units. `ids` has those known now, and `waiting` counts those of later rounds."""
 
     def __init__(
         self, settings: LabelConfig, sources: Sequence[Source], stored: Snapshot, seed: int
@@ -66,7 +66,7 @@ class Work:
     def write_files(self) -> None:
         files.add_types(self._stored.folder, self._types, self._texts)
         for outcome, labels in self._sets.items():
-            files.offer_reasons(self._stored.folder, outcome, labels)
+            files.write_reasons_if_absent(self._stored.folder, outcome, labels)
 
     def _add_scenarios(self) -> None:
         tasks = scenarios_of(self._sources)
@@ -119,7 +119,7 @@ class Work:
         self._streams.append(lambda: [] if unit.id in self._stored.done else [unit])
 
     def _add_seats(
-        self, table: str, frame_of: Callable[[Source], pl.DataFrame], ask: Asking
+        self, table: str, frame_of: Callable[[Source], pl.DataFrame], ask: MakeQuestion
     ) -> set[str]:
         """Gives the ids of these units, finished or not."""
 
