@@ -1,4 +1,4 @@
-"""What the papers' analyses share: names, counts and means under their headers."""
+"""Data frame helpers that the papers' analyses share: names, counts, means and headers."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,10 +8,9 @@ import polars as pl
 
 from duologue.analysis.stats.intervals import clustered_means
 from duologue.analysis.stats.seats import SEED, seed_of
-from duologue.analysis.study import Panel, Study, StudyRun
+from duologue.analysis.study import Panel, Study, StudyRun, of_job
 from duologue.analysis.summary import seats
-from duologue.store.manifest import Counts, Player
-from duologue.store.run import count_units
+from duologue.store.manifest import Player
 
 LOW, HIGH = "95% low", "95% high"
 FRACTION, PERCENT = (0, 1), (0, 100)
@@ -21,7 +20,7 @@ _HEADLINE = ("goal", "relationship", "knowledge")
 
 
 class Tag(NamedTuple):
-    """What tells a block from its like for another judge or run. Empty if it has no like."""
+    """A suffix for a block's name and title, when several judges or runs each have that block."""
 
     stem: str = ""
     words: str = ""
@@ -38,7 +37,7 @@ class Tag(NamedTuple):
 
 
 def whole_panels(study: Study) -> list[tuple[Panel, Tag]]:
-    """Those of judges that read whole conversations, and have scored some."""
+    """The panels of judges that read whole conversations and have scored some."""
     panels = [
         panel
         for panel in study.panels
@@ -49,10 +48,6 @@ def whole_panels(study: Study) -> list[tuple[Panel, Tag]]:
 
 def headline(panel: Panel) -> list[str]:
     return [one for one in _HEADLINE if one in panel.dimensions] or list(panel.dimensions[:3])
-
-
-def main_score(panel: Panel) -> str:
-    return "goal" if "goal" in panel.dimensions else "overall"
 
 
 def header(column: str) -> str:
@@ -79,7 +74,7 @@ def seat_counts(panel: Panel, by: Sequence[str]) -> pl.DataFrame:
 
 
 def stored_counts() -> list[pl.Expr]:
-    """For groups that the plan does not count, such as by strategy."""
+    """Aggregations of played, scored and failed seats, for groups that the plan does not count."""
     by_status = ((pl.col("status") == one).sum().alias(one) for one in ("scored", "failed"))
     return [pl.len().alias("played"), *by_status]
 
@@ -101,7 +96,7 @@ def with_planned(counts: pl.DataFrame, unplayed: pl.Expr) -> pl.DataFrame:
 
 
 def unplayed_warning(panel: Panel) -> str:
-    """For the caption of a table whose rows are finer than the plan."""
+    """A caption's sentence on unplayed seats, for a table whose rows are finer than the plan."""
     if (count := panel.counts["planned"].sum() - panel.seats.height) <= 0:
         return ""
     return (
@@ -110,13 +105,8 @@ def unplayed_warning(panel: Panel) -> str:
     )
 
 
-def unit_counts(run: StudyRun, kind: str) -> Counts:
-    planned = run.manifest.counts[kind].planned if kind in run.manifest.counts else 0
-    return count_units(run.snapshot.units, [(kind, planned)])[kind]
-
-
-def presented(frame: pl.DataFrame) -> pl.DataFrame:
-    """With a header for each column that is still under its own name."""
+def with_headers(frame: pl.DataFrame) -> pl.DataFrame:
+    """Turns each snake_case column name into a readable header."""
     typed = frame.with_columns(pl.col(pl.Null).cast(pl.Float64))
     return typed.rename(lambda one: header(one) if one.isidentifier() and one.islower() else one)
 
@@ -126,11 +116,10 @@ def policies_by_run(
 ) -> list[tuple[StudyRun, dict[str, str]]]:
     """A name for each run's policy that no other run's has, for results that are not pooled."""
     wanted = [
-        (run, {name: one.name for name, one in run.entrants.items() if is_wanted(one.player)})
-        for run in runs
-        if run.manifest.fingerprint.job == "episodes"
+        (run, {name: one.name for name, one in run.policies.items() if is_wanted(one.player)})
+        for run in of_job(runs, "episodes")
     ]
-    uses = Counter(shown for _, names in wanted for shown in set(names.values()))
+    uses = Counter(name for _, names in wanted for name in set(names.values()))
     return [
         (run, {own: f"{one} ({run.name})" if uses[one] > 1 else one for own, one in names.items()})
         for run, names in wanted
@@ -140,16 +129,9 @@ def policies_by_run(
 
 def finished_seats(run: StudyRun, names: dict[str, str]) -> pl.LazyFrame:
     """These policies' counted seats, under the given names, with scenarios and training seeds."""
-    episodes = run.snapshot.scan("episodes").filter(status="ok")
     return (
-        seats(episodes)
+        seats(run.snapshot.scan("episodes").filter(status="ok"), "scenario_id")
         .filter(pl.col("policy").is_in(list(names)))
-        .join(episodes.select("episode_id", "scenario_id"), on="episode_id")
-        .select(
-            "episode_id",
-            "seat",
-            "scenario_id",
-            pl.col("policy").replace(names),
-            seed_of("policy", run.entrants).alias(SEED),
-        )
+        .with_columns(pl.col("policy").replace(names), seed_of("policy", run.policies).alias(SEED))
+        .drop("partner")
     )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from duologue import registry
 from duologue.analysis.blocks import Note, Section
 from duologue.analysis.judges.sections import sections as judge_sections
+from duologue.analysis.stats.identity import unused
 from duologue.analysis.stats.sections import sections as statistics
 from duologue.analysis.study import Study
 from duologue.errors import InputError
@@ -20,7 +21,7 @@ from duologue.store.snapshot import UNREADABLE
 
 
 class Report(NamedTuple):
-    """Each table's and chart's name is a file's stem that no other has."""
+    """A report's contents. Each table's and chart's name is a unique file stem."""
 
     title: str
     sections: Sequence[Section]
@@ -53,7 +54,7 @@ def build_report(
                 run.snapshot.check_parts()
             raise
         if _is_whole(study):
-            return Report(_title(study), list(_with_own_names(sections)), transcripts)
+            return Report(_title(study), list(_with_unique_names(sections)), transcripts)
 
 
 def method_sections(study: Study, baseline: str | None = None) -> list[Section]:
@@ -71,19 +72,14 @@ def _title(study: Study) -> str:
     return f"{first} and {len(others)} more runs" if others[2:] else ", ".join([first, *others])
 
 
-def _with_own_names(sections: Sequence[Section]) -> Iterator[Section]:
+def _with_unique_names(sections: Sequence[Section]) -> Iterator[Section]:
     taken = {"contents", "transcripts"}
-
-    def own(name: str) -> str:
-        stem = file_stem(name)
-        tries = (stem if n == 1 else f"{stem}-{n}" for n in range(1, len(taken) + 2))
-        taken.add(free := next(one for one in tries if one not in taken))
-        return free
-
     for section in sections:
         if section.blocks:
             blocks = [
-                block if isinstance(block, Note) else replace(block, name=own(block.name))
-                for block in section.blocks
+                one
+                if isinstance(one, Note)
+                else replace(one, name=unused(file_stem(one.name), taken))
+                for one in section.blocks
             ]
             yield replace(section, blocks=blocks)

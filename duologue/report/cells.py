@@ -1,8 +1,8 @@
-"""How a table's values are written for people. CSV keeps every digit instead."""
+"""Builds the report's tables, and formats their values for people. CSV keeps every digit."""
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -12,16 +12,18 @@ MINUS = "\u2212"
 _P_VALUE = re.compile(r"p( \(.*\))?$")
 
 
-class Written(NamedTuple):
+class FormattedTable(NamedTuple):
+    """A table whose values are formatted as text."""
+
     headers: list[str]
     is_numeric: list[bool]
     rows: list[tuple[str, ...]]
 
 
-def written(frame: pl.DataFrame) -> Written:
-    columns = [list(map(_writer(column), column)) for column in frame.fill_nan(None)]
+def format_table(frame: pl.DataFrame) -> FormattedTable:
+    columns = [list(map(_formatter(column), column)) for column in frame.fill_nan(None)]
     is_numeric = [dtype.is_numeric() for dtype in frame.dtypes]
-    return Written(frame.columns, is_numeric, list(zip(*columns, strict=True)))
+    return FormattedTable(frame.columns, is_numeric, list(zip(*columns, strict=True)))
 
 
 def as_words(value: object) -> str:
@@ -32,7 +34,7 @@ def as_words(value: object) -> str:
     return MISSING if value is None else str(value)
 
 
-def _writer(column: pl.Series) -> Callable[[Any], str]:
+def _formatter(column: pl.Series) -> Callable[[Any], str]:
     if not column.dtype.is_numeric():
         return as_words
     finite = [value for value in column if value is not None and math.isfinite(value)]
@@ -57,3 +59,13 @@ def _decimals(header: str, values: list[float]) -> int:
     if _P_VALUE.match(header) or 0 < largest <= 0.05:
         return 3
     return 2 if largest < 1000 or min(map(abs, values)) < 100 else 0
+
+
+def frame_of(rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+    """Without the columns that no row has a value for."""
+    frame = pl.DataFrame(list(rows), infer_schema_length=None)
+    return frame.drop(column.name for column in frame if column.null_count() == frame.height)
+
+
+def without_lone_run(frame: pl.DataFrame, runs: Sized) -> pl.DataFrame:
+    return frame.drop("Run", strict=False) if len(runs) == 1 else frame

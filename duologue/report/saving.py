@@ -3,12 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
 from duologue.analysis.blocks import Note
-from duologue.errors import InputError
+from duologue.errors import InputError, RunError
 from duologue.report.build import Report
 from duologue.report.document import SIGNATURE
 from duologue.report.formats import markdown_text
@@ -37,7 +36,7 @@ def check_export(path: str) -> None:
     folder = Folder(path)
     _check_folder(folder, "--export")
     if not _is_free(folder, CONTENTS, _CONTENTS_HEADING):
-        raise _in_the_way(folder, CONTENTS)
+        raise _would_overwrite(folder, CONTENTS)
 
 
 def save_page(path: str, html: str) -> None:
@@ -55,7 +54,7 @@ def save_export(path: str, report: Report, files_by_block: Mapping[str, Mapping[
     listing = folder.read(CONTENTS).decode(errors="replace") if folder.exists(CONTENTS) else ""
     earlier = {name for name in _LISTED.findall(listing) if folder.exists(name)}
     if foreign := [name for name in texts if name not in earlier and folder.exists(name)]:
-        raise _in_the_way(folder, foreign[0])
+        raise _would_overwrite(folder, foreign[0])
     _write(folder, CONTENTS, _contents(report, files_by_block, sorted(earlier - set(texts))))
     for name, text in texts.items():
         _write(folder, name, text)
@@ -85,7 +84,7 @@ def _links(names: list[str]) -> str:
     return ", ".join(f"[`{name}`]({name})" for name in names)
 
 
-def _in_the_way(folder: Folder, name: str) -> InputError:
+def _would_overwrite(folder: Folder, name: str) -> InputError:
     return InputError(
         f"--export: {folder.label} has a {name} that no report wrote. Move it, or name another "
         "folder."
@@ -115,18 +114,9 @@ def _is_free(folder: Folder, name: str, signature: str) -> bool:
 
 
 def _write(folder: Folder, name: str, text: str) -> None:
-    """A local file is staged beside its target, since a job clears the folder's own staging."""
-    data = text.encode(errors="replace")
-    if not folder.is_local:
-        folder.write(name, data)
-        return
-    staged = Path(folder.path(f".{uuid4().hex}"))
+    """A local file is staged under its own name, since a job clears the folder's staged files."""
     try:
-        staged.parent.mkdir(parents=True, exist_ok=True)
-        staged.write_bytes(data)
-        staged.replace(folder.path(name))
-    except OSError as error:
-        raise InputError(f"Could not write {name} in {folder.label}: {error.strerror}.") from None
-    finally:
-        with suppress(OSError):
-            staged.unlink()
+        with folder.create(name, staged=f".{uuid4().hex}") as file:
+            file.write(text.encode(errors="replace"))
+    except RunError as error:
+        raise InputError(str(error)) if folder.is_local else error from None

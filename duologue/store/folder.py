@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
+import msgspec
 import pyarrow as pa
 from pyarrow import fs
 
@@ -35,6 +36,8 @@ def join_path(folder: str, name: str) -> str:
 
 
 class Folder:
+    """A local directory or an object store's prefix, with atomic writes."""
+
     def __init__(self, location: str | os.PathLike[str], *, must_exist: bool = False) -> None:
         """With `must_exist`, a write fails if the folder has been moved, and does not remake it."""
         self._must_exist = must_exist
@@ -78,6 +81,9 @@ class Folder:
     def write(self, name: str, data: bytes) -> None:
         with self.create(name) as file:
             file.write(data)
+
+    def write_json(self, name: str, value: object) -> None:
+        self.write(name, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
     def replace(self, name: str, data: bytes) -> None:
         """Writes a file without `STAGING`, which the writer of the tables may clear at any time."""

@@ -33,7 +33,7 @@ SETTLE_S = 1.0
 
 @contextmanager
 def locked(folder: Folder) -> Iterator[Callable[[], None]]:
-    """Gives a function that raises if another job has since taken the folder."""
+    """Locks the folder, and yields a function that raises if another job has since taken it."""
     if not folder.is_local:
         with _Lease(folder) as lease:
             yield lease.check
@@ -46,7 +46,9 @@ def locked(folder: Folder) -> Iterator[Callable[[], None]]:
     except OSError as error:
         raise _unwritable(folder, error.strerror) from None
     with file:
-        is_held = _take(file.fileno())
+        if _try_flock(file.fileno(), fcntl.LOCK_EX) is False:
+            time.sleep(LOCK_PATIENCE_S)
+        is_held = _try_flock(file.fileno(), fcntl.LOCK_EX)
         if is_held is False:
             raise _in_use(folder)
         try:
@@ -64,7 +66,7 @@ def locked(folder: Folder) -> Iterator[Callable[[], None]]:
 
 
 def is_locked(folder: Folder) -> bool:
-    """For display: a lease is judged by the clock here, and not by waiting for a heartbeat."""
+    """Whether a job holds the folder. For display: a lease is judged by this machine's clock."""
     if holder := _read_lease(folder):
         is_fresh = time.time() - holder["time"] < HEARTBEAT_S * NUM_MISSED_HEARTBEATS
         return is_fresh and not _died_here(holder)
@@ -73,12 +75,6 @@ def is_locked(folder: Folder) -> bool:
     with suppress(OSError), open(folder.path(LOCK)) as file:
         return _try_flock(file.fileno(), fcntl.LOCK_SH) is False
     return False
-
-
-def _take(descriptor: int) -> bool | None:
-    if _try_flock(descriptor, fcntl.LOCK_EX) is False:
-        time.sleep(LOCK_PATIENCE_S)
-    return _try_flock(descriptor, fcntl.LOCK_EX)
 
 
 def _try_flock(descriptor: int, mode: int) -> bool | None:

@@ -19,8 +19,8 @@ from duologue.methods.also.learners import (
     Numbers,
     Sample,
     Seat,
-    best,
-    only,
+    argmax,
+    one_hot,
     softmax,
     uniform,
 )
@@ -33,7 +33,10 @@ MIN_PROBABILITY = 0.01
 
 
 class Selection(Struct, frozen=True):
-    """With `epsilon`, it is greedy on the predictions. With `lags`, it draws by the old scores."""
+    """Picks an arm by softmax over smoothed predictions.
+
+    With `epsilon`, it is greedy on the predictions. With `lags`, it draws by the old scores.
+    """
 
     eta: float = 10.0
     decay: float = 0.9
@@ -46,7 +49,7 @@ class Selection(Struct, frozen=True):
     def choose(self, scores: Numbers, predictions: Numbers | None, draw: Draw) -> Choice:
         if self.epsilon is not None:
             k, epsilon = len(scores), self.epsilon
-            greedy = only(best(predictions), k) if predictions else uniform(k)
+            greedy = one_hot(argmax(predictions), k) if predictions else uniform(k)
             choice = draw.choose([(1 - epsilon) * share + epsilon / k for share in greedy])
             return structs.replace(choice, predictions=predictions)
         updated = self.smoothed(scores, predictions) if predictions else scores
@@ -55,7 +58,10 @@ class Selection(Struct, frozen=True):
 
 
 class Surrogate(Struct, frozen=True):
-    """`saved` is the hash of a file to start from. If it `is_frozen`, nothing is refitted."""
+    """A reward model and its input features.
+
+    `saved` is the hash of a file to start from. If it `is_frozen`, nothing is refitted.
+    """
 
     kind: str
     model: Network | Ridge
@@ -69,6 +75,8 @@ def weights_key(saved: str, seat: int) -> str:
 
 
 class Also(Algorithm, frozen=True, tag="also"):
+    """The ALSO bandit. Without a surrogate, it uses importance-weighted rewards."""
+
     selection: Selection
     surrogate: Surrogate | None
     dynamic: DynamicPool | None = None
@@ -89,29 +97,29 @@ class Also(Algorithm, frozen=True, tag="also"):
         return _Bandit(seat, self)
 
 
-class _Bandit(Learner):
-    def __init__(self, seat: Seat, rule: Also) -> None:
-        super().__init__(seat)
-        self._rule = rule
+class _Bandit(Learner[Also]):
+    def __init__(self, seat: Seat, algorithm: Also) -> None:
+        super().__init__(seat, algorithm)
         self._scores: Numbers = (0.0,) * len(seat.arms)
 
     def learn(self, sample: Sample) -> None:
         super().learn(sample)
-        if self._rule.surrogate is None:
+        if self.algorithm.surrogate is None:
             weight = 1 / max(self.choices[-1].probabilities[sample.arm], MIN_PROBABILITY)
             estimates = [
-                sample.reward * weight * is_played for is_played in only(sample.arm, len(self.arms))
+                sample.reward * weight * is_played
+                for is_played in one_hot(sample.arm, len(self.arms))
             ]
-            self._scores = self._rule.selection.smoothed(self._scores, estimates)
+            self._scores = self.algorithm.selection.smoothed(self._scores, estimates)
 
     async def choose(self, episode: Episode, scope: Scope, draw: Draw) -> Choice:
-        rule, seat = self._rule, self.seat
-        if rule.dynamic:
-            self._scores = await rule.dynamic.refresh(self, self._scores, episode, scope)
-        surrogate = rule.surrogate
-        if surrogate and (self.samples or surrogate.saved or rule.selection.lags):
+        algorithm, seat = self.algorithm, self.seat
+        if algorithm.dynamic:
+            self._scores = await algorithm.dynamic.refresh(self, self._scores, episode, scope)
+        surrogate = algorithm.surrogate
+        if surrogate and (self.samples or surrogate.saved or algorithm.selection.lags):
             problem = ChooseArm(
-                rule.selection,
+                algorithm.selection,
                 surrogate,
                 seat.number,
                 seat.seed,
@@ -125,13 +133,13 @@ class _Bandit(Learner):
             )
             choice = await scope.decide(problem)
         else:
-            choice = rule.selection.choose(self._scores, None, draw)
+            choice = algorithm.selection.choose(self._scores, None, draw)
         self._scores = choice.scores or self._scores
         return choice
 
 
 class ChooseArm(Struct, frozen=True):
-    """A bandit's whole state, and no embedding. The choice carries its new scores back."""
+    """The decision that refits the surrogate and picks an arm. It holds the bandit's state."""
 
     solution_type: ClassVar[type[Choice]] = Choice
     services: ClassVar[tuple[str, ...]] = ("embedder", "surrogate")

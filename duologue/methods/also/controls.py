@@ -1,4 +1,4 @@
-"""Rules that need neither embeddings nor an optimiser: a fixed arm, a random arm, and EXP3."""
+"""Algorithms that need neither embeddings nor an optimiser: a fixed arm, a random arm, and EXP3."""
 
 import math
 from typing import ClassVar
@@ -14,47 +14,50 @@ from duologue.methods.also.learners import (
     Learner,
     Sample,
     Seat,
-    only,
+    one_hot,
     softmax,
     uniform,
 )
 
 
 class Fixed(Algorithm, frozen=True, tag="fixed"):
-    """Arm 0 is the paper's Vanilla."""
+    """Always plays one arm. Arm 0 is the paper's Vanilla."""
 
     explores: ClassVar[bool] = False
 
     arm: int
 
     def start(self, seat: Seat) -> Learner:
-        return _Constant(seat, only(self.arm, len(seat.arms)))
+        return _Constant(seat, self)
 
 
 class Random(Algorithm, frozen=True, tag="random"):
+    """Plays a uniformly random arm."""
+
     def start(self, seat: Seat) -> Learner:
-        return _Constant(seat, uniform(len(seat.arms)))
+        return _Constant(seat, self)
 
 
-class _Constant(Learner):
-    def __init__(self, seat: Seat, probabilities: tuple[float, ...]) -> None:
-        super().__init__(seat)
-        self._probabilities = probabilities
-
+class _Constant(Learner[Fixed | Random]):
     async def choose(self, episode: Episode, scope: Scope, draw: Draw) -> Choice:
-        return draw.choose(self._probabilities)
+        algorithm, k = self.algorithm, len(self.arms)
+        return draw.choose(
+            one_hot(algorithm.arm, k) if isinstance(algorithm, Fixed) else uniform(k)
+        )
 
 
 class Exp3(Algorithm, frozen=True, tag="exp3"):
+    """The EXP3 adversarial bandit."""
+
     def start(self, seat: Seat) -> Learner:
-        return _Exp3(seat)
+        return _Exp3(seat, self)
 
 
-class _Exp3(Learner):
+class _Exp3(Learner[Exp3]):
     """Keeps the logarithms of the weights, which cannot overflow."""
 
-    def __init__(self, seat: Seat) -> None:
-        super().__init__(seat)
+    def __init__(self, seat: Seat, algorithm: Exp3) -> None:
+        super().__init__(seat, algorithm)
         k = len(seat.arms)
         self._gamma = min(1.0, math.sqrt(k * math.log(k) / ((math.e - 1) * seat.max_steps)))
         self._log_weights = [0.0] * k

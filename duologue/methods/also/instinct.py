@@ -16,8 +16,8 @@ from duologue.methods.also.learners import (
     Learner,
     Numbers,
     Seat,
-    best,
-    only,
+    argmax,
+    one_hot,
     uniform,
 )
 from duologue.methods.also.surrogate.requests import Ucb, UcbRefit
@@ -25,6 +25,8 @@ from duologue.prompts import Prompts
 
 
 class Instinct(Algorithm, frozen=True, tag="instinct"):
+    """The NeuralUCB bandit. `nu` weighs the exploration bonus."""
+
     model: Ucb
     nu: float
 
@@ -36,15 +38,14 @@ class Instinct(Algorithm, frozen=True, tag="instinct"):
         return _Instinct(seat, self)
 
 
-class _Instinct(Learner):
-    def __init__(self, seat: Seat, rule: Instinct) -> None:
-        super().__init__(seat)
-        self._rule = rule
+class _Instinct(Learner[Instinct]):
+    def __init__(self, seat: Seat, algorithm: Instinct) -> None:
+        super().__init__(seat, algorithm)
         self._chosen: list[tuple[int, Numbers]] = []
 
     async def choose(self, episode: Episode, scope: Scope, draw: Draw) -> Choice:
         problem = ChooseByBound(
-            self._rule,
+            self.algorithm,
             self.seat.seed,
             self.seat.persona,
             tuple(arm.text for arm in self.arms),
@@ -59,11 +60,15 @@ class _Instinct(Learner):
 
 
 class TracedChoice(Struct, frozen=True):
+    """A choice, with the trace that gives the chosen arm's gradient to later refits."""
+
     choice: Choice
     trace: Numbers
 
 
 class ChooseByBound(Struct, frozen=True):
+    """The decision that refits the network and picks the highest upper confidence bound."""
+
     solution_type: ClassVar[type[TracedChoice]] = TracedChoice
     services: ClassVar[tuple[str, ...]] = ("embedder", "surrogate")
 
@@ -90,7 +95,7 @@ class ChooseByBound(Struct, frozen=True):
         )
         bounds = finite(fitted.predictions_k + self.rule.nu * fitted.uncertainties_k)
         choice = structs.replace(
-            self.draw.choose(only(best(bounds), len(bounds))),
+            self.draw.choose(one_hot(argmax(bounds), len(bounds))),
             predictions=finite(fitted.predictions_k),
             scores=bounds,
             epochs=self.rule.model.epochs if self.played else 0,

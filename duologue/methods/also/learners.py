@@ -1,9 +1,9 @@
-"""What every way of choosing a strategy is written against."""
+"""The base classes and records that every strategy-selection algorithm uses."""
 
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -14,6 +14,7 @@ from duologue.methods.also.optimiser import Optimiser
 from duologue.methods.also.strategies import Strategy
 
 Numbers = tuple[float, ...]
+A = TypeVar("A", bound="Algorithm")
 
 
 class Seat(NamedTuple):
@@ -38,7 +39,10 @@ class Sample(Struct, frozen=True):
 
 
 class Choice(Struct, frozen=True):
-    """`scores` are whatever the rule ranks arms by. `epochs` and `loss` are its refit's."""
+    """The chosen arm, with the probabilities that it was drawn by.
+
+    `scores` are whatever the algorithm ranks arms by. `epochs` and `loss` are its refit's.
+    """
 
     arm: int
     probabilities: Numbers
@@ -49,24 +53,24 @@ class Choice(Struct, frozen=True):
 
 
 class Draw(Struct, frozen=True):
-    """One step's luck. Every rule gets the same `u` at the same place, so they are matched."""
+    """One step's random number. Every algorithm gets the same `u`, so their draws are matched."""
 
     u: float
     forced_arm: int | None = None
 
     def choose(self, probabilities: Sequence[float]) -> Choice:
         if self.forced_arm is not None:
-            probabilities = only(self.forced_arm, len(probabilities))
+            probabilities = one_hot(self.forced_arm, len(probabilities))
         sums = list(accumulate(probabilities))
         arm = next(arm for arm, below in enumerate(sums) if self.u * sums[-1] < below)
         return Choice(arm, tuple(probabilities))
 
 
-class Learner:
+class Learner(Generic[A]):
     """One seat's controller in one episode. Each reward comes before the next choice."""
 
-    def __init__(self, seat: Seat) -> None:
-        self.seat = seat
+    def __init__(self, seat: Seat, algorithm: A) -> None:
+        self.seat, self.algorithm = seat, algorithm
         self.arms = list(seat.arms)
         self.samples: list[Sample] = []
         self.choices: list[Choice] = []
@@ -79,7 +83,7 @@ class Learner:
 
 
 class Algorithm(Struct, frozen=True, tag_field="kind"):
-    """A method with its settings. It starts a learner for each seat of each episode."""
+    """A selection algorithm with its settings. It starts a learner for each steered seat."""
 
     explores: ClassVar[bool] = True
 
@@ -89,7 +93,7 @@ class Algorithm(Struct, frozen=True, tag_field="kind"):
 
     @property
     def writer(self) -> Optimiser | None:
-        """The model that writes new strategies, if the rule has one."""
+        """The model that writes new strategies, if the algorithm has one."""
         return None
 
     @property
@@ -105,11 +109,11 @@ def uniform(num_arms: int) -> Numbers:
     return (1 / num_arms,) * num_arms
 
 
-def only(arm: int, num_arms: int) -> Numbers:
+def one_hot(arm: int, num_arms: int) -> Numbers:
     return tuple(float(other == arm) for other in range(num_arms))
 
 
-def best(values: Sequence[float]) -> int:
+def argmax(values: Sequence[float]) -> int:
     return max(range(len(values)), key=values.__getitem__)
 
 

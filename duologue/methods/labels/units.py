@@ -24,7 +24,7 @@ def labelling_id(table: str, subject: Mapping[str, Any]) -> str:
 
 
 class Labelling(Struct, frozen=True):
-    """`subject` is the columns that say what is labelled. A failure leaves a row with an error."""
+    """The unit that labels `subject`, a row's key columns. A failure leaves a row with an error."""
 
     subject: dict[str, Any]
     question: LabelQuestion
@@ -58,14 +58,10 @@ class Labelling(Struct, frozen=True):
         return Outcome({question.table: [self.subject | row for row in rows]})
 
 
-def _batch_size(most: int) -> int:
-    """Each round has to leave fewer texts than it read."""
-    return max(MERGE_BATCH, 2 * most)
-
-
 async def _merge(whole: Merge, scope: Scope) -> list[Row]:
     """Batches are merged apart, and their labels are merged again until one set is left."""
-    texts, size = whole.explanations, _batch_size(whole.most)
+    # Each round has to leave fewer texts than it read.
+    texts, size = whole.explanations, max(MERGE_BATCH, 2 * whole.most)
     sets = await together(
         scope.at(start).ask(structs.replace(whole, explanations=texts[start : start + size]))
         for start in range(0, len(texts), size)

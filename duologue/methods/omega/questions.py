@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar
+
+from msgspec import Struct
 
 from duologue.agents.guidance import Guidance
 from duologue.agents.policy import AtTurn, ChooseAction, PromptedAgent
 from duologue.core.episode import ActionType, Episode
-from duologue.core.forms import Words, filled_in, schema_of
+from duologue.core.forms import Form, Words, filled_in, schema_of
 from duologue.core.model import Sampling, Schema
 from duologue.core.roles import Role
 from duologue.core.transcript import one_line
@@ -17,8 +20,40 @@ HINT = "omega/simple.j2"
 RESTYLE = "omega/restyle.j2"
 
 
+class FormQuestion(Struct, frozen=True):
+    """A question to a helper model, whose reply fills in the form that `form` gives."""
+
+    schema_name: ClassVar[str]
+
+    asked: Role
+
+    @staticmethod
+    def form(max_chars: int) -> Form:
+        raise NotImplementedError
+
+    @property
+    def model(self) -> str:
+        return self.asked.model
+
+    @property
+    def sampling(self) -> Sampling:
+        return self.asked.sampling
+
+    @property
+    def schema(self) -> Schema:
+        return _schema(type(self), self.asked.max_chars)
+
+    def parse(self, reply: Any) -> Any:
+        return filled_in(self.form(self.asked.max_chars), reply)
+
+
+@lru_cache
+def _schema(question: type[FormQuestion], max_chars: int) -> Schema:
+    return Schema.of(question.schema_name, schema_of(question.form(max_chars)))
+
+
 class SpeakWithHint(ChooseAction, frozen=True):
-    """The native prompt with another ending. Only the schema narrows, so the cache still holds."""
+    """Asks for a speech, with a hint after the native prompt so that its prefix stays cached."""
 
     @classmethod
     def of(cls, agent: PromptedAgent, episode: Episode) -> "SpeakWithHint":
@@ -30,7 +65,7 @@ class SpeakWithHint(ChooseAction, frozen=True):
 
 
 class Plan(AtTurn, frozen=True):
-    """The expert fills in a form in private. `notes` are its own from earlier calls."""
+    """Asks the expert to fill in a form in private. `notes` are its own from earlier calls."""
 
     role: ClassVar[str] = "think"
 
@@ -58,11 +93,13 @@ class Plan(AtTurn, frozen=True):
 
 
 class Speak(Plan, frozen=True):
+    """Asks the expert for what it says in a negotiation."""
+
     role: ClassVar[str] = "speak"
 
 
 class Restyle(AtTurn, frozen=True):
-    """`moves` hold only the partner's last action."""
+    """Asks for a speech to be reworded. `moves` hold only the partner's last action."""
 
     role: ClassVar[str] = "restyler"
 
@@ -85,9 +122,8 @@ class Restyle(AtTurn, frozen=True):
         return self.render(prompts, RESTYLE, speech=one_line(self.speech))
 
     def parse(self, reply: Any) -> str:
-        return " ".join(
-            filled_in({"speech": Words(self.restyler.max_chars)}, reply)["speech"].split()
-        )
+        fields = filled_in({"speech": Words(self.restyler.max_chars)}, reply)
+        return " ".join(fields["speech"].split())
 
 
 def utility(matters: Sequence[Mapping[str, Any]]) -> float:

@@ -1,25 +1,28 @@
-"""SOTOPIA-Ω's step rating: how far both goals have come and will, and if the talk is spent."""
+"""SOTOPIA-Ω's step rating: current and predicted goal scores, and whether the talk is over."""
 
 from fractions import Fraction
-from functools import lru_cache
+from functools import partial
 from typing import Any, ClassVar
 
 from msgspec import Struct, structs
 
 from duologue.core.episode import Episode, Move
-from duologue.core.forms import Form, Whole, Words, filled_in, schema_of
-from duologue.core.model import Sampling, Schema
+from duologue.core.forms import Form, Whole, Words
+from duologue.core.model import Sampling
 from duologue.core.roles import Role
 from duologue.core.scope import Scope
 from duologue.core.transcript import transcript
 from duologue.core.views import View
 from duologue.envs.sotopia.views import judge_view
+from duologue.methods.omega.questions import FormQuestion
 from duologue.prompts import Prompts
 
 TEMPLATE = "omega/rating.j2"
 
 
 class RatingSample(Struct, frozen=True):
+    """One reply of the rater: each seat's current and predicted goal score."""
+
     goal_1: int
     goal_2: int
     forecast_1: int
@@ -28,7 +31,7 @@ class RatingSample(Struct, frozen=True):
 
 
 class Rating(Struct, frozen=True):
-    """Its figures are exact, since they often land on a threshold."""
+    """The mean of several samples, as exact fractions, since it often lands on a threshold."""
 
     samples: tuple[RatingSample, ...]
 
@@ -57,52 +60,37 @@ def exactly(threshold: float) -> Fraction:
     return Fraction(repr(threshold))
 
 
-class Rate(Struct, frozen=True):
-    role: ClassVar[str] = "rater"
+class Rate(FormQuestion, frozen=True):
+    """Asks the rater for `n` samples on the dialogue so far."""
 
-    rater: Role
+    role: ClassVar[str] = "rater"
+    schema_name: ClassVar[str] = "rating"
+
     view: View
     moves: tuple[Move, ...]
     n: int
 
-    @classmethod
-    def of(cls, rater: Role, episode: Episode, n: int) -> "Rate":
-        return cls(rater, judge_view(episode.task), episode.moves, n)
-
-    @property
-    def model(self) -> str:
-        return self.rater.model
+    @staticmethod
+    def form(max_chars: int) -> Form:
+        highs = dict.fromkeys(RatingSample.__struct_fields__, 10) | {"has_more": 1}
+        return {
+            name: {"analysis": Words(max_chars), "score": Whole(0, high)}
+            for name, high in highs.items()
+        }
 
     @property
     def sampling(self) -> Sampling:
-        return structs.replace(self.rater.sampling, n=self.n)
-
-    @property
-    def schema(self) -> Schema:
-        return _schema(self.rater.max_chars)
+        return structs.replace(self.asked.sampling, n=self.n)
 
     def prompt(self, prompts: Prompts) -> str:
         names = [participant.name for participant in self.view.participants]
         return prompts.render(TEMPLATE, view=self.view, history=transcript(self.moves, names))
 
     def parse(self, reply: Any) -> RatingSample:
-        items = filled_in(_form(self.rater.max_chars), reply)
+        items = super().parse(reply)
         return RatingSample(**{name: item["score"] for name, item in items.items()})
 
 
 async def rate(rater: Role, num_samples: int, episode: Episode, scope: Scope) -> Rating:
-    samples = await scope.ask_several(lambda n: Rate.of(rater, episode, n), num_samples)
-    return Rating(tuple(samples))
-
-
-def _form(max_chars: int) -> Form:
-    highs = dict.fromkeys(RatingSample.__struct_fields__, 10) | {"has_more": 1}
-    return {
-        name: {"analysis": Words(max_chars), "score": Whole(0, high)}
-        for name, high in highs.items()
-    }
-
-
-@lru_cache
-def _schema(max_chars: int) -> Schema:
-    return Schema.of("rating", schema_of(_form(max_chars)))
+    question = partial(Rate, rater, judge_view(episode.task), episode.moves)
+    return Rating(tuple(await scope.ask_several(question, num_samples)))
