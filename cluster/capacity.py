@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -51,7 +52,7 @@ def _gpus(resources: Mapping[str, float], node: str) -> list[Gpu]:
     return [Gpu(kinds[0] if kinds else None, node=node)] * int(resources.get("GPU", 0))
 
 
-def gpu_shares(models: Mapping[str, Hosted], gpus: Sequence[Gpu]) -> dict[str, float]:
+def _gpu_shares(models: Mapping[str, Hosted], gpus: Sequence[Gpu]) -> dict[str, float]:
     """The share of a GPU that each worker of each model reserves; 0 on the CPU.
 
     Those of plain torch with no `gpu_fraction` divide the GPUs that the others leave. If none is
@@ -70,8 +71,7 @@ def gpu_shares(models: Mapping[str, Hosted], gpus: Sequence[Gpu]) -> dict[str, f
             flexible[name] = config
         else:
             shares[name] = config.gpu_fraction or 1
-    reserved = sum(share * num_workers(models[name]) for name, share in shares.items())
-    num_free = len(gpus) - math.ceil(reserved - 1e-9)
+    num_free = len(gpus) - math.ceil(_reserved(models, shares) - 1e-9)
     num_replicas = sum(config.replicas for config in flexible.values())
     for name, config in flexible.items():
         if num_free > 0:
@@ -81,72 +81,88 @@ def gpu_shares(models: Mapping[str, Hosted], gpus: Sequence[Gpu]) -> dict[str, f
     return shares
 
 
-def first_misfit(
-    models: Mapping[str, Hosted],
-    shares: Mapping[str, float],
-    gpus: Sequence[Gpu],
-    with_adapters: Collection[str] = (),
-) -> str | None:
-    """Places each worker on one GPU, the choosiest and largest first.
+def _reserved(models: Mapping[str, Hosted], shares: Mapping[str, float]) -> float:
+    return sum(share * num_workers(models[name]) for name, share in shares.items())
+
+
+class Capacity:
+    """A job's deployments and a cluster's GPUs. `reserved` is how many GPUs all of them take.
 
     The workers of a replica with adapters read them from its node's disk, so they share that node.
     """
-    room = [1.0] * len(gpus)
-    nodes: dict[str, list[int]] = {}
-    for index, gpu in enumerate(gpus):
-        nodes.setdefault(gpu.node, []).append(index)
 
-    def num_together(name: str) -> int:
-        return _workers_per_replica(models[name]) if name in with_adapters else 1
+    def __init__(
+        self, models: Mapping[str, Hosted], gpus: Sequence[Gpu], with_adapters: Collection[str] = ()
+    ) -> None:
+        self.shares = _gpu_shares(models, gpus)
+        self.reserved = _reserved(models, self.shares)
+        self.fits = cache(lambda names: not self._misfit(names, with_adapters))
+        self._models, self._gpus, self._with_adapters = models, gpus, with_adapters
 
-    def take(name: str, among: Iterable[int], count: int) -> bool:
-        kind, share = _kind(models[name]), shares[name]
-        places = (
-            index
-            for index in among
-            if gpus[index].suits(kind)
-            for _ in range(math.floor((room[index] + 1e-9) / share))
+    def check(self, names: Collection[str]) -> None:
+        """Raises `InputError` if these deployments can never be up together."""
+        if not (name := self._misfit(names, self._with_adapters)):
+            return
+        needs = "; ".join(map(self.describe, self._on_gpus(names)))
+        kinds = sorted({gpu.accelerator_type for gpu in self._gpus if gpu.accelerator_type})
+        has = f"{len(self._gpus)} GPU(s)" + (f" ({', '.join(kinds)})" if kinds else "")
+        fix = "Lower replicas, tensor_parallel_size or gpu_fraction, or add GPUs."
+        if not self._misfit(names, ()):
+            has += f", {max(Counter(gpu.node for gpu in self._gpus).values())} on its largest node"
+            fix = (
+                "A replica with adapters needs all its GPUs on one node. Lower tensor_parallel_size"
+                " or replicas, merge the adapters into their base, or use larger nodes."
+            )
+        raise InputError(
+            f"{name}: the cluster can never fit it. It has at most {has}, and the job needs at "
+            f"once: {needs}. {fix} If nodes will join later, set cluster.check_capacity: false."
         )
-        if len(chosen := list(islice(places, count))) < count:
-            return False
-        for index in chosen:
-            room[index] -= share
-        return True
 
-    on_gpus = [name for name in models if shares[name]]
-    on_gpus.sort(key=lambda name: (not _kind(models[name]), -num_together(name), -shares[name]))
-    for name in on_gpus:
-        left, size = num_workers(models[name]), num_together(name)
-        for node in sorted(nodes.values(), key=len):
-            while left and take(name, node, size):
-                left -= size
-        if left:
-            return name
-    return None
+    def describe(self, name: str) -> str:
+        """Its replicas, and the GPUs of each."""
+        config = self._models[name]
+        each = _workers_per_replica(config)
+        gpus = f"{each * self.shares[name]:g} {_kind(config) or 'GPU'}"
+        return f"{num_workers(config) // each:,} x {gpus} for {name}"
 
+    def _on_gpus(self, names: Collection[str]) -> list[str]:
+        return [name for name in self._models if name in names and self.shares[name]]
 
-def check_fit(
-    models: Mapping[str, Hosted],
-    shares: Mapping[str, float],
-    gpus: Sequence[Gpu],
-    with_adapters: Collection[str] = (),
-) -> None:
-    if not (name := first_misfit(models, shares, gpus, with_adapters)):
-        return
-    needs = "; ".join(describe_use(one, models[one], shares[one]) for one in models if shares[one])
-    kinds = sorted({gpu.accelerator_type for gpu in gpus if gpu.accelerator_type})
-    has = f"{len(gpus)} GPU(s)" + (f" ({', '.join(kinds)})" if kinds else "")
-    fix = "Lower replicas, tensor_parallel_size or gpu_fraction, or add GPUs."
-    if not first_misfit(models, shares, gpus):
-        has += f", {max(Counter(gpu.node for gpu in gpus).values())} on its largest node"
-        fix = (
-            "A replica with adapters needs all its GPUs on one node. Lower tensor_parallel_size "
-            "or replicas, merge the adapters into their base, or use larger nodes."
-        )
-    raise InputError(
-        f"{name}: the cluster can never fit it. It has at most {has}, and the job needs at "
-        f"once: {needs}. {fix} If nodes will join later, set cluster.check_capacity: false."
-    )
+    def _misfit(self, names: Collection[str], with_adapters: Collection[str]) -> str | None:
+        """Places each worker on one GPU, the choosiest and largest first. Gives what is left."""
+        models, shares, gpus = self._models, self.shares, self._gpus
+        room = [1.0] * len(gpus)
+        nodes: dict[str, list[int]] = {}
+        for index, gpu in enumerate(gpus):
+            nodes.setdefault(gpu.node, []).append(index)
+
+        def num_together(name: str) -> int:
+            return _workers_per_replica(models[name]) if name in with_adapters else 1
+
+        def take(name: str, among: Iterable[int], count: int) -> bool:
+            kind, share = _kind(models[name]), shares[name]
+            places = (
+                index
+                for index in among
+                if gpus[index].suits(kind)
+                for _ in range(math.floor((room[index] + 1e-9) / share))
+            )
+            if len(chosen := list(islice(places, count))) < count:
+                return False
+            for index in chosen:
+                room[index] -= share
+            return True
+
+        on_gpus = self._on_gpus(names)
+        on_gpus.sort(key=lambda name: (not _kind(models[name]), -num_together(name), -shares[name]))
+        for name in on_gpus:
+            left, size = num_workers(models[name]), num_together(name)
+            for node in sorted(nodes.values(), key=len):
+                while left and take(name, node, size):
+                    left -= size
+            if left:
+                return name
+        return None
 
 
 def num_workers(config: Hosted) -> int:
@@ -163,10 +179,3 @@ def _workers_per_replica(config: Hosted) -> int:
 
 def _kind(config: Hosted) -> str | None:
     return config.accelerator_type if isinstance(config, VllmModel) else None
-
-
-def describe_use(name: str, config: Hosted, share: float) -> str:
-    """Its replicas, and the GPUs of each."""
-    each = _workers_per_replica(config)
-    num_replicas = num_workers(config) // each
-    return f"{num_replicas:,} x {each * share:g} {_kind(config) or 'GPU'} for {name}"

@@ -11,9 +11,10 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 
@@ -91,19 +92,10 @@ def head_home() -> Iterator[str]:
         yield home
 
 
-@contextmanager
-def lean_nodes() -> Iterator[None]:
+def lean_nodes() -> AbstractContextManager[Any]:
     """Nodes that start meanwhile leave out three processes that `ray.init` has no option for."""
-    from ray._private.node import Node
-
-    starters = {name: getattr(Node, name) for name in _UNUSED_PROCESSES}
-    for name in starters:
-        setattr(Node, name, lambda *_, **__: None)
-    try:
-        yield
-    finally:
-        for name, starter in starters.items():
-            setattr(Node, name, starter)
+    skipped: dict[str, Any] = dict.fromkeys(_UNUSED_PROCESSES, lambda *_, **__: None)
+    return patch.multiple("ray._private.node.Node", **skipped)
 
 
 @contextmanager
@@ -114,25 +106,18 @@ def _private_cluster(init_options: Mapping[str, Any]) -> Iterator[None]:
     # In case the caller imported Ray before `settings` was entered.
     authentication.Config.initialize("")
     authentication.AuthenticationTokenLoader.instance().reset_cache()
-    was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     options = {
         "address": "local",
         "include_dashboard": False,
         "object_store_memory": min(OBJECT_STORE_BYTES, psutil.virtual_memory().available // 4),
         **init_options,
     }
-    start_raylet = services.start_raylet
-    try:
-        with head_home() as home, lean_nodes():
-            # Workers need the real HOME. Given through a runtime_env, it would double their
-            # start-up. Their temporary files go where they are deleted even after a kill.
-            for_workers = {"HOME": str(Path.home()), "TMPDIR": home}
-            services.start_raylet = environment(for_workers)(start_raylet)
-            with _ray(home, **options):
-                yield
-    finally:
-        services.start_raylet = start_raylet
-        ray_constants.ENABLE_RAY_CLUSTER = was_enabled
+    with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False), head_home() as home:
+        # Workers need the real HOME. Given through a runtime_env, it would double their
+        # start-up. Their temporary files go where they are deleted even after a kill.
+        start = environment({"HOME": str(Path.home()), "TMPDIR": home})(services.start_raylet)
+        with patch.object(services, "start_raylet", start), lean_nodes(), _ray(home, **options):
+            yield
 
 
 @contextmanager

@@ -1,31 +1,21 @@
 """Which models to have on the GPUs next, when they do not all fit."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
 
-from duologue.cluster.capacity import Gpu, check_fit, first_misfit, gpu_shares
+from duologue.cluster.capacity import Capacity
 from duologue.config.models import HostedModel
-from duologue.config.services import Hosted
 
 Models = frozenset[str]
 
 
-class Placement:
-    """A job's deployments on a cluster's GPUs. Only language models on a GPU take turns."""
+class Placement(Capacity):
+    """Chooses the deployments of each wave. Only language models on a GPU take turns."""
 
-    def __init__(
-        self, models: Mapping[str, Hosted], gpus: Sequence[Gpu], with_adapters: Collection[str] = ()
-    ) -> None:
-        self.shares = gpu_shares(models, gpus)
-        self.fits = cache(
-            lambda wave: not first_misfit(self._configs(wave), self.shares, gpus, with_adapters)
-        )
-        self._models, self._gpus, self._with_adapters = models, gpus, with_adapters
-        self.movable = frozenset(
-            name
-            for name, one in models.items()
-            if isinstance(one, HostedModel) and self.shares[name]
-        )
+    @cached_property
+    def movable(self) -> Models:
+        on_gpus = self._on_gpus(self._models)
+        return frozenset(name for name in on_gpus if isinstance(self._models[name], HostedModel))
 
     def next_wave(
         self, loaded: Models, first: Iterable[Iterable[str]], last: Iterable[Iterable[str]]
@@ -36,7 +26,7 @@ class Placement:
             list(dict.fromkeys(map(self.movable.intersection, some))) for some in (first, last)
         )
         for need in (frozenset[str](), *(frozenset([one]) for one in sorted(self.movable)), *needs):
-            check_fit(self._configs(fixed | need), self.shares, self._gpus, self._with_adapters)
+            self.check(fixed | need)
         if not (needs := [one for one in needs if one] or [one for one in later if one]):
             return fixed
         return fixed | next_wave(loaded, needs, later, lambda wave: self.fits(fixed | wave))
@@ -45,9 +35,6 @@ class Placement:
         """Shares of GPUs go too if others come, since where they lie could leave no GPU whole."""
         shared = {name for name in loaded & self.movable if self.shares[name] < 1}
         return (loaded - wave) | (shared if wave - loaded else set())
-
-    def _configs(self, wave: Models) -> dict[str, Hosted]:
-        return {name: config for name, config in self._models.items() if name in wave}
 
 
 def next_wave(

@@ -8,7 +8,7 @@ import polars as pl
 from rich.console import Console
 
 from duologue.analysis.bottleneck import run_bottleneck
-from duologue.cluster.capacity import cluster_gpus, gpu_shares, num_workers
+from duologue.cluster.capacity import Capacity, cluster_gpus
 from duologue.config.schema import Config
 from duologue.config.services import Hosted
 from duologue.core.usage import Usage
@@ -60,8 +60,7 @@ def pilot_units(
 def reserved_gpus(hosted: Mapping[str, Hosted]) -> float:
     """Of the cluster that this process is connected to. Models that do not fit take turns."""
     gpus = cluster_gpus() if hosted else []
-    shares = gpu_shares(hosted, gpus)
-    return min(len(gpus), sum(share * num_workers(hosted[name]) for name, share in shares.items()))
+    return min(len(gpus), Capacity(hosted, gpus).reserved)
 
 
 def project_units(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from duologue.cluster.capacity import Gpu, describe_use, gpu_shares
+from duologue.cluster.capacity import Capacity, Gpu
 from duologue.cluster.waves import Placement
 from duologue.config.models import Replicated, VllmModel
 from duologue.config.services import Hosted
@@ -34,7 +34,7 @@ def gpus_of_models(
     together = {frozenset(need) for need in needs} | {frozenset([name]) for name in hosted}
 
     def holds_all(gpus: list[Gpu]) -> bool:
-        return Placement(hosted, gpus).fits(frozenset(hosted))
+        return Capacity(hosted, gpus).fits(frozenset(hosted))
 
     def holds_each(gpus: list[Gpu]) -> bool:
         placement = Placement(hosted, gpus)
@@ -51,7 +51,7 @@ def gpus_of_training(train: TrainConfig, hosted: Mapping[str, Hosted]) -> Gpus:
         return gpus_of_models(hosted, [hosted], has_waves=False)
 
     def holds(num_trials: int, gpus: list[Gpu]) -> bool:
-        if not (gpus and Placement(hosted, gpus).fits(frozenset(hosted))):
+        if not (gpus and Capacity(hosted, gpus).fits(frozenset(hosted))):
             return False
         try:
             return place_trials(train, hosted, gpus, 0, is_checked=True).num_at_once >= num_trials
@@ -76,10 +76,10 @@ def _fewest(holds: Callable[[list[Gpu]], bool]) -> int:
 
 def _users(hosted: Mapping[str, Hosted], num_gpus: int) -> tuple[list[str], list[str]]:
     holders, optional = [], []
-    for name, share in gpu_shares(hosted, [_ANY_GPU] * num_gpus).items():
-        config = hosted[name]
-        if share:
-            holders.append(describe_use(name, config, share))
+    capacity = Capacity(hosted, [_ANY_GPU] * num_gpus)
+    for name, config in hosted.items():
+        if capacity.shares[name]:
+            holders.append(capacity.describe(name))
             if isinstance(config, VllmModel) and config.autoscaling:
                 holders[-1] += f" (autoscaling to {config.max_replicas:,} replicas)"
         elif isinstance(config, Replicated) and config.device == "auto":

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from duologue.cluster.capacity import Gpu, gpu_shares, num_workers
+from duologue.cluster.capacity import Capacity, Gpu
 from duologue.config.services import Hosted
 from duologue.config.training import TrainConfig
 from duologue.errors import InputError
@@ -12,7 +12,7 @@ from duologue.errors import InputError
 _SLACK = 1e-9
 
 
-class Placement(NamedTuple):
+class TrialPlacement(NamedTuple):
     """`gpus` is each worker's share of one, and 0 on the CPU."""
 
     gpus: float
@@ -26,14 +26,13 @@ def place_trials(
     max_cpu_workers: float,
     *,
     is_checked: bool,
-) -> Placement:
+) -> TrialPlacement:
     """`hosted` are the job's other models. On the CPU one trial takes all the cores."""
     on_gpu = train.device == "gpu" or (train.device == "auto" and bool(gpus))
     if not on_gpu and train.dtype == "float16":
         raise InputError("train.dtype: float16 needs a GPU, and the cluster has none. Remove it.")
     if on_gpu:
-        shares = gpu_shares(hosted, gpus)
-        taken = sum(share * num_workers(hosted[name]) for name, share in shares.items())
+        taken = Capacity(hosted, gpus).reserved
         whole, part = divmod(max(0, len(gpus) - taken) + _SLACK, 1)
         share = train.gpu_fraction
         room = whole * math.floor(1 / share + _SLACK) + math.floor(part / share)
@@ -49,5 +48,5 @@ def place_trials(
             f"{has}. {fix} If nodes will join later, set cluster.check_capacity: false."
         )
     if not on_gpu:
-        return Placement(0, 1)
-    return Placement(train.gpu_fraction, max(1, int(room) // train.workers))
+        return TrialPlacement(0, 1)
+    return TrialPlacement(train.gpu_fraction, max(1, int(room) // train.workers))

@@ -5,7 +5,7 @@ import ray
 from pydantic import TypeAdapter
 from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 
-from duologue.cluster.capacity import Gpu, check_fit, cluster_gpus, gpu_shares
+from duologue.cluster.capacity import Capacity, Gpu, cluster_gpus
 from duologue.config.models import ModelConfig
 from duologue.errors import InputError
 
@@ -17,8 +17,8 @@ def models(backend="vllm", **named):
     return {name: parse({"backend": backend, "model": "m"} | keys) for name, keys in named.items()}
 
 
-def fit(configs, gpus):
-    check_fit(configs, gpu_shares(configs, gpus), gpus)
+def fit(configs, gpus, with_adapters=()):
+    Capacity(configs, gpus, with_adapters).check(configs)
 
 
 @pytest.mark.parametrize(
@@ -43,9 +43,9 @@ def test_models_fit_with_just_enough_gpus_and_not_with_one_fewer(configs, just_e
 
 def test_local_models_share_the_gpus_that_are_left_or_use_the_cpu():
     configs = models("local", a={}, b={}, c={"device": "cpu"}) | models(big={})
-    assert gpu_shares(configs, [A100] * 3) == {"a": 1, "b": 1, "c": 0, "big": 1}
-    assert gpu_shares(configs, [A100] * 2) == {"a": 0.5, "b": 0.5, "c": 0, "big": 1}
-    assert gpu_shares(configs, [A100]) == {"a": 0, "b": 0, "c": 0, "big": 1}
+    assert Capacity(configs, [A100] * 3).shares == {"a": 1, "b": 1, "c": 0, "big": 1}
+    assert Capacity(configs, [A100] * 2).shares == {"a": 0.5, "b": 0.5, "c": 0, "big": 1}
+    assert Capacity(configs, [A100]).shares == {"a": 0, "b": 0, "c": 0, "big": 1}
 
 
 def test_gpus_that_the_autoscaler_may_add_are_counted(ray_cluster):
@@ -72,8 +72,8 @@ def nodes(*sizes):
     ],
 )
 def test_a_replica_with_adapters_needs_its_gpus_on_one_node(keys, too_small, large_enough):
-    configs, shares = models(plain={}, tuned=keys), {"plain": 1, "tuned": 1}
-    check_fit(configs, shares, nodes(*too_small))
-    check_fit(configs, shares, nodes(*large_enough), ["tuned"])
+    configs = models(plain={}, tuned=keys)
+    fit(configs, nodes(*too_small))
+    fit(configs, nodes(*large_enough), ["tuned"])
     with pytest.raises(InputError, match=f"tuned: .* {max(too_small)} on its largest .* one node"):
-        check_fit(configs, shares, nodes(*too_small), ["tuned"])
+        fit(configs, nodes(*too_small), ["tuned"])

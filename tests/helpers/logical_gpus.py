@@ -97,14 +97,14 @@ def place_presets(num_gpus):
 
 
 def refusal_of_a_wide_replica():
-    from duologue.cluster.capacity import check_fit, cluster_gpus
+    from duologue.cluster.capacity import Capacity, cluster_gpus
     from duologue.config.models import VllmModel
     from duologue.errors import InputError
 
     models = {"wide": VllmModel(backend="vllm", model="m", tensor_parallel_size=16)}
-    check_fit(models, {"wide": 1}, cluster_gpus())
+    Capacity(models, cluster_gpus()).check(models)
     try:
-        check_fit(models, {"wide": 1}, cluster_gpus(), models)
+        Capacity(models, cluster_gpus(), models).check(models)
     except InputError as error:
         return str(error)
 
