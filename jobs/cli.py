@@ -10,19 +10,7 @@ import typer
 from rich.console import Console
 
 from duologue.errors import DuologueError, InputError
-from duologue.jobs.commands import (
-    audit,
-    check,
-    compare,
-    export,
-    plan,
-    play,
-    report,
-    serve,
-    show,
-    slurm,
-    submit,
-)
+from duologue.jobs.commands import audit, export, launching, play, results
 from duologue.jobs.commands.arguments import ConfigArgument, Overrides
 from duologue.terminal import escape_controls
 
@@ -98,7 +86,7 @@ def prompts(folder: Annotated[Path, typer.Argument(help="Where to write them.")]
         print(escape_controls(f"{'Wrote' if is_new else 'Kept your'} {path}"))
 
 
-for commands in (plan, check, submit, slurm, serve, show, report, compare, audit, export, play):
+for commands in (launching, results, audit, export, play):
     app.add_typer(commands.app)
 
 

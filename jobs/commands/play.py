@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from duologue.jobs.commands.arguments import ConfigArgument
+
 app = typer.Typer()
 
 
 @app.command()
 def play(
-    config: Annotated[str, typer.Argument(help="A YAML file, or a preset such as demo.")],
+    config: ConfigArgument,
     participant: Annotated[
         str, typer.Option(metavar="ID", help="The name that your episodes are stored under.")
     ],

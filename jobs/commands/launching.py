@@ -1,17 +1,73 @@
-"""`duologue submit`."""
+"""The commands that prepare, place or serve a job: plan, check, submit, slurm and serve."""
 
+import json
+import os
+import signal
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 
-from duologue.errors import InputError
-from duologue.jobs.commands.arguments import PilotSize
+from duologue.errors import InputError, StartupError
+from duologue.jobs.commands.arguments import ConfigArgument, Overrides, PilotSize
 from duologue.logs import log
+from duologue.paths import PACKAGE
+from duologue.terminal import printer
 
 app = typer.Typer()
+
+
+@app.command()
+def plan(config: ConfigArgument, overrides: Overrides = None) -> None:
+    """Check a job, and print its cells, calls, tokens, cost, GPUs and memory. Nothing starts."""
+    from duologue.jobs.estimate.fitting import findings_of, raise_misfits
+    from duologue.jobs.estimate.printing import print_plan
+    from duologue.jobs.estimate.stages import estimate
+
+    stages = estimate(config, overrides or ())
+    findings = findings_of(stages)
+    print_plan(stages, Console(), findings)
+    raise_misfits(findings, config)
+
+
+@app.command()
+def check(
+    config: ConfigArgument,
+    overrides: Overrides = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the figures as one JSON object.")
+    ] = False,
+    pilot: PilotSize = None,
+    keep: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Keep the pilot's run in this new folder.")
+    ] = None,
+) -> None:
+    """Start every model, run a small pilot, and project the job's time, GPU-hours and cost."""
+    from duologue.jobs.check.job import check_job
+    from duologue.jobs.check.printing import print_check, print_transcript, summarise
+    from duologue.store.folder import Folder
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if keep and (os.path.isfile(keep) or Folder(keep).names()):
+        raise InputError(f"--keep: {keep} is a file, or holds other files. Name a new folder.")
+    progress, results = Console(stderr=True), Console(stderr=as_json)
+    with ExitStack() as stack:
+        scratch = keep or stack.enter_context(tempfile.TemporaryDirectory(prefix="duologue-pilot-"))
+        try:
+            stages = check_job(config, overrides or (), scratch, pilot, progress)
+        except StartupError as error:
+            printer(progress)(error.log)
+            raise
+        results.print()
+        print_transcript(stages, results)
+        print_check(stages, results)
+        figures = summarise(stages)
+    if as_json:
+        print(json.dumps(figures, indent=2))
+    raise typer.Exit(0 if figures["ok"] else 1)
 
 
 @app.command()
@@ -98,3 +154,27 @@ def submit(
         watching.stop(jobs, stop)
     else:
         watching.print_jobs(jobs, Console())
+
+
+@app.command()
+def slurm() -> None:
+    """Print a Slurm batch script. Save it as job.sh, and submit with sbatch job.sh CONFIG."""
+    print((PACKAGE / "cluster/slurm.sh").read_text("utf-8"), end="")
+
+
+@app.command()
+def serve(
+    config: ConfigArgument,
+    overrides: Overrides = None,
+    host: Annotated[
+        str, typer.Option(help="Any but loopback needs a key in DUOLOGUE_SERVE_KEY.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+) -> None:
+    """Keep a config's models up behind OpenAI's API, so that later jobs skip the loading."""
+    from duologue.jobs.serve.job import serve
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # Not under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    serve(config, overrides or (), host, port)

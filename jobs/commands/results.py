@@ -1,0 +1,159 @@
+"""The commands that present a run's results: show, report, compare and hard."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from duologue import registry
+from duologue.errors import InputError
+from duologue.terminal import printer
+
+app = typer.Typer()
+# A transcript takes about 10 kB of the file.
+NUM_TRANSCRIPTS, MAX_TRANSCRIPTS = 300, 20_000
+Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run, pipeline or grid folders.")]
+Dimension = Annotated[
+    str | None, typer.Option(help="Such as relationship, or overall.", show_default="goal")
+]
+
+
+class Reader(StrEnum):
+    SEAT_0 = "0"
+    SEAT_1 = "1"
+    JUDGE = "judge"
+
+
+class Status(StrEnum):
+    OK = "ok"
+    SCORED = "scored"
+    UNJUDGED = "unjudged"
+    FAILED = "failed"
+
+
+@app.command()
+def show(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")],
+    episode: Annotated[
+        str | None, typer.Argument(help="An episode's or a context's id, or its start.")
+    ] = None,
+    prompts: Annotated[
+        bool, typer.Option("--prompts", help="Print exactly what each seat and judge was shown.")
+    ] = False,
+    seat: Annotated[
+        Reader | None, typer.Option(help="Print the prompts of only this seat, or of the judges.")
+    ] = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="List only this policy's episodes. Twice: a pairing's."),
+    ] = None,
+    scenario: Annotated[
+        str | None, typer.Option(metavar="NAME", help="List only this scenario: id or codename.")
+    ] = None,
+    status: Annotated[
+        Status | None, typer.Option(help="List only these. failed: in play or in judging.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to list.")] = 50,
+    skip: Annotated[int, typer.Option(min=0, help="How many to pass over first.")] = 0,
+) -> None:
+    """List a run's episodes or lookahead contexts, or show one with its scores."""
+    from duologue.show.listing import Wanted
+    from duologue.store.folder import Folder
+    from duologue.store.manifest import read_manifest
+
+    kind = registry.kind_of(read_manifest(Folder(run)))
+    wanted = Wanted(policy or (), scenario, status and str(status), skip, limit)
+    readers = [str(reader) for reader in ([seat] if seat else Reader)] if prompts or seat else None
+    if episode is None and readers:
+        raise InputError(f"Name an episode. `duologue show {run}` lists them.")
+    if episode is None:
+        kind.list_items(run, wanted, Console())
+    elif wanted.is_narrowed:
+        raise InputError(
+            "--policy, --scenario, --status and --skip are for the list. Drop them or the id."
+        )
+    else:
+        kind.show_item(run, episode, readers, Console())
+
+
+@app.command()
+def report(
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Run folders, or a pipeline's or grid's.")
+    ],
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Instead of report.html in the first RUN.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="What the others are compared with.")
+    ] = None,
+    dimension: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The score to compare, such as goal.")
+    ] = None,
+    transcripts: Annotated[
+        int, typer.Option(min=0, max=MAX_TRANSCRIPTS, metavar="N", help="How many to embed.")
+    ] = NUM_TRANSCRIPTS,
+    export: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="Also write tables as CSV, Markdown and LaTeX, and charts as SVG.",
+        ),
+    ] = None,
+) -> None:
+    """Write one HTML file of tables, charts and transcripts, also while a run is going."""
+    from duologue.analysis.blocks import Note
+    from duologue.report import saving
+    from duologue.report.build import build_report
+    from duologue.report.document import to_html
+    from duologue.report.formats import files_of
+    from duologue.store.folder import join_path
+
+    echo = printer(Console())
+    if out is not None:
+        saving.check_page(out)
+    if export is not None:
+        saving.check_export(export)
+    built = build_report(runs, transcripts, baseline, dimension)
+    if out is None:
+        saving.check_page(out := join_path(runs[0], "report.html"))
+    blocks = [block for section in built.sections for block in section.blocks]
+    files = {block.name: files_of(block) for block in blocks if not isinstance(block, Note)}
+    if export is not None:
+        echo(f"Wrote {saving.save_export(export, built, files):,} files to {export}")
+    saving.save_page(out, to_html(built, files))
+    num_shown, total = len(built.transcripts["items"]), sum(built.transcripts["totals"].values())
+    echo(f"Wrote {out}" + (f", with {num_shown:,} of {total:,} transcripts" if total else ""))
+    if num_warnings := sum(isinstance(block, Note) and block.is_warning for block in blocks):
+        echo(f"Warnings in it, to read before quoting its numbers: {num_warnings}")
+
+
+@app.command()
+def compare(
+    runs: Runs,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="POLICY", help="What to subtract.", show_default="the plainest"),
+    ] = None,
+    dimension: Dimension = None,
+) -> None:
+    """Print a leaderboard, the pairing matrix and paired differences, with 95% intervals."""
+    from duologue.jobs.compare import print_comparison
+
+    print_comparison(runs, baseline, dimension, Console())
+
+
+@app.command()
+def hard(
+    runs: Runs,
+    policy: Annotated[str, typer.Option(help="For whom the tasks are to be hard.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="A new .yaml or .json file.")],
+    size: Annotated[int, typer.Option(min=1, help="How many (scenario, seat) entries.")] = 20,
+    dimension: Dimension = None,
+    judge: Annotated[str | None, typer.Option(help="Whose scores, if there are several.")] = None,
+) -> None:
+    """Mine the hardest scenarios and seats into a file for tasks.split."""
+    from duologue.jobs.hard import write_hard_split
+
+    write_hard_split(runs, policy, out, size, dimension, judge, Console())
