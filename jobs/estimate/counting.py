@@ -20,7 +20,7 @@ from duologue.jobs.estimate.usage import MOST_WRAPPING_TOKENS, Tally, Use, reply
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.running.models import Demand, section_of
 from duologue.jobs.running.preflight import CHECK_PROMPT
-from duologue.jobs.running.reply_check import HOSTED_CHECK_TOKENS as HOSTED_CHECK_TOKENS
+from duologue.jobs.running.reply_check import HOSTED_CHECK_TOKENS
 from duologue.jobs.running.work import demand_of
 from duologue.kinds.base import JobKind
 from duologue.store import journal
@@ -56,11 +56,9 @@ class Stage:
 
     name: str
     config: Config
-    num_cells: int
     whole: Count
     left: Count
     gpus: Gpus
-    embeds: bool
     awaits: list[str]
     notes: list[str]
     # One question of each sort, and the models and services that the stage needs for them.
@@ -98,20 +96,7 @@ def count_stage(name: str, cells: Sequence[Cell], awaits: list[str]) -> Stage:
     _check_budget(config, demand.samples)
     gpus, notes = _gpus(cells, demand), list(dict.fromkeys(notes))
     tokens = demand.sequence_tokens(cells[0].job.prompts)
-    return Stage(
-        name,
-        config,
-        len(cells),
-        whole,
-        left,
-        gpus,
-        demand.embeds,
-        awaits,
-        notes,
-        demand,
-        counted,
-        tokens,
-    )
+    return Stage(name, config, whole, left, gpus, awaits, notes, demand, counted, tokens)
 
 
 def _num_calls(count: Count) -> float:
@@ -120,13 +105,10 @@ def _num_calls(count: Count) -> float:
 
 def _count_cell(stage: str, cell: Cell, num_calls: float) -> CellCount:
     folder, survey = PurePath(cell.config.out).name, cell.survey
+    playing = cell.job.fingerprint.policies
     return CellCount(
         folder if folder.startswith(f"{stage_of(stage)}+") else None,
-        [
-            name
-            for name in cell.config.policies
-            if "+" in name and name in cell.job.fingerprint.policies
-        ],
+        [name for name in cell.config.policies if "+" in name and name in playing],
         survey.whole.num_units.total(),
         survey.left.num_units.total(),
         num_calls,

@@ -63,7 +63,7 @@ def _finding(
     key: str, config: VllmModel, gpu_memory_gb: float | None, sequence_tokens: int
 ) -> Finding:
     try:
-        replica = Replica.of(config)
+        replica = Replica.of(config, gpu_memory_gb or 0)
     except UnknownSize as error:
         return Finding(key, None, f"The size of {config.model} was not checked: {error}.")
     each = f" on each of {replica.num_gpus} GPUs" if replica.num_gpus > 1 else ""
@@ -77,32 +77,27 @@ def _finding(
         if replica.divides_heads:
             return Finding(key, None, needs)
         return Finding(key, Fit.NO, "", f"{_of_heads(replica)} Choose a size that divides both.")
-    fit = replica.fit(gpu_memory_gb)
+    fit = replica.fit()
     gpus = f"{replica.num_gpus * replica.gpu_fraction:g} x {gpu_memory_gb:g} GB"
     if fit is Fit.NO:
         sentences = [
             f"{config.model} cannot start on {gpus} (cluster.gpu_memory_gb).",
-            _cause(replica, gpu_memory_gb),
-            _fix(replica, gpu_memory_gb),
+            _cause(replica),
+            _fix(replica),
         ]
     elif fit is Fit.TIGHT:
         sentences = [
-            f"It may not start on {gpus}: of the {_gib(replica.budget(gpu_memory_gb))} that vLLM "
+            f"It may not start on {gpus}: of the {_gib(replica.budget())} that vLLM "
             f"is given on a GPU, less than {_gib(WORKING_BYTES)} is left for activations.",
-            _fix(replica, gpu_memory_gb),
+            _fix(replica),
         ]
     else:
-        sentences = [
-            f"It fits {gpus}.",
-            *_capacity(replica, config, gpu_memory_gb, sequence_tokens),
-        ]
+        sentences = [f"It fits {gpus}.", *_capacity(replica, config, sequence_tokens)]
     return Finding(key, fit, needs, " ".join(sentences))
 
 
-def _capacity(
-    replica: Replica, config: VllmModel, gpu_memory_gb: float, sequence_tokens: int
-) -> Iterator[str]:
-    tokens = replica.cache_tokens(gpu_memory_gb)
+def _capacity(replica: Replica, config: VllmModel, sequence_tokens: int) -> Iterator[str]:
+    tokens = replica.cache_tokens()
     held = tokens // sequence_tokens
     yield (
         f"A replica's KV cache holds about {tokens:,} tokens, which is {held // NUM_SEATS:,} "
@@ -110,7 +105,7 @@ def _capacity(
         f"about {admitted_sequences(config, tokens, sequence_tokens):,} seats in all."
     )
     if config.gpu_fraction == 1:
-        smallest = replica.smallest_tensor_parallel_size(gpu_memory_gb)
+        smallest = replica.smallest_tensor_parallel_size()
         yield f"The smallest tensor_parallel_size that fits is {smallest}."
 
 
@@ -123,7 +118,7 @@ def _of_heads(replica: Replica) -> str:
     )
 
 
-def _cause(replica: Replica, gpu_memory_gb: float) -> str:
+def _cause(replica: Replica) -> str:
     if not replica.divides_heads:
         return _of_heads(replica)
     fixed, least = replica.options.kv_cache_memory_bytes, replica.least_cache()
@@ -133,18 +128,17 @@ def _cause(replica: Replica, gpu_memory_gb: float) -> str:
     return (
         f"On a GPU, its weights take {_gib(replica.weights())} and "
         f"{'kv_cache_memory_bytes' if fixed else f'the KV cache for {request}'} "
-        f"{_gib(fixed or least)}, but vLLM may use {_gib(replica.limit(gpu_memory_gb))}."
+        f"{_gib(fixed or least)}, but vLLM may use {_gib(replica.limit())}."
     )
 
 
-def _fix(replica: Replica, gpu_memory_gb: float) -> str:
+def _fix(replica: Replica) -> str:
     fixes = []
-    if size := replica.smallest_tensor_parallel_size(gpu_memory_gb):
+    if size := replica.smallest_tensor_parallel_size():
         settings = [f"tensor_parallel_size: {size}"] * (size != replica.tensor_parallel_size)
         settings += ["gpu_fraction: 1"] * (replica.gpu_fraction < 1)
         fixes.append(f"set {' and '.join(settings)}")
-    room = replica.budget(gpu_memory_gb) - replica.weights() - WORKING_BYTES
-    fixed = replica.options.kv_cache_memory_bytes
+    room, fixed = replica.room(), replica.options.kv_cache_memory_bytes
     if replica.divides_heads and min(room, fixed or room) >= replica.cache_for(MIN_USEFUL_CONTEXT):
         if fixed and room >= replica.least_cache():
             span = f"between {replica.least_cache():.0f} and {room:.0f}"

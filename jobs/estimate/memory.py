@@ -63,9 +63,10 @@ class Replica:
     weight_bytes: float
     tensor_parallel_size: int
     gpu_fraction: float
+    gpu_memory_gb: float
 
     @classmethod
-    def of(cls, config: VllmModel) -> "Replica":
+    def of(cls, config: VllmModel, gpu_memory_gb: float) -> "Replica":
         """Raises `UnknownSize` in place of a guess."""
         for key, value in config.engine_kwargs.items():
             if value and _NOT_MODELLED.search(key):
@@ -81,10 +82,8 @@ class Replica:
             raise architecture
         if not architecture.layers:
             raise UnknownSize("it has no attention layer")
-        weight_bytes = _weight_bytes(architecture, options)
-        return cls(
-            architecture, options, weight_bytes, config.tensor_parallel_size, config.gpu_fraction
-        )
+        gpus = config.tensor_parallel_size, config.gpu_fraction, gpu_memory_gb
+        return cls(architecture, options, _weight_bytes(architecture, options), *gpus)
 
     @property
     def num_gpus(self) -> int:
@@ -126,42 +125,39 @@ class Replica:
         """vLLM does not start unless one request of `max_model_len` fits."""
         return self.cache_for(1 if self.options.max_model_len == -1 else self.max_model_len)
 
-    def budget(self, gpu_memory_gb: float) -> float:
+    def budget(self) -> float:
         """What vLLM is given of each GPU."""
         is_shared = self.gpu_fraction < 1
         default = SHARED_GPU_UTILIZATION * self.gpu_fraction if is_shared else WHOLE_GPU_UTILIZATION
-        return gpu_memory_gb * GIB * (self.options.gpu_memory_utilization or default)
+        return self.gpu_memory_gb * GIB * (self.options.gpu_memory_utilization or default)
 
-    def limit(self, gpu_memory_gb: float) -> float:
+    def limit(self) -> float:
         """With `kv_cache_memory_bytes`, vLLM ignores its budget and only the GPU limits it."""
         is_fixed = self.options.kv_cache_memory_bytes
-        return gpu_memory_gb * GIB if is_fixed else self.budget(gpu_memory_gb)
+        return self.gpu_memory_gb * GIB if is_fixed else self.budget()
 
-    def cache(self, gpu_memory_gb: float) -> float:
-        left = self.budget(gpu_memory_gb) - self.weights() - WORKING_BYTES
-        return self.options.kv_cache_memory_bytes or max(0, left)
+    def room(self) -> float:
+        """What the budget leaves for the KV cache. It may be negative."""
+        return self.budget() - self.weights() - WORKING_BYTES
 
-    def cache_tokens(self, gpu_memory_gb: float) -> int:
+    def cache_tokens(self) -> int:
         """Of the whole replica, as vLLM reports it: requests of `max_model_len`, times that."""
         length, in_flight = self.max_model_len, 2 * self.options.max_num_batched_tokens
-        return int(self.cache(gpu_memory_gb) / self.cache_for(length, in_flight) * length)
+        cache = self.options.kv_cache_memory_bytes or max(0, self.room())
+        return int(cache / self.cache_for(length, in_flight) * length)
 
-    def fit(self, gpu_memory_gb: float) -> Fit:
+    def fit(self) -> Fit:
         cache = self.options.kv_cache_memory_bytes or self.least_cache()
         needed = self.weights() + cache
-        if (
-            not self.divides_heads
-            or cache < self.least_cache()
-            or needed > self.limit(gpu_memory_gb)
-        ):
+        if not self.divides_heads or cache < self.least_cache() or needed > self.limit():
             return Fit.NO
-        return Fit.YES if needed + WORKING_BYTES <= self.budget(gpu_memory_gb) else Fit.TIGHT
+        return Fit.YES if needed + WORKING_BYTES <= self.budget() else Fit.TIGHT
 
-    def smallest_tensor_parallel_size(self, gpu_memory_gb: float) -> int | None:
+    def smallest_tensor_parallel_size(self) -> int | None:
         """On whole GPUs."""
         for size in range(1, self.architecture.num_heads + 1):
             whole = replace(self, tensor_parallel_size=size, gpu_fraction=1)
-            if whole.fit(gpu_memory_gb) is Fit.YES:
+            if whole.fit() is Fit.YES:
                 return size
         return None
 

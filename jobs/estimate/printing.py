@@ -1,15 +1,15 @@
 """A plan on a terminal."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import NamedTuple
 
 from rich.console import Console
 
 from duologue.config.models import EndpointModel, Price
 from duologue.config.pipeline import stage_of
+from duologue.config.schema import Config
 from duologue.config.services import EndpointEmbedder
 from duologue.core import cases
 from duologue.core.cases import Case
@@ -34,24 +34,19 @@ expected."""
 MAX_CELLS_APART = 4
 
 
-class _Billed(NamedTuple):
-    model: str
-    price: Price | None
-
-
-def print_plan(stages: Sequence[Stage], console: Console, findings: Sequence[Finding] = ()) -> None:
+def print_plan(stages: Sequence[Stage], console: Console, findings: Sequence[Finding]) -> None:
     echo = printer(console)
     is_begun = any(stage.left.units != stage.whole.units for stage in stages)
     for title, stage in _titled(stages):
-        cells = f", in {stage.num_cells:,} cells" if stage.num_cells > 1 else ""
+        cells = f", in {len(stage.cells):,} cells" if len(stage.cells) > 1 else ""
         console.print(plain(f"{title}: {stage.name}{cells}", "bold"))
         _print_stage(stage, console)
 
     console.print(plain("The whole job", "bold"))
-    _print_totals(stages, lambda stage: stage.whole, console)
+    _print_totals(((stage.config, stage.whole) for stage in stages), console)
     if is_begun:
         console.print(plain("What is left", "bold"))
-        _print_totals(stages, lambda stage: stage.left, console)
+        _print_totals(((stage.config, stage.left) for stage in stages), console)
     if len(stages) > 1:
         at_once = max(stage.gpus.at_once for stage in stages)
         fewest = max(stage.gpus.fewest for stage in stages)
@@ -87,7 +82,6 @@ def _added_up(name: str, stages: Sequence[Stage]) -> Stage:
     return replace(
         max(stages, key=lambda stage: stage.gpus.at_once),
         name=name,
-        num_cells=sum(stage.num_cells for stage in stages),
         whole=whole,
         left=left,
         awaits=sorted({one for stage in stages for one in stage.awaits}),
@@ -140,22 +134,19 @@ def _print_stage(stage: Stage, console: Console) -> None:
         print_table(make_table(headers, rows, 2), console)
 
 
-def _print_totals(
-    stages: Sequence[Stage], count_of: Callable[[Stage], Count], console: Console
-) -> None:
-    totals: dict[_Billed, dict[Case, Use]] = {}
-    for stage in stages:
-        for case, tally in count_of(stage).use.items():
+def _print_totals(counts: Iterable[tuple[Config, Count]], console: Console) -> None:
+    totals: dict[tuple[str, Price | None], dict[Case, Use]] = {}
+    for config, count in counts:
+        for case, tally in count.use.items():
             for (model, _), use in tally.items():
-                config = stage.config.models.get(model)
-                billed = _Billed(model, config.price if config else None)
-                totals.setdefault(billed, dict.fromkeys(Case, Use()))[case] += use
+                price = config.models[model].price if model in config.models else None
+                totals.setdefault((model, price), dict.fromkeys(Case, Use()))[case] += use
     if not totals:
         printer(console)("No calls.\n")
         return
 
     rows = []
-    for (model, price), uses in sorted(totals.items(), key=lambda item: item[0].model):
+    for (model, price), uses in sorted(totals.items(), key=lambda item: item[0][0]):
         for case, use in uses.items():
             cost = _money(_cost(price, use)) if price else "unknown"
             rows.append([model if case is Case.EXPECTED else "", case.value, *_figures(use), cost])
@@ -179,7 +170,7 @@ def _warnings(stage: Stage) -> Iterator[str]:
                 Endpoint(name, model)
         except InputError as error:
             yield f"{error} Running needs it."
-    if stage.embeds and isinstance(config.embedder, EndpointEmbedder):
+    if stage.demand.embeds and isinstance(config.embedder, EndpointEmbedder):
         yield "the embedder is an endpoint, whose requests and cost are not counted."
     prices = ((config.models[name].price, use) for (name, _), use in expected.items())
     needed = {

@@ -65,8 +65,8 @@ def model(tmp_path_factory):
     return keys_of
 
 
-def replica(keys):
-    return Replica.of(VllmModel.model_validate(keys))
+def replica(keys, gpu_memory_gb=80):
+    return Replica.of(VllmModel.model_validate(keys), gpu_memory_gb)
 
 
 def check_memory(config, *overrides):
@@ -143,14 +143,14 @@ def test_a_config_is_read_from_the_hub():
     ],
 )
 def test_what_fits(model, settings, keys, gpu_memory_gb, fit):
-    assert replica(model(settings, **keys)).fit(gpu_memory_gb) is fit
+    assert replica(model(settings, **keys), gpu_memory_gb).fit() is fit
 
 
 @pytest.mark.parametrize("fraction", [1, 0.35])
 def test_the_share_of_a_gpu_is_the_one_that_the_engine_is_given(model, fraction):
     config = VllmModel.model_validate(model(QWEN_7B, gpu_fraction=fraction))
     given = vllm.llm_settings(config)["engine_kwargs"].get("gpu_memory_utilization", 0.92)
-    assert Replica.of(config).budget(80) == pytest.approx(80 * GIB * given)
+    assert Replica.of(config, 80).budget() == pytest.approx(80 * GIB * given)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_a_misfit_is_refused_and_each_fix_works(
     assert re.findall(r"set ([\w.]+: \d+)", str(error.value)) == fixes
     for fix in fixes:
         fixed = overridden(keys, [fix.replace(": ", "=")], "fix")
-        assert replica(fixed).fit(gpu_memory_gb) is Fit.YES
+        assert replica(fixed, gpu_memory_gb).fit() is Fit.YES
 
 
 @pytest.mark.parametrize(
