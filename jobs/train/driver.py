@@ -4,7 +4,7 @@ import math
 import pickle
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,14 +20,14 @@ from duologue.cluster.capacity import cluster_gpus
 from duologue.config.models import EndpointModel
 from duologue.config.schema import Config
 from duologue.errors import DuologueError, RunError
+from duologue.jobs.running.cell import Cell
 from duologue.jobs.running.models import Ready
 from duologue.jobs.train.capacity import place_trials
-from duologue.jobs.train.plan import TrainingPlan
+from duologue.jobs.train.method import TrainJob
 from duologue.jobs.train.progress import TrainingProgress
 from duologue.logs import log
 from duologue.serving.limits import Limits
 from duologue.serving.replicas import last_line
-from duologue.store.folder import Folder
 from duologue.training.conversations import Conversations
 from duologue.training.results import load_checkpoint, save_checkpoint, store_trial
 from duologue.training.trial import Checkpoint, Ended, Report, Started, Stepped, Trial
@@ -43,17 +43,9 @@ MAX_DEATHS = 3
 class TrialDriver:
     """The only writer of the folder. Call `prepare` and then `run`, inside `actors`."""
 
-    def __init__(
-        self,
-        config: Config,
-        plan: TrainingPlan,
-        todo: Sequence[Trial],
-        ready: Ready,
-        folder: Folder,
-        check_lock: Callable[[], None],
-        progress: TrainingProgress | None = None,
-    ) -> None:
-        self._plan, self._folder, self._check_lock = plan, folder, check_lock
+    def __init__(self, cell: Cell, job: TrainJob, ready: Ready, progress: TrainingProgress) -> None:
+        config, plan, todo = cell.config, job.plan, job.todo
+        self._plan, self._folder, self._check_lock = plan, cell.folder, cell.check_lock
         self._train, self._timeout_s = todo[0].config, config.cluster.startup_timeout_s
         hosted = {
             name: model
@@ -76,7 +68,7 @@ class TrialDriver:
         self._busy: dict[Any, tuple[Any, Trial | None]] = {}
         self._started: set[str] = set()
         self._deaths = Counter[str]()
-        self._progress = progress or TrainingProgress()
+        self._progress = progress
         self._num_failed = 0
 
     def _with_judge(

@@ -11,7 +11,6 @@ from duologue.jobs.running.models import ready_models
 from duologue.jobs.running.preflight import check_weights
 from duologue.jobs.running.work import demand_of
 from duologue.jobs.train.method import TrainJob
-from duologue.jobs.train.pace import PacedProgress
 from duologue.jobs.train.progress import TrainingProgress
 from duologue.logs import copied_to, log
 from duologue.store import adapter
@@ -62,8 +61,8 @@ def run_training(
         ready = stack.enter_context(ready_models(config, demand_of([cell]), job.prompts))
         from duologue.jobs.train.driver import TrialDriver
 
-        progress = progress or PacedProgress(activity, job.todo)
-        driver = TrialDriver(config, job.plan, job.todo, ready, folder, cell.check_lock, progress)
+        progress = progress or TrainingProgress(activity, job.todo)
+        driver = TrialDriver(cell, job, ready, progress)
         activity.step("Starting the trainers and tokenising the data.")
         with driver.actors():
             driver.prepare()

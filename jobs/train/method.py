@@ -15,7 +15,7 @@ from duologue.core.units import Unit
 from duologue.core.usage import CHARS_PER_TOKEN
 from duologue.errors import InputError
 from duologue.hashing import digest
-from duologue.jobs.train.plan import plan_training
+from duologue.jobs.train.plan import plan_training, steps_per_epoch
 from duologue.kinds.base import JobKind
 from duologue.kinds.extension import Method
 from duologue.kinds.groups import UnitGroup
@@ -68,8 +68,7 @@ class TrainJob(JobKind):
         self.warnings += plan.warnings
         self.todo = [trial for trial in plan.trials if trial.id not in stored.done]
         self.planned = {Trial.kind: len({*stored.ids(), *(trial.id for trial in plan.trials)})}
-        per_step = train.batch_size * train.workers * train.gradient_accumulation
-        self._num_steps = math.ceil(train.epochs * math.ceil(self._num_examples / per_step))
+        self._num_steps = math.ceil(train.epochs * steps_per_epoch(train, self._num_examples))
         # With the one before any training.
         num_checks = 1 + len(plan.trials[0].check_steps(self._num_steps))
         counts, times = (len(plan.trials), len(self.todo)), num_checks * num_conversations
@@ -113,8 +112,17 @@ class TrainJob(JobKind):
 
     @classmethod
     def status(cls, snapshot: Snapshot, manifest: Manifest) -> Iterator[Printable]:
-        if (trials := describe_trials(snapshot))[1]:
-            yield make_table(*trials, 2)
+        if (trials := ranked_trials(snapshot)).is_empty():
+            return
+        metric = "Score" if "score" in trials["metric"] else "Held-out loss"
+        headers = ["Trial", "Ended by", "Steps", "Kept step", f"{metric} before", f"{metric} kept"]
+        rows = []
+        for one in trials.iter_rows(named=True):
+            steps = f"{one['num_steps']:,}/{one['planned_steps']:,}"
+            values = (one["initial_value"], one["best_value"])
+            shown = (None if value is None else f"{value:.4f}" for value in values)
+            rows.append([one["trial"], one["stop_reason"], steps, one["best_step"], *shown])
+        yield make_table(headers, rows, 2)
 
 
 class TrainingMethod(Method):
@@ -125,26 +133,6 @@ class TrainingMethod(Method):
         from duologue.jobs.train.report import training_blocks
 
         yield Section("training", "Training", list(training_blocks(study.runs)))
-
-
-def describe_trials(snapshot: Snapshot) -> tuple[list[str], list[list[object]]]:
-    """Headers and rows, the best trial first. The first two columns are text."""
-    trials = ranked_trials(snapshot)
-    metric = "Score" if "score" in trials["metric"] else "Held-out loss"
-    headers = ["Trial", "Ended by", "Steps", "Kept step", f"{metric} before", f"{metric} kept"]
-    return headers, [
-        [
-            one["trial"],
-            one["stop_reason"],
-            f"{one['num_steps']:,}/{one['planned_steps']:,}",
-            one["best_step"],
-            *(
-                None if one[key] is None else f"{one[key]:.4f}"
-                for key in ("initial_value", "best_value")
-            ),
-        ]
-        for one in trials.iter_rows(named=True)
-    ]
 
 
 METHOD = TrainingMethod()

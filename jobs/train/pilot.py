@@ -14,10 +14,11 @@ from duologue.jobs.check.projection import Projection, scaled_usage
 from duologue.jobs.check.throughput import Span
 from duologue.jobs.check.units import reserved_gpus
 from duologue.jobs.estimate.counting import Stage
+from duologue.jobs.running.activity import Activity
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.train.capacity import place_trials
 from duologue.jobs.train.job import run_training
-from duologue.jobs.train.plan import base_of
+from duologue.jobs.train.plan import base_of, steps_per_epoch
 from duologue.jobs.train.progress import TrainingProgress
 from duologue.store.run import Run
 from duologue.training.chats import read_training_data
@@ -33,7 +34,7 @@ class _TimedProgress(TrainingProgress):
     """Notes when each step ended, and what the cluster has room for."""
 
     def __init__(self, stage: Stage, train: TrainConfig) -> None:
-        super().__init__()
+        super().__init__(Activity(), ())
         self._hosted, self._train = stage.demand.to_host(stage.config), train
         self.times: list[float] = []
 
@@ -71,13 +72,13 @@ def pilot_training(stage: Stage, config: Config, growth: float) -> Projection:
     num_trained = num_examples - num_held_out
     if train.tokens:
         num_trained = train.tokens / fmean(len(one.ids) for one in examples.training)
-    num_steps = math.ceil(train.epochs * _steps_per_epoch(train, num_trained))
+    num_steps = math.ceil(train.epochs * steps_per_epoch(train, num_trained))
     trial = Trial(train.points()[0], train, base_of(config, train), config.seed)
     num_checks = 1 + len(trial.check_steps(num_steps))
     if examples.held_out:
         check_s *= num_held_out / len(examples.held_out)
     # By the example, since the pilot's data may be too little to fill a step.
-    example_s = step_s * _steps_per_epoch(train, len(examples.training)) / len(examples.training)
+    example_s = step_s * steps_per_epoch(train, len(examples.training)) / len(examples.training)
     trial_s = example_s * train.epochs * num_trained + num_checks * check_s
     num_trials = len(train.points())
     result.wall = Span.exactly(overhead_s + math.ceil(num_trials / progress.num_at_once) * trial_s)
@@ -100,7 +101,7 @@ def _shortened(train: TrainConfig) -> TrainConfig:
         "grid": GridConfig(),
         "tokens": None,
         "warmup_steps": 0,
-        "epochs": PILOT_STEPS / _steps_per_epoch(train, num_examples),
+        "epochs": PILOT_STEPS / steps_per_epoch(train, num_examples),
         "validation": train.validation.model_copy(update=validation),
     }
     return train.model_copy(update=changes | largest._asdict())
@@ -108,8 +109,3 @@ def _shortened(train: TrainConfig) -> TrainConfig:
 
 def _held_out_share(train: TrainConfig) -> float:
     return train.validation.held_out if isinstance(train.validation, LossValidation) else 0.0
-
-
-def _steps_per_epoch(train: TrainConfig, num_examples: float) -> int:
-    per_step = train.batch_size * train.workers * train.gradient_accumulation
-    return math.ceil(num_examples / per_step)

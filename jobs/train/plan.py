@@ -1,5 +1,6 @@
 """What a `job: train` will do, and all that can be checked of it without Ray."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,6 +100,11 @@ def base_of(config: Config, train: TrainConfig) -> Base:
     path = Path(model.model)
     location = str(path.absolute()) if path.exists() else model.model
     return Base(model.model, location, model.revision, model.chat_template_kwargs)
+
+
+def steps_per_epoch(train: TrainConfig, num_examples: float) -> int:
+    per_step = train.batch_size * train.workers * train.gradient_accumulation
+    return math.ceil(num_examples / per_step)
 
 
 def _method(train: TrainConfig, base: Base, data: TrainingData) -> dict[str, Any]:

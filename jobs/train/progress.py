@@ -1,20 +1,32 @@
 """What a training job says while it runs."""
 
 import time
+from collections.abc import Callable, Sequence
+from datetime import timedelta
 
 from duologue.config.training import TrainConfig
+from duologue.jobs.running.activity import Activity
 from duologue.logs import log
 from duologue.training.examples import Examples
 from duologue.training.trial import Checkpoint, Ended, Step, Stepped, Trial
 
 # A step that is not a check is shown only after this much silence.
 QUIET_S = 30
+PACE_INTERVAL_S = 5
 
 
 class TrainingProgress:
-    def __init__(self) -> None:
-        self._last_said = time.monotonic()
-        self._has_stepped = False
+    """Logs each trial's steps, and gives `duologue status` the rate and the time left."""
+
+    def __init__(
+        self, activity: Activity, todo: Sequence[Trial], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._activity, self._clock = activity, clock
+        # The latest step of each unfinished trial.
+        self._reached = {trial.id: 0 for trial in todo}
+        self._began: float | None = None
+        self._num_steps = 0
+        self._last_said = self._shown_at = clock()
 
     def begin(self, examples: Examples, train: TrainConfig, gpus: float, num_at_once: int) -> None:
         held_out = f", with {len(examples.held_out):,} more held out" if examples.held_out else ""
@@ -34,17 +46,31 @@ class TrainingProgress:
 
     def stepped(self, trial: Trial, report: Stepped) -> None:
         step, planned, warmup = report.step, report.planned_steps, trial.config.warmup_steps
-        if not self._has_stepped and warmup >= planned:
+        if self._began is None and warmup >= planned:
             log.info(
                 f"Warning: a trial has {planned} step(s) and train.warmup_steps is {warmup}, so "
                 "the learning rate never reaches its peak."
             )
-        self._has_stepped, now = True, time.monotonic()
+        self._reached[trial.id], now = step.step, self._clock()
         if step.step in {0, *trial.check_steps(planned)} or now - self._last_said > QUIET_S:
             log.info(f"{trial.point.name}: step {step.step:,}/{planned:,}, {_figures(step)}.")
             self._last_said = now
+        if self._began is None:
+            self._began = self._shown_at = now
+            return
+        self._num_steps += step.step > 0
+        if self._num_steps and now - self._shown_at >= PACE_INTERVAL_S:
+            # Of all trials together since the first report, with their validations.
+            self._shown_at, step_s = now, (now - self._began) / self._num_steps
+            num_left = sum(planned - reached for reached in self._reached.values())
+            self._activity.show_pace(
+                f"It trains {60 / step_s:,.1f} steps a minute, with {num_left:,} steps to go in "
+                f"{len(self._reached):,} trial(s). Time left: about "
+                f"{timedelta(seconds=round(num_left * step_s))}, or less if trials stop early."
+            )
 
     def ended(self, trial: Trial, report: Ended) -> None:
+        self._reached.pop(trial.id, None)
         name, best = trial.point.name, report.progress.best
         if report.error or not best:
             log.info(f"{name}: failed. {report.error}")

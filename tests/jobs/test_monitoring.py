@@ -12,7 +12,7 @@ from duologue.core.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.errors import InputError, RunError, StartupError
 from duologue.jobs.running.activity import Activity, tracked
 from duologue.jobs.running.model_meter import ModelMeter
-from duologue.jobs.train.pace import PacedProgress
+from duologue.jobs.train.progress import TrainingProgress
 from duologue.logs import copied_to
 from duologue.serving.engine_stats import EngineStats
 from duologue.serving.load import ModelLoad
@@ -214,7 +214,7 @@ def test_training_shows_its_rate_and_time_left(tmp_path):
     activity = Activity(folder := Folder(tmp_path))
     with locked(folder), copied_to(activity.step):
         activity.running()
-        progress = PacedProgress(activity, trials, iter([0, 4, 8]).__next__)
+        progress = TrainingProgress(activity, trials, iter([0, 0, 4, 8]).__next__)
         for step in range(3):
             progress.stepped(trials[0], Stepped(Step(step=step, epoch=0), planned_steps=10))
         text = status(tmp_path)
