@@ -42,6 +42,10 @@ class _Mailbox:
         if self.poll and not self.poll.done():
             self.poll.set_result(None)
 
+    def cancel(self) -> None:
+        for task in self.tasks:
+            task.cancel()
+
 
 class ChannelServer:
     """The base of an actor that is called through a `Channel`."""
@@ -57,7 +61,7 @@ class ChannelServer:
     async def connect(self, owner: str) -> str:
         """An owner that connects again has died or given up, so its earlier calls are cancelled."""
         if earlier := self._mailboxes.pop(self._clients.get(owner, ""), None):
-            _cancel(earlier)
+            earlier.cancel()
         client = self._clients[owner] = uuid4().hex
         self._mailboxes[client] = _Mailbox()
         return client
@@ -85,7 +89,7 @@ class ChannelServer:
 
     async def cancel_calls(self) -> None:
         for mailbox in self._mailboxes.values():
-            _cancel(mailbox)
+            mailbox.cancel()
 
     async def _serve(self, mailbox: _Mailbox, number: int, payload: Any) -> None:
         try:
@@ -96,11 +100,6 @@ class ChannelServer:
             reply = (number, False, RuntimeError(f"in an actor:\n{traceback.format_exc()}"))
         mailbox.replies.append(reply)
         mailbox.wake()
-
-
-def _cancel(mailbox: _Mailbox) -> None:
-    for task in mailbox.tasks:
-        task.cancel()
 
 
 @dataclass

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 from rich.console import Console
 
-from duologue.analysis.blocks import Note, Table
+from duologue.analysis.blocks import Block, Note, Table
 from duologue.analysis.stats.results import require_judge
 from duologue.analysis.stats.sections import sections
 from duologue.analysis.study import Study
@@ -25,13 +25,19 @@ def print_comparison(
     for section in found:
         console.print(plain(section.title, "bold underline"), end="\n\n")
         for block in section.blocks:
-            if isinstance(block, Note):
-                prefix, style = ("Warning: ", "yellow") if block.is_warning else ("", "")
-                console.print(plain(prefix + block.text, style), end="\n\n")
-            elif isinstance(block, Table):
-                console.print(plain(block.title, "bold"))
-                console.print(plain(block.caption, "dim"))
-                print_frame(block.frame, console)
+            print_block(block, console)
+
+
+def print_block(block: Block, console: Console, digits: int | None = None) -> None:
+    """A note or a table. With `digits`, a table's figures are printed with that many places."""
+    if isinstance(block, Note):
+        prefix, style = ("Warning: ", "yellow") if block.is_warning else ("", "")
+        console.print(plain(prefix + block.text, style), end="\n\n")
+    elif isinstance(block, Table):
+        console.print(plain(block.title, "bold"))
+        console.print(plain(block.caption, "dim"))
+        rounded = () if digits is None else pl.col(pl.Float64).cast(pl.Decimal(scale=digits))
+        print_frame(block.frame.with_columns(rounded), console)
 
 
 def print_frame(frame: pl.DataFrame, console: Console) -> None:

@@ -56,9 +56,8 @@ def write_hard_split(
     print_frame(hardest.rename(str.capitalize), console)
     planned, scored, failed = panel.counts.filter(policy=name).select(COUNTS).sum().row(0)
     echo(f"{description} Its seats: {planned:,} planned, {scored:,} scored, {failed:,} failed.")
-    if (num_tied := every.filter(difficulty=hardest["difficulty"][-1]).height) > hardest.filter(
-        difficulty=hardest["difficulty"][-1]
-    ).height:
+    last = hardest["difficulty"][-1]
+    if (num_tied := every.filter(difficulty=last).height) > hardest.filter(difficulty=last).height:
         echo(f"{num_tied:,} entries tie at the last difficulty. Those with lower means were kept.")
     echo(
         f"Wrote {path}. Use it as tasks.split={path} with a new out and seed: the scores that "

@@ -54,15 +54,13 @@ def import_episodes(source: str, out: str, tasks: str | None) -> None:
     episodes = EpisodeSource(path, catalog)
     folder = Folder(out)
     with locked(folder) as check_lock, spools(_SCHEMAS) as tables:
-        manifest = _manifest_so_far(folder)
-        stored = Snapshot(folder)
-        maker = _spool(episodes, stored, tables)
-        if not maker.num_units and not maker.num_known:
+        pending = _Import(folder, episodes, tables)
+        if not pending.maker.num_units and not pending.maker.num_known:
             advice = "Give episodes that SOTOPIA exported or logged. Profiles are a tasks.source."
             raise InputError("\n".join([f"{path}: holds no episodes. {advice}", *episodes.notes()]))
         check_lock()
-        _commit(manifest, {"source": source, "out": out, "tasks": tasks}, maker, stored, tables)
-    for line in [_summary(maker), *(episodes.notes() if maker.num_units else ())]:
+        pending.commit(source=source, out=out, tasks=tasks)
+    for line in [_summary(pending.maker), *(episodes.notes() if pending.maker.num_units else ())]:
         log.info(line)
 
 
@@ -70,47 +68,44 @@ def import_ratings(source: str, out: str) -> None:
     """SOTOPIA-π's human ratings, with the episodes that they rate."""
     published, folder = public.read_published(_locate(source)), Folder(out)
     with locked(folder) as check_lock, spools(_SCHEMAS) as tables:
-        manifest = _manifest_so_far(folder)
-        stored = Snapshot(folder)
-        maker = _spool(published.episodes, stored, tables)
-        if maker.num_renamed:
+        pending = _Import(folder, published.episodes, tables)
+        if pending.maker.num_renamed:
             raise InputError(
                 f"--out: {folder.label} holds other transcripts under the ids of rated episodes. "
                 "Choose a new folder."
             )
         check_lock()
+        manifest = pending.manifest
         manifest.credit = public.CREDIT
         manifest.warnings = list(dict.fromkeys([*manifest.warnings, *published.warnings]))
-        _commit(manifest, {"source": source, "out": out}, maker, stored, tables)
+        pending.commit(source=source, out=out)
         write_manifest(folder, manifest)
         own = [one for one in stored_ratings(folder).values() if one.source != PUBLIC]
         write_ratings(folder, [*published.ratings, *own])
-    log.info(f"{_summary(maker)} Scores by people: {len(published.ratings):,}.")
+    log.info(f"{_summary(pending.maker)} Scores by people: {len(published.ratings):,}.")
 
 
-def _spool(
-    episodes: Iterable[ImportedEpisode], stored: Snapshot, tables: Mapping[str, Spool]
-) -> RowMaker:
-    maker = RowMaker(stored)
-    for episode in episodes:
-        for table, rows in maker.rows_of(episode).items():
-            tables[table].add(rows)
-    return maker
+class _Import:
+    """Episodes that have been read into `tables`. Only `commit` writes to the folder."""
 
+    def __init__(
+        self, folder: Folder, episodes: Iterable[ImportedEpisode], tables: Mapping[str, Spool]
+    ) -> None:
+        self.manifest = _manifest_so_far(folder)
+        self._stored, self._tables = Snapshot(folder), tables
+        self.maker = RowMaker(self._stored)
+        for episode in episodes:
+            for table, rows in self.maker.rows_of(episode).items():
+                tables[table].add(rows)
 
-def _commit(
-    manifest: Manifest,
-    arguments: dict[str, Any],
-    maker: RowMaker,
-    stored: Snapshot,
-    tables: Mapping[str, Spool],
-) -> None:
-    if maker.num_units:
-        _extend(manifest, {"job": "import"} | arguments, maker, stored)
-        begin_job(stored.folder, manifest, {})
-        _store(stored.folder, tables)
-    if manifest.jobs[-1].ended is None and manifest.config.get("job") == "import":
-        finish(stored.folder, manifest)
+    def commit(self, **arguments: str | None) -> None:
+        manifest, folder = self.manifest, self._stored.folder
+        if self.maker.num_units:
+            _extend(manifest, {"job": "import"} | arguments, self.maker, self._stored)
+            begin_job(folder, manifest, {})
+            _store(folder, self._tables)
+        if manifest.jobs[-1].ended is None and manifest.config.get("job") == "import":
+            finish(folder, manifest)
 
 
 def _locate(source: str) -> Path:

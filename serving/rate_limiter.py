@@ -44,7 +44,7 @@ class RateLimiter:
 
     async def enter(self, tokens: int) -> None:
         """`tokens` is the most that the call can use; `leave` gives back what it did not."""
-        if not self._waiting and self._can_start(tokens):
+        if not self._waiting and not self._obstacle(tokens):
             self._start(tokens)
             return
         turn = asyncio.get_running_loop().create_future()
@@ -84,15 +84,7 @@ class RateLimiter:
 
     def blocked_by(self) -> str | None:
         """What the first waiting call waits for: `pause`, `permits`, `requests` or `tokens`."""
-        if not self._waiting:
-            return None
-        if self._clock() < self._paused_until:
-            return "pause"
-        if self.num_open >= self._permits:
-            return "permits"
-        tokens = self._waiting[0][1]
-        short = (unit for unit, held in self._credit.items() if held < _cost(unit, tokens) - 1e-6)
-        return next(short, "permits")
+        return (self._obstacle(self._waiting[0][1]) or "permits") if self._waiting else None
 
     def report(self) -> Report:
         credit_wanted = {unit: self._needed(unit) - held for unit, held in self._credit.items()}
@@ -124,13 +116,13 @@ class RateLimiter:
         most = sum(costs[:1]) + self._per_minute[unit] / PACED_MINUTE_S * self._credit_s
         return min(most, sum(costs) + self._spent[unit])
 
-    def _can_start(self, tokens: int) -> bool:
-        return (
-            self.num_open < self._permits
-            and not self._is_closed
-            and self._clock() >= self._paused_until
-            and all(held >= _cost(unit, tokens) - 1e-6 for unit, held in self._credit.items())
-        )
+    def _obstacle(self, tokens: int) -> str | None:
+        if self._clock() < self._paused_until:
+            return "pause"
+        if self.num_open >= self._permits:
+            return "permits"
+        short = (unit for unit, held in self._credit.items() if held < _cost(unit, tokens) - 1e-6)
+        return next(short, "permits" if self._is_closed else None)
 
     def _start(self, tokens: int) -> None:
         self.num_open += 1
@@ -142,7 +134,7 @@ class RateLimiter:
         while self._waiting:
             turn, tokens = self._waiting[0]
             if not turn.cancelled():
-                if not self._can_start(tokens):
+                if self._obstacle(tokens):
                     return
                 self._start(tokens)
                 turn.set_result(None)

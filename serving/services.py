@@ -37,14 +37,12 @@ class EmbedderReplica:
         device: Device,
     ) -> None:
         with device.starting():
-            embedder = (
-                Encoder(config, device.claim()) if isinstance(config, LocalEmbedder) else endpoint
-            )
-        assert embedder
-        # A local model sorts all that it is given by length, and makes its own batches.
-        self._embedder = (
-            Cached(embedder, batch_size=config.max_batch_size) if endpoint else Cached(embedder)
-        )
+            if isinstance(config, LocalEmbedder):
+                # A local model sorts all that it is given by length, and makes its own batches.
+                self._embedder = Cached(Encoder(config, device.claim()))
+            else:
+                assert endpoint
+                self._embedder = Cached(endpoint, batch_size=config.max_batch_size)
         self._batcher = Batcher(self._embed_batch, config.max_batch_size, BATCH_WAIT_S)
 
     async def batch_sizes(self) -> Counter[int]:

@@ -30,10 +30,6 @@ _TRANSIENT = re.compile(
 )
 
 
-def is_transient(error: str) -> bool:
-    return bool(_TRANSIENT.search(error))
-
-
 class StartupWatch:
     """Follows the replicas of one section of the config. `keys` are masked in all that it says."""
 
@@ -56,7 +52,7 @@ class StartupWatch:
             cause = output.error if has_raised else self._serves_cause(deployment)
             self._last_failure = output._replace(error=cause)
             self._num_failures += 1
-            if has_raised and not is_transient(cause):
+            if has_raised and not _TRANSIENT.search(cause):
                 raise self._error(f"failed to load: {cause}", output)
             if self._num_failures >= MAX_TRIES * num_missing:
                 raise self._error(f"failed to load in {self._num_failures} tries: {cause}", output)

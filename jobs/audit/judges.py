@@ -3,17 +3,14 @@
 import json
 from collections.abc import Sequence
 
-import polars as pl
 from rich.console import Console
 
-from duologue.analysis.blocks import Note, Table
 from duologue.analysis.judges.sections import AUDIT, sections
 from duologue.analysis.study import Study
 from duologue.config.loading import load_config
 from duologue.errors import InputError
-from duologue.jobs.compare import print_frame
+from duologue.jobs.compare import print_block
 from duologue.logs import log
-from duologue.terminal import plain
 
 
 def judge_rated(config: str, overrides: Sequence[str], ratings: str, out: str) -> int:
@@ -45,14 +42,4 @@ def print_agreement(
             f"{', '.join(runs)}: no judge has scored an episode there. Run job: judge."
         )
     for block in (block for section in found for block in section.blocks):
-        if isinstance(block, Note):
-            console.print(plain(f"{block.text}\n"))
-        elif isinstance(block, Table):
-            console.print(plain(block.title, "bold"))
-            console.print(plain(block.caption, "dim"))
-            print_frame(_rounded(block.frame, digits), console)
-
-
-def _rounded(frame: pl.DataFrame, digits: int) -> pl.DataFrame:
-    """As decimals, which are printed with all their places."""
-    return frame.with_columns(pl.col(pl.Float64).cast(pl.Decimal(scale=digits)))
+        print_block(block, console, digits)

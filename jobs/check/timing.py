@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -51,7 +51,6 @@ class TimedAdmission(Admission[Placed]):
         self._phase = timings.loaded if timings.warm_up.units else timings.warm_up
         self._changed_at = clock()
         self._started_at: dict[tuple[int, str], float] = {}
-        self._taken: Counter[str] = Counter()
 
     def start_next(self, *, sparingly: bool = False) -> Placed | None:
         self._note_time()
@@ -61,17 +60,15 @@ class TimedAdmission(Admission[Placed]):
         placed = super().start_next(sparingly=sparingly or is_warming_up)
         if placed:
             self._started_at[placed.cell, placed.unit.id] = self._changed_at
-            self._taken.update(placed.models)
             self._timings.sequence_headroom = min(
                 [self._timings.sequence_headroom]
-                + [self.max_seats[model] / self._taken[model] for model in placed.models]
+                + [self.max_seats[model] / self._seats[model] for model in placed.models]
             )
         return placed
 
     def finish(self, unit: Placed, follow_ups: Iterable[Placed]) -> None:
         self._note_time()
         super().finish(unit, follow_ups)
-        self._taken.subtract(unit.models)
         seconds = self._changed_at - self._started_at.pop((unit.cell, unit.unit.id))
         self._phase.units.append((unit.cell, unit.unit.id, unit.unit.kind, seconds))
         if not self.num_running:

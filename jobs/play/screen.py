@@ -81,11 +81,9 @@ class Screen:
                 self._brief()
                 continue
             try:
-                action = parse_move(line, self.env.action_types, self.max_chars)
+                return parse_move(line, self.env.action_types, self.max_chars)
             except NotAMove as problem:
                 self._print(str(problem))
-            else:
-                return action
 
     def acknowledge(self, moves: Sequence[Move], action: Action) -> None:
         """When both act at once, the turn is shown whole, with the partner's move."""

@@ -122,12 +122,10 @@ class Admission(Generic[Unit]):
         if self.num_running >= self._concurrency:
             return None
         lanes = self._open_lanes()
-        ready = [
-            lane
-            for lane in lanes
-            if (lane.follow_ups or not (sparingly and lane.num_running)) and self._has_room(lane)
-        ]
-        if not ready:
+        allowed = (
+            lane for lane in lanes if lane.follow_ups or not (sparingly and lane.num_running)
+        )
+        if not (ready := [lane for lane in allowed if not self._full_models(lane)]):
             return None
         lane = min(ready, key=self._ranking(lanes))
         if lane.follow_ups:
@@ -182,9 +180,6 @@ class Admission(Generic[Unit]):
             return max(shares, default=0), *order
 
         return rank
-
-    def _has_room(self, lane: _Lane[Unit]) -> bool:
-        return not self._full_models(lane)
 
     def _full_models(self, lane: _Lane[Unit]) -> list[str]:
         """An idle model always has room, so a unit that needs more seats than it has still runs."""
