@@ -16,7 +16,7 @@ LARGEST_TARGET = "meta-llama/Llama-3.1-8B-Instruct"
 
 def assert_memory_suffices(model, folder):
     local = model.model_copy(update={"model": write_model(folder, PUBLISHED[model.model])})
-    assert Replica.of(local).fit(GPU_MEMORY_GB) is Fit.YES, model
+    assert Replica.of(local, GPU_MEMORY_GB).fit() is Fit.YES, model
     assert ("kv_cache_memory_bytes" in model.engine_kwargs) == (model.gpu_fraction < 1)
 
 
