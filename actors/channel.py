@@ -33,7 +33,7 @@ class ActorLost(DuologueError):
 
 
 @dataclass
-class _Mailbox:
+class _Peer:
     replies: list[Reply] = field(default_factory=list)
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
     poll: asyncio.Future[None] | None = None
@@ -48,7 +48,7 @@ class _Mailbox:
 
 
 class ChannelServer:
-    """The base of an actor that is called through a `Channel`."""
+    """The base class of an actor that is called through a `Channel`."""
 
     def __init__(self, handle: Callable[[Any], Awaitable[Any]]) -> None:
         # Thousands of open units make each pass of the collector slow, and it finds little.
@@ -56,50 +56,50 @@ class ChannelServer:
         gc.set_threshold(GC_ALLOCATIONS)
         self._handle = handle
         self._clients: dict[str, str] = {}
-        self._mailboxes: dict[str, _Mailbox] = {}
+        self._peers: dict[str, _Peer] = {}
 
     async def connect(self, owner: str) -> str:
         """An owner that connects again has died or given up, so its earlier calls are cancelled."""
-        if earlier := self._mailboxes.pop(self._clients.get(owner, ""), None):
+        if earlier := self._peers.pop(self._clients.get(owner, ""), None):
             earlier.cancel()
         client = self._clients[owner] = uuid4().hex
-        self._mailboxes[client] = _Mailbox()
+        self._peers[client] = _Peer()
         return client
 
     async def exchange(
         self, client: str, calls: list[tuple[int, Any]], linger_s: float
     ) -> list[Reply] | None:
         """`None` means that this client is not known here: the actor was restarted."""
-        mailbox = self._mailboxes.get(client)
-        if mailbox is None:
+        peer = self._peers.get(client)
+        if peer is None:
             return None
         for number, payload in calls:
-            task = asyncio.create_task(self._serve(mailbox, number, payload))
-            mailbox.tasks.add(task)
-            task.add_done_callback(mailbox.tasks.discard)
-        mailbox.wake()  # An earlier poll gives way to this one.
-        poll = mailbox.poll = asyncio.get_running_loop().create_future()
-        if not mailbox.replies:
+            task = asyncio.create_task(self._serve(peer, number, payload))
+            peer.tasks.add(task)
+            task.add_done_callback(peer.tasks.discard)
+        peer.wake()  # An earlier poll gives way to this one.
+        poll = peer.poll = asyncio.get_running_loop().create_future()
+        if not peer.replies:
             await asyncio.wait([poll], timeout=LONG_POLL_S)
-        if mailbox.poll is not poll:
+        if peer.poll is not poll:
             return []
         await asyncio.sleep(linger_s)
-        replies, mailbox.replies = mailbox.replies, []
+        replies, peer.replies = peer.replies, []
         return replies
 
     async def cancel_calls(self) -> None:
-        for mailbox in self._mailboxes.values():
-            mailbox.cancel()
+        for peer in self._peers.values():
+            peer.cancel()
 
-    async def _serve(self, mailbox: _Mailbox, number: int, payload: Any) -> None:
+    async def _serve(self, peer: _Peer, number: int, payload: Any) -> None:
         try:
             reply = (number, True, await self._handle(payload))
         except DuologueError as error:
             reply = (number, False, error)
         except Exception:
             reply = (number, False, RuntimeError(f"in an actor:\n{traceback.format_exc()}"))
-        mailbox.replies.append(reply)
-        mailbox.wake()
+        peer.replies.append(reply)
+        peer.wake()
 
 
 @dataclass
@@ -114,7 +114,7 @@ class _Connection:
 
 
 class Channel:
-    """`owner` names the calling side, and stays the same when that side is restarted."""
+    """A client that batches calls to one actor. `owner` names the caller across its restarts."""
 
     def __init__(self, actor: Any, owner: str, linger_s: float = LINGER_S) -> None:
         self._actor = actor

@@ -7,15 +7,14 @@ from duologue.serving.limits import Allocator, Lease, Limits, Report
 
 
 class Limiter:
-    """Knows only what the gates last reported, so after a restart their next reports restore it."""
+    """Divides the models' limits among the callers, whose next reports rebuild it on a restart."""
 
     def __init__(self, limits: Mapping[str, Limits], num_callers: int) -> None:
         now = time.monotonic()
         self._allocators = {name: Allocator(one, num_callers, now) for name, one in limits.items()}
 
-    def lease(self, rate_limiter: int, reports: Mapping[str, Report]) -> dict[str, Lease]:
+    def lease(self, caller: int, reports: Mapping[str, Report]) -> dict[str, Lease]:
         now = time.monotonic()
         return {
-            name: self._allocators[name].lease(rate_limiter, one, now)
-            for name, one in reports.items()
+            name: self._allocators[name].lease(caller, one, now) for name, one in reports.items()
         }

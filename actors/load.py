@@ -8,9 +8,9 @@ from duologue.serving.load import ModelLoad
 
 
 class ActorLoad(Struct, frozen=True):
-    """Over the `seconds` since the actor was last asked. `cpu` is a share of one core.
+    """An actor's load in the `seconds` since it was last asked.
 
-    `num_deciding` counts a runner's calls that are open with the controllers right now.
+    `cpu` is a share of one core. `num_deciding` counts a runner's open calls to the controllers.
     """
 
     role: str

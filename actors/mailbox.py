@@ -14,7 +14,7 @@ from duologue.agents.person import Notice, PersonGone
 
 
 class Mailbox:
-    """Any call may be repeated, so a restart, of a runner or of this actor, loses no answer."""
+    """An actor that holds notices and answers. Calls can be repeated, so no restart loses one."""
 
     def __init__(self) -> None:
         self._unanswered: dict[str, Notice] = {}
@@ -51,13 +51,13 @@ class Mailbox:
 
 
 class MailboxSender(Struct, frozen=True):
-    """The runner's end."""
+    """The runner's end of a `Mailbox`."""
 
     name: str
 
     @classmethod
     def new(cls) -> "MailboxSender":
-        return cls(f"duologue-{uuid4().hex[:8]}-desk")
+        return cls(f"duologue-{uuid4().hex[:8]}-mailbox")
 
     async def tell(self, unit_id: str, notice: Notice) -> Any:
         import ray
@@ -69,16 +69,16 @@ class MailboxSender(Struct, frozen=True):
 
 
 class MailboxReceiver:
-    """The terminal's end, for a thread that may outlive the job's connection to Ray."""
+    """The terminal's end of a `Mailbox`, for a thread that may outlive the connection to Ray."""
 
-    def __init__(self, line: MailboxSender) -> None:
+    def __init__(self, sender: MailboxSender) -> None:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         remote: Any = ray.remote(Mailbox)
         self._actor = remote.options(
-            name=line.name,
+            name=sender.name,
             num_cpus=0,
             max_restarts=-1,
             max_task_retries=-1,

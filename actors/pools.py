@@ -40,6 +40,8 @@ OBJECT_STORE_VARIABLES = ("AWS_", "GOOGLE_", "CLOUD_STORAGE_", "AZURE_")
 
 
 class PoolSizes(NamedTuple):
+    """How many actors of each role a job starts."""
+
     runners: int
     agents: int
     judges: int
@@ -47,6 +49,8 @@ class PoolSizes(NamedTuple):
 
 
 class Pools(NamedTuple):
+    """Handles to a job's running actors."""
+
     runners: list[Any]
     callers: list[Any]
     writer: Any
@@ -114,7 +118,7 @@ def actor_pools(
     uses_serve: bool,
     plugin_timeout_s: float | None = None,
 ) -> Iterator[Pools]:
-    """`plugin_timeout_s` is given if, and only if, the job has plug-ins."""
+    """Starts the actors, and kills them on exit. Give `plugin_timeout_s` only with plug-ins."""
     job = uuid4().hex[:8]
     started: dict[str, Any] = {}
 
@@ -167,8 +171,8 @@ def actor_pools(
                 for index in range(sizes.agents)
             ]
             judges = [
-                start(JudgeActor, f"judge-{index}", rate_limiter, *shared, runtime_env=environment)
-                for index, rate_limiter in enumerate(range(sizes.agents, num_callers))
+                start(JudgeActor, f"judge-{index}", caller, *shared, runtime_env=environment)
+                for index, caller in enumerate(range(sizes.agents, num_callers))
             ]
             callers = agents + judges
             numbers = itertools.count()

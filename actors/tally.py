@@ -5,7 +5,7 @@ from duologue.core.usage import Usage, add_call
 
 
 class Tally(Usage):
-    """`rejected` counts the replies that arrived and could not be used."""
+    """A model's usage, and the number of its replies that arrived and were `rejected`."""
 
     rejected: int = 0
 

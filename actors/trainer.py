@@ -21,8 +21,8 @@ from duologue.training.trial import Report, Started, Trial
 WORKER_CPUS = 0.25
 
 
-class Order(NamedTuple):
-    """All that a worker needs. It reads no run folder, and writes only to `reports`.
+class TrainRequest(NamedTuple):
+    """All that a worker needs to run a trial. It reads no run folder, and writes only to `reports`.
 
     `examples` and `checkpoint` refer to the object store. `gpus` is each worker's share of one.
     """
@@ -50,35 +50,35 @@ class TrainerActor:
         except DuologueError as error:
             return error
 
-    def train(self, order: Order) -> None:
+    def train(self, request: TrainRequest) -> None:
         import torch
 
-        if order.trial.config.workers == 1:
-            work(order)
+        if (num_workers := request.trial.config.workers) == 1:
+            work(request)
         else:
             from duologue.actors.trainer_group import run_on_workers
 
-            run_on_workers(lambda: work(order), order.trial.config.workers, order.gpus, WORKER_CPUS)
+            run_on_workers(lambda: work(request), num_workers, request.gpus, WORKER_CPUS)
         gc.collect()
         torch.cuda.empty_cache()
 
 
-def work(order: Order) -> None:
+def work(request: TrainRequest) -> None:
     """One worker's part of a trial. An error that is meant for the user travels as a report."""
     from duologue.training.fit import by_held_out_loss, fit
 
-    trial, validate = order.trial, None
-    order.send(Started())
-    Device(order.gpus, num_on_cpu=trial.config.workers).claim()
-    examples, checkpoint = ray.get([order.examples, order.checkpoint])
+    trial, validate = request.trial, None
+    request.send(Started())
+    Device(request.gpus, num_on_cpu=trial.config.workers).claim()
+    examples, checkpoint = ray.get([request.examples, request.checkpoint])
     try:
-        if order.conversations:
+        if request.conversations:
             from duologue.actors.trainer_validation import by_conversation
 
-            setup, judge = order.conversations
+            setup, judge = request.conversations
             validate = by_conversation(setup, trial.base, judge)
         elif isinstance(trial.config.validation, LossValidation):
             validate = by_held_out_loss(examples.held_out, trial.config.batch_size)
-        fit(trial, examples, validate, checkpoint, order.send, on_gpu=bool(order.gpus))
+        fit(trial, examples, validate, checkpoint, request.send, on_gpu=bool(request.gpus))
     except DuologueError as error:
-        order.send(error)
+        request.send(error)

@@ -49,10 +49,8 @@ def by_conversation(setup: Conversations, base: Base, judge: ModelAccess) -> Val
 @asynccontextmanager
 async def _within_limits(access: ModelAccess) -> AsyncIterator[ManagedModel]:
     """`access.limits` is this worker's own part of the model's, so it needs no limiter actor."""
-    rate_limiter, allocator = (
-        RateLimiter(access.limits),
-        Allocator(access.limits, 1, time.monotonic()),
-    )
+    rate_limiter = RateLimiter(access.limits)
+    allocator = Allocator(access.limits, 1, time.monotonic())
 
     async def lease_forever() -> None:
         while True:

@@ -17,7 +17,7 @@ _ACCELERATOR = "accelerator_type:"
 
 
 class Gpu(NamedTuple):
-    """A node group that has yet to start may not say which kind of GPU it has."""
+    """One GPU of a cluster. A node group that has yet to start may not say which kind it has."""
 
     accelerator_type: str | None
     is_running: bool = True

@@ -44,7 +44,7 @@ class _Client(JobSubmissionClient):
 
 
 class Jobs:
-    """Connects when it is first used."""
+    """A client of Ray's Jobs API, which connects when it is first used."""
 
     def __init__(self, address: str | None) -> None:
         self.address, self._headers = _chosen_address(address), _token_header()

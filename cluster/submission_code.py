@@ -19,6 +19,8 @@ JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 class Release(NamedTuple):
+    """Duologue's version and its dependencies."""
+
     version: str
     # As a wheel lists them, with a marker on those of an extra.
     requires: list[str]
@@ -47,7 +49,7 @@ def this_release() -> Release:
 
 
 def code_files() -> dict[str, bytes]:
-    """By their names in an upload. The metadata lets run.json record Duologue's version."""
+    """Duologue's files by their names in an upload, with metadata for run.json's version."""
     # In a checkout, some of the package's folders are links.
     walked = os.walk(PACKAGE, followlinks=True)
     files = {

@@ -1,4 +1,4 @@
-"""Which models to have on the GPUs next, when they do not all fit."""
+"""Chooses the next wave: the models to have on the GPUs together, when they do not all fit."""
 
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property

@@ -122,7 +122,7 @@ def _refuse_lookalikes(sources: Sequence[_Source]) -> None:
     """The file gives only names and ids, so whoever reads it will pool what shares one."""
     if len(sources) == 1:
         return
-    meanings: dict[str, str] = {}
+    hashes: dict[str, str] = {}
     ids = pl.Series(dtype=pl.String)
     for source in sources:
         label, fingerprint = source.folder.label, source.manifest.fingerprint
@@ -130,7 +130,7 @@ def _refuse_lookalikes(sources: Sequence[_Source]) -> None:
         if source.judge:
             players[f"judge of model '{source.judge_model}'"] = fingerprint.judges[source.judge]
         for what, player in players.items():
-            if meanings.setdefault(what, player_hash(player)) != player_hash(player):
+            if hashes.setdefault(what, player_hash(player)) != player_hash(player):
                 raise InputError(f"{label}: its {what} is not an earlier run's. Export them apart.")
         own = read_consistently(
             source.folder, lambda now: now.scan("episodes").select("episode_id").collect()

@@ -35,7 +35,7 @@ from duologue.store.run import count_units
 from duologue.store.snapshot import Snapshot
 from duologue.store.tables import TASKS, unit_tables
 
-# As part of the folder's meaning, this also keeps a job from playing episodes into it.
+# As part of the folder's fingerprint, this also keeps a job from playing episodes into it.
 IMPORTED = {"imported": True}
 _SCHEMAS = {"tasks": TASKS} | {
     name: unit_tables()[name] for name in ("episodes", "scores", "units")
@@ -43,7 +43,7 @@ _SCHEMAS = {"tasks": TASKS} | {
 
 
 def import_episodes(source: str, out: str, tasks: str | None) -> None:
-    """The folder is not touched until every record has been read."""
+    """Imports a file or folder. The run folder is not touched until every record has been read."""
     path = _locate(source)
     if public.holds_ratings(path):
         if tasks:
@@ -65,7 +65,7 @@ def import_episodes(source: str, out: str, tasks: str | None) -> None:
 
 
 def import_ratings(source: str, out: str) -> None:
-    """SOTOPIA-π's human ratings, with the episodes that they rate."""
+    """Imports SOTOPIA-π's human ratings, with the episodes that they rate."""
     published, folder = public.read_published(_locate(source)), Folder(out)
     with locked(folder) as check_lock, spools(_SCHEMAS) as tables:
         pending = _Import(folder, published.episodes, tables)

@@ -1,4 +1,4 @@
-"""Carries adapters from the driver to replicas on any node, through Ray's object store."""
+"""Uploads adapters from the driver to replicas on any node, through Ray's object store."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,18 +12,18 @@ from duologue.store.adapter import Adapter
 
 
 class UploadedAdapters(NamedTuple):
-    """Where one model's adapters wait. Small, since Serve checkpoints a replica's arguments."""
+    """A handle to a model's adapters. It is small, since Serve checkpoints replicas' arguments."""
 
     ids: tuple[str, ...] = ()
     max_rank: int = 0
-    depot: str = ""
+    actor_name: str = ""
     namespace: str = ""
 
     def fetch(self) -> Iterator[Adapter]:
         """One at a time, as each may be large."""
         if self.ids:
-            depot = ray.get_actor(self.depot, self.namespace)
-            yield from map(ray.get, ray.get(depot.references.remote()))
+            store = ray.get_actor(self.actor_name, self.namespace)
+            yield from map(ray.get, ray.get(store.references.remote()))
 
 
 NO_ADAPTERS = UploadedAdapters()
@@ -31,14 +31,14 @@ NO_ADAPTERS = UploadedAdapters()
 
 @contextmanager
 def uploaded_adapters(adapters: Sequence[Adapter]) -> Iterator[UploadedAdapters]:
-    """Any replica that starts before this ends can fetch the adapters."""
+    """Uploads the adapters, so that any replica that starts before the exit can fetch them."""
     distinct = {adapter.id: adapter for adapter in adapters}
     if not distinct:
         yield NO_ADAPTERS
         return
 
     # Defined here so that it is sent by value, and its process imports nothing of ours.
-    class Depot:
+    class AdapterStore:
         """A reference in Serve's own arguments would stay pinned as long as the driver lives."""
 
         def __init__(self, references: list[Any]) -> None:
@@ -55,9 +55,9 @@ def uploaded_adapters(adapters: Sequence[Adapter]) -> Iterator[UploadedAdapters]
         # The one node that the job cannot outlive.
         "scheduling_strategy": NodeAffinitySchedulingStrategy(context.get_node_id(), soft=False),
     }
-    depot: Any = ray.remote(Depot).options(**options).remote(references)
+    store: Any = ray.remote(AdapterStore).options(**options).remote(references)
     try:
         max_rank = max(adapter.rank for adapter in adapters)
         yield UploadedAdapters(tuple(distinct), max_rank, name, context.namespace)
     finally:
-        ray.kill(depot)
+        ray.kill(store)

@@ -15,7 +15,14 @@ from aiohttp.typedefs import Handler
 
 from duologue.core.embedder import Embedder
 from duologue.errors import Failure, suggest
-from duologue.serving.api_format import Chat, Embed, Refusal, completion, embeddings, parse
+from duologue.serving.api_format import (
+    ApiError,
+    ChatBody,
+    EmbeddingsBody,
+    completion,
+    embeddings,
+    parse,
+)
 from duologue.serving.backend import Backend
 
 MAX_BODY_BYTES = 4 * 2**20
@@ -24,7 +31,7 @@ MAX_WAITING = 1024
 RETRY_AFTER_S = 1
 # Calls that are open at the end are sent again by their jobs, so they are not worth waiting for.
 SHUTDOWN_S = 0.5
-# A job's client reads each reason back from these. Any other is a fault that may pass.
+# A job's client reads each reason back from these. Any other is a transient fault.
 _ERRORS = {
     "context_overflow": (400, "context_length_exceeded"),
     "bad_request": (400, "invalid_value"),
@@ -35,7 +42,7 @@ _ERRORS = {
 T = TypeVar("T")
 
 
-class Line:
+class RequestQueue:
     """One deployment's requests: `max_open` at work, and a bounded queue behind them."""
 
     def __init__(self, max_open: int, timeout_s: float, max_waiting: int = MAX_WAITING) -> None:
@@ -43,35 +50,39 @@ class Line:
         self._room, self._timeout_s = max_open + max_waiting, timeout_s
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def slot(self) -> AsyncIterator[None]:
         if not self._room:
-            raise Refusal(429, "rate_limit_exceeded", "This model's queue is full. Try again.")
+            raise ApiError(429, "rate_limit_exceeded", "This model's queue is full. Try again.")
         self._room -= 1
         try:
             async with self._permits, asyncio.timeout(self._timeout_s):
                 yield
         except TimeoutError:
-            raise Refusal(504, "timeout", f"No reply within {self._timeout_s:g} s.") from None
+            raise ApiError(504, "timeout", f"No reply within {self._timeout_s:g} s.") from None
         except Failure as failure:
             status, code = _ERRORS.get(failure.reason, (503, failure.reason))
-            raise Refusal(status, code, failure.detail) from None
+            raise ApiError(status, code, failure.detail) from None
         finally:
             self._room += 1
 
 
 class ServedModel(NamedTuple):
+    """A chat model that the API serves, perhaps with an adapter."""
+
     backend: Backend
-    line: Line
+    queue: RequestQueue
     adapter: str | None = None
 
 
 class ServedEmbedder(NamedTuple):
+    """An embedding model that the API serves."""
+
     embedder: Embedder
-    line: Line
+    queue: RequestQueue
 
 
 class Api:
-    """Each model goes by its id. Without a `key`, only programs on this machine are answered."""
+    """The HTTP server for models by their ids. Without a `key`, it answers only this machine."""
 
     def __init__(
         self, models: Mapping[str, ServedModel], embedders: Mapping[str, ServedEmbedder], key: str
@@ -103,14 +114,14 @@ class Api:
             return await handler(request)
         except web.HTTPRequestEntityTooLarge:
             message = f"A request may have {MAX_BODY_BYTES // 2**20} MiB. Send less."
-            refusal = Refusal(413, "request_too_large", message)
+            failed = ApiError(413, "request_too_large", message)
         except web.HTTPClientError as error:
             message = "There are GET /v1/models, POST /v1/chat/completions and POST /v1/embeddings."
-            refusal = Refusal(error.status, "unknown_url", message)
-        except Refusal as error:
-            refusal = error
-        response = _json(refusal.body, refusal.status)
-        if refusal.status == 429:
+            failed = ApiError(error.status, "unknown_url", message)
+        except ApiError as error:
+            failed = error
+        response = _json(failed.body, failed.status)
+        if failed.status == 429:
             response.headers["Retry-After"] = str(RETRY_AFTER_S)
         return response
 
@@ -118,11 +129,11 @@ class Api:
         if self._key:
             given = request.headers.get("Authorization", "").encode(errors="replace")
             if not hmac.compare_digest(given, f"Bearer {self._key}".encode()):
-                raise Refusal(401, "invalid_api_key", "Send the server's key as a Bearer token.")
+                raise ApiError(401, "invalid_api_key", "Send the server's key as a Bearer token.")
         elif "Origin" in request.headers or not _is_addressed_to_loopback(request):
             # Any web page that is open on this machine can send requests to loopback.
             message = "Without a key, this server answers no web page, and no name but localhost."
-            raise Refusal(403, "forbidden", message)
+            raise ApiError(403, "forbidden", message)
 
     def _cards(self) -> dict[str, dict[str, Any]]:
         card = {"object": "model", "created": self._created, "owned_by": "duologue"}
@@ -135,16 +146,16 @@ class Api:
         return _json(_find(request.match_info["id"], self._cards(), "model"))
 
     async def _chat(self, request: web.Request) -> web.Response:
-        asked = parse(await request.read(), Chat)
-        backend, line, adapter = _find(asked.model, self._models, "chat model")
+        asked = parse(await request.read(), ChatBody)
+        backend, queue, adapter = _find(asked.model, self._models, "chat model")
         conversation = asked.request(request.headers, adapter)
-        async with line.turn():
+        async with queue.slot():
             return _json(completion(asked.model, await backend.complete(conversation)))
 
     async def _embed(self, request: web.Request) -> web.Response:
-        asked = parse(await request.read(), Embed)
-        embedder, line = _find(asked.model, self._embedders, "embedding model")
-        async with line.turn():
+        asked = parse(await request.read(), EmbeddingsBody)
+        embedder, queue = _find(asked.model, self._embedders, "embedding model")
+        async with queue.slot():
             return _json(embeddings(asked, await embedder.embed(asked.texts)))
 
 
@@ -163,7 +174,7 @@ def _is_addressed_to_loopback(request: web.Request) -> bool:
 def _find(id: str, served: Mapping[str, T], kind: str) -> T:
     if id not in served:
         message = f"The {kind} '{id[:200]}' does not exist here. {suggest(id[:200], served)}"
-        raise Refusal(404, "model_not_found", message, "model")
+        raise ApiError(404, "model_not_found", message, "model")
     return served[id]
 
 

@@ -35,7 +35,7 @@ Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 T = TypeVar("T", bound=Struct)
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """An HTTP error, in OpenAI's shape."""
 
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
@@ -70,7 +70,9 @@ class _ResponseFormat(Struct):
     json_schema: _NamedSchema | None = None
 
 
-class Chat(Struct, frozen=True):
+class ChatBody(Struct, frozen=True):
+    """The body of a request to /v1/chat/completions."""
+
     model: str
     messages: Annotated[list[_Message], Meta(min_length=1)]
     response_format: _ResponseFormat | None = None
@@ -109,11 +111,13 @@ class Chat(Struct, frozen=True):
         given = wanted.json_schema
         if given is None or not bytes(given.schema).startswith(b"{"):
             message = "response_format.json_schema.schema should be a JSON object."
-            raise Refusal(400, "invalid_value", message, "response_format")
+            raise ApiError(400, "invalid_value", message, "response_format")
         return Schema(given.name, bytes(given.schema).decode())
 
 
-class Embed(Struct, frozen=True):
+class EmbeddingsBody(Struct, frozen=True):
+    """The body of a request to /v1/embeddings."""
+
     model: str
     input: str | Annotated[list[str], Meta(min_length=1, max_length=MAX_INPUTS)]
     encoding_format: Literal["float", "base64"] | None = None
@@ -125,21 +129,21 @@ class Embed(Struct, frozen=True):
 
 
 def parse(data: bytes, kind: type[T]) -> T:
-    """A parameter that would be ignored is refused instead."""
+    """Decodes a request's body. A parameter that would be ignored is refused instead."""
     try:
         for key, value in msgspec.json.decode(data, type=dict[str, Any]).items():
             if key not in kind.__struct_fields__ and value not in (None, _UNUSED.get(key)):
                 message = f"This server does not support '{key[:100]}'. Leave it out."
-                raise Refusal(400, "unsupported_parameter", message, key[:100])
+                raise ApiError(400, "unsupported_parameter", message, key[:100])
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
-        raise Refusal(400, "invalid_value", f"{error}.") from None
+        raise ApiError(400, "invalid_value", f"{error}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Refusal(400, "invalid_json", f"The body is not usable JSON: {error}.") from None
+        raise ApiError(400, "invalid_json", f"The body is not usable JSON: {error}.") from None
 
 
 def completion(model: str, reply: ChatReply) -> dict[str, Any]:
-    """A count that the model did not report is null."""
+    """The body of a chat completion. A count that the model did not report is null."""
     read, written = reply.prompt_tokens, reply.completion_tokens
     return {
         "id": f"chatcmpl-{secrets.token_hex(12)}",
@@ -164,7 +168,7 @@ def completion(model: str, reply: ChatReply) -> dict[str, Any]:
     }
 
 
-def embeddings(asked: Embed, vectors: Floats) -> dict[str, Any]:
+def embeddings(asked: EmbeddingsBody, vectors: Floats) -> dict[str, Any]:
     def encoded(vector: Floats) -> str | list[float]:
         if asked.encoding_format == "base64":
             return base64.b64encode(vector.astype("<f4").tobytes()).decode()
@@ -180,5 +184,5 @@ def embeddings(asked: Embed, vectors: Floats) -> dict[str, Any]:
 def _prose_limit(header: str) -> int:
     if not (header.isdecimal() and len(header) < 10 and 1 <= int(header) <= MAX_PROSE_CHARS):
         message = f"{MAX_CHARS_HEADER} should be a whole number from 1 to {MAX_PROSE_CHARS:,}."
-        raise Refusal(400, "invalid_value", message)
+        raise ApiError(400, "invalid_value", message)
     return int(header)

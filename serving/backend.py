@@ -1,4 +1,4 @@
-"""What a back end offers, and the faults after which a request is worth sending again."""
+"""The interface of a model back end, and the error after which a request is worth a retry."""
 
 from typing import Protocol
 
@@ -6,8 +6,8 @@ from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
 
 
-class PassingFault(ModelError):
-    """The same request may well succeed later."""
+class TransientError(ModelError):
+    """A fault after which the same request may well succeed."""
 
     def __init__(self, reason: str, detail: str, retry_after_s: float | None = None) -> None:
         super().__init__(reason, detail)
@@ -15,7 +15,7 @@ class PassingFault(ModelError):
 
 
 class Backend(Protocol):
-    """Picklable until first used, so that the driver can check it and hand it to the actors."""
+    """A client of one model. It pickles until first used, so the driver can send it to actors."""
 
     async def complete(self, request: ChatRequest) -> ChatReply:
         """One attempt. Raises `ModelError`."""

@@ -14,7 +14,7 @@ Reply = TypeVar("Reply")
 
 
 class Batcher(Generic[Request, Reply]):
-    """One batch is at work at a time. One that is not full waits `wait_s` for more."""
+    """Runs requests in batches, one at a time. A batch that is not full waits `wait_s` for more."""
 
     def __init__(
         self,

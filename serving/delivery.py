@@ -10,7 +10,7 @@ from msgspec import structs
 from duologue.core.model import REJECTED_BY_SERVER, ChatReply, ChatRequest, Delivery
 from duologue.core.usage import FEWEST_CHARS_PER_TOKEN
 from duologue.errors import ModelError
-from duologue.serving.backend import Backend, PassingFault
+from duologue.serving.backend import Backend, TransientError
 from duologue.serving.faults import THROTTLES, Health, Retries
 from duologue.serving.load import ModelLoad
 from duologue.serving.openai_errors import BAD_JSON, RAN_OUT
@@ -74,7 +74,7 @@ class ManagedModel:
             async with asyncio.timeout(self._timeout_s):
                 return await self.backend.complete(request)
         except TimeoutError:
-            raise PassingFault("timeout", f"no reply within {self._timeout_s:g} s") from None
+            raise TransientError("timeout", f"no reply within {self._timeout_s:g} s") from None
         except ModelError as error:
             if error.reason not in (BAD_JSON, RAN_OUT):
                 raise
@@ -86,7 +86,7 @@ class ManagedModel:
             self.rate_limiter.note_throttling()
         else:
             self.load.faults += 1
-        wait_s = fault.retry_after_s if isinstance(fault, PassingFault) else None
+        wait_s = fault.retry_after_s if isinstance(fault, TransientError) else None
         if wait_s and wait_s <= self._health.limit_s(fault):
             self.rate_limiter.pause(wait_s)
 

@@ -14,7 +14,7 @@ from duologue.config.services import EndpointEmbedder, LocalEmbedder
 from duologue.core.embedder import Embedder, Floats
 from duologue.core.scope import together
 from duologue.errors import ModelError
-from duologue.serving.backend import PassingFault
+from duologue.serving.backend import TransientError
 from duologue.serving.http_client import MAX_REPLY_BYTES, HttpClient
 from duologue.serving.openai_errors import error_text
 
@@ -66,7 +66,7 @@ class _Embeddings(Struct):
 
 
 class EmbeddingEndpoint:
-    """Cuts long texts itself, since a server would refuse them or cut off their ends."""
+    """A client of an embeddings API. It cuts long texts, which a server would refuse or cut off."""
 
     def __init__(self, config: EndpointEmbedder) -> None:
         self._config = config
@@ -94,18 +94,18 @@ class EmbeddingEndpoint:
                 max_bytes = MAX_REPLY_BYTES + len(texts) * VECTOR_BYTES
                 data = await self.http.post(body, max_bytes=max_bytes)
         except TimeoutError:
-            raise PassingFault("timeout", f"no reply within {config.timeout_s:g} s") from None
+            raise TransientError("timeout", f"no reply within {config.timeout_s:g} s") from None
         try:
             items = msgspec.convert(data, _Embeddings).data
             by_index = {item.index: item.embedding for item in items}
             return np.array([by_index[index] for index in range(len(texts))], np.float32)
         except (msgspec.ValidationError, KeyError, ValueError):
             detail = f"not one embedding for each text: {error_text(data)}"
-            raise PassingFault("bad_response", detail) from None
+            raise TransientError("bad_response", detail) from None
 
 
 class Cached:
-    """Asks for each text once, even when several callers want it at the same moment.
+    """An embedder with an LRU cache. Each text is asked for once, even by simultaneous callers.
 
     It asks in batches of `batch_size` at once, and keeps those that arrive even if another fails.
     """

@@ -13,7 +13,7 @@ _NAMES_THE_SCHEMA = re.compile(r"response_format|json_schema", re.I)
 
 
 class Endpoint:
-    """Learns from refusals what the server cannot take, and does not send that again.
+    """A chat client that learns from refusals what its server cannot take, and stops sending it.
 
     Only what leaves the answers' meaning alone is given up: `response_format` for the same schema
     in the prompt, `max_tokens` for its newer name, `n`, and the seed. A temperature never is.
@@ -23,7 +23,7 @@ class Endpoint:
         self.config = config
         self.http = HttpClient(f"models.{name}", config, "chat/completions")
         self.takes_schema: dict[str, bool] = {}
-        # Set by the opening check, for a server that accepts `response_format` and ignores it.
+        # Set by the preflight check, for a server that accepts `response_format` and ignores it.
         self.ignores_schema = False
         self.takes_seed = True
         self._takes_n = True

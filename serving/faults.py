@@ -1,4 +1,4 @@
-"""Decides, from how a model behaves, whether a fault is passing, the request's own or the model's.
+"""Decides, from how a model behaves, whether a fault is transient, the request's or the model's.
 
 A status code cannot tell these apart. Providers answer 403 both to a revoked key and to one prompt
 that their moderation blocks, and 400 both to a bad request and to an empty account. So before it
@@ -14,12 +14,12 @@ from contextlib import suppress
 
 from duologue.core.model import MODEL_DOWN_REASONS
 from duologue.errors import ModelError
-from duologue.serving.backend import PassingFault
+from duologue.serving.backend import TransientError
 
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 20.0
 # A request that fails this often while the model works is itself the cause.
-MAX_PASSING_FAULTS, MAX_REFUSALS = 8, 3
+MAX_TRANSIENT_FAULTS, MAX_REFUSALS = 8, 3
 # Sending these again would change nothing, and a provider may count blocked prompts.
 _FINAL_REFUSALS = ("context_overflow", "refusal")
 THROTTLES = ("rate_limited", "quota")
@@ -50,7 +50,7 @@ class Health:
 
     def limit_s(self, fault: ModelError) -> float:
         """How long the model may do nothing but fail like this."""
-        if not isinstance(fault, PassingFault):
+        if not isinstance(fault, TransientError):
             return min(self._patience_s, REFUSING_S)
         is_rate_limit = fault.reason == "rate_limited" or fault.retry_after_s is not None
         return self._outage_s if is_rate_limit else self._patience_s
@@ -78,7 +78,7 @@ class Health:
 
 
 class Retries:
-    """The faults of one request. Make it just before the request's first attempt."""
+    """The retry policy of one request. Make it just before the request's first attempt."""
 
     def __init__(self, health: Health) -> None:
         self._health = health
@@ -89,8 +89,8 @@ class Retries:
     async def wait_after(self, fault: ModelError) -> None:
         """Returns when the request should be sent again, or raises why it should not be."""
         health, limit_s = self._health, self._health.limit_s(fault)
-        is_passing, is_throttle = isinstance(fault, PassingFault), fault.reason in THROTTLES
-        if not (is_passing or health.can_probe):
+        is_transient, is_throttle = isinstance(fault, TransientError), fault.reason in THROTTLES
+        if not (is_transient or health.can_probe):
             raise fault
         self._num_faults += 1
         health.seconds_failing()
@@ -100,9 +100,9 @@ class Retries:
         is_overdue = time.monotonic() - self._quiet_since >= limit_s or is_told_to_wait
 
         # Answers to others prove nothing after a refusal: they may have been accepted before it.
-        if is_passing and others_succeed and not is_told_to_wait:
+        if is_transient and others_succeed and not is_told_to_wait:
             is_working = True
-        elif is_overdue or not is_passing or (self._num_faults > 1 and not is_throttle):
+        elif is_overdue or not is_transient or (self._num_faults > 1 and not is_throttle):
             is_working = await health.answers_a_probe()
         else:
             is_working = False
@@ -126,8 +126,8 @@ class Retries:
 
 
 def _max_faults(fault: ModelError) -> int:
-    if isinstance(fault, PassingFault):
-        return MAX_PASSING_FAULTS
+    if isinstance(fault, TransientError):
+        return MAX_TRANSIENT_FAULTS
     return 1 if fault.reason in _FINAL_REFUSALS else MAX_REFUSALS
 
 

@@ -1,4 +1,4 @@
-"""What a hosted model may write. `local` and `vllm` both give these grammars to llguidance."""
+"""The grammars that constrain a hosted model's output. `local` and `vllm` both use llguidance."""
 
 import json
 from collections.abc import Sequence

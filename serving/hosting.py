@@ -37,7 +37,7 @@ def hosted(
     saved: Mapping[str, Any] | None = None,
     adapters: Mapping[str, Sequence[Adapter]] | None = None,
 ) -> Iterator[dict[str, ServeBackend]]:
-    """Each goes by its section of the config. `gpus` is its share of a GPU for one worker."""
+    """Deploys the models, by their config sections. `gpus` is one worker's share of a GPU."""
     logging.getLogger("ray.serve").disabled = True
     start_serve()
     job = uuid4().hex[:8]

@@ -19,7 +19,7 @@ from yarl import URL
 from duologue.config.models import Reachable
 from duologue.errors import InputError, ModelError
 from duologue.keys import is_ordinary_word, masked
-from duologue.serving.backend import PassingFault
+from duologue.serving.backend import TransientError
 from duologue.serving.openai_errors import classify, error_text, error_within
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -29,7 +29,7 @@ MAX_REPLY_BYTES = 4 * 2**20
 
 
 class HttpClient:
-    """`section` is its place in the config. It is picklable while it is not connected."""
+    """A client of one route, for a `section` of the config. It can be pickled until it connects."""
 
     def __init__(self, section: str, config: Reachable, route: str) -> None:
         self.base_url = config.base_url or OPENAI_URL
@@ -74,7 +74,7 @@ class HttpClient:
                     data += chunk
         except (aiohttp.ClientError, OSError) as error:
             cause = masked(str(error), self._key) or type(error).__name__
-            raise PassingFault("connection", f"{url}: {error_text(cause)}") from None
+            raise TransientError("connection", f"{url}: {error_text(cause)}") from None
         status = response.status
         if status == 200 and len(data) > max_bytes:
             limit = f"{max_bytes / 2**20:,.0f} MB"
@@ -88,7 +88,7 @@ class HttpClient:
         except (ValueError, msgspec.DecodeError, RecursionError):
             text = error_text(masked(data.decode(errors="replace"), self._key))
         if status == 200:
-            raise PassingFault("bad_response", f"the reply is not JSON: {text}")
+            raise TransientError("bad_response", f"the reply is not JSON: {text}")
         raise classify(status, text, _retry_after_s(response.headers))
 
     def _http(self) -> aiohttp.ClientSession:

@@ -1,6 +1,6 @@
 """A model's limits for the whole job, divided among the actors that call it.
 
-The `Allocator` decides, and each actor's `RateLimiter` obeys. A gate leases permits, which it
+The `Allocator` decides, and each actor's `RateLimiter` obeys. A caller leases permits, which it
 reuses without asking, and credit, which it spends. So the limiter is not on the path of a call.
 """
 
@@ -21,14 +21,14 @@ GROWTH = 1.1
 
 
 class Limits(Struct, frozen=True):
-    """`per_minute` may have the keys `requests` and `tokens`."""
+    """A model's rate limits. `per_minute` may have the keys `requests` and `tokens`."""
 
     concurrency: int
     per_minute: dict[str, int] = {}
 
 
 class Report(Struct, frozen=True):
-    """A gate's state, and what happened since its last report.
+    """A caller's state, and what happened since its last report.
 
     `holding` is the most calls that it may have open until it hears back. A negative
     `credit_wanted` is credit given back.
@@ -43,7 +43,7 @@ class Report(Struct, frozen=True):
 
 
 class Lease(Struct, frozen=True):
-    """`num_answered` is over the whole job so far."""
+    """The permits and credit granted to a caller. `num_answered` is over the whole job so far."""
 
     permits: int
     credit: dict[str, float] = {}
@@ -52,7 +52,7 @@ class Lease(Struct, frozen=True):
 
 
 class Allocator:
-    """Keeps the sum of what all gates may have open within the limit, at every moment."""
+    """Divides one model's limits among its callers, so that together they never exceed them."""
 
     def __init__(self, limits: Limits, num_callers: int, now: float) -> None:
         self._num_callers = num_callers
@@ -63,8 +63,8 @@ class Allocator:
         self._paused_until = now
         self._num_answered = 0
 
-    def lease(self, rate_limiter: int, report: Report, now: float) -> Lease:
-        self._held[rate_limiter], self._wanted[rate_limiter] = report.holding, report.wanted
+    def lease(self, caller: int, report: Report, now: float) -> Lease:
+        self._held[caller], self._wanted[caller] = report.holding, report.wanted
         self._concurrency.observe(report, sum(self._wanted.values()), now)
         self._paused_until = max(self._paused_until, now + report.pause_s)
         self._num_answered += report.num_answered
@@ -72,23 +72,21 @@ class Allocator:
             unit: self._buckets[unit].take(amount, now)
             for unit, amount in report.credit_wanted.items()
         }
-        return Lease(
-            self._permits(rate_limiter), credit, self._paused_until - now, self._num_answered
-        )
+        return Lease(self._permits(caller), credit, self._paused_until - now, self._num_answered)
 
-    def _permits(self, rate_limiter: int) -> int:
-        # After a restart, permits may still be out with gates that have not reported yet.
+    def _permits(self, caller: int) -> int:
+        # After a restart, permits may still be out with callers that have not reported yet.
         if len(self._held) < self._num_callers:
             return 0
         limit = self._concurrency.limit
-        free = limit - sum(held for other, held in self._held.items() if other != rate_limiter)
-        permits = max(0, min(free, fair_shares(limit, self._wanted)[rate_limiter]))
-        self._held[rate_limiter] = max(self._held[rate_limiter], permits)
+        free = limit - sum(held for other, held in self._held.items() if other != caller)
+        permits = max(0, min(free, fair_shares(limit, self._wanted)[caller]))
+        self._held[caller] = max(self._held[caller], permits)
         return permits
 
 
 class AdaptiveLimit:
-    """Shrinks by the share of calls that were throttled, and grows back while calls succeed."""
+    """A concurrency limit that shrinks by the share of calls throttled, and then grows back."""
 
     def __init__(self, ceiling: int, now: float) -> None:
         self.limit = self._ceiling = ceiling
@@ -111,7 +109,7 @@ class AdaptiveLimit:
 
 
 class _Bucket:
-    """Starts empty, so that restarting the limiter or the job gives nothing extra."""
+    """A token bucket. It starts empty, so restarting the limiter or the job gives nothing extra."""
 
     def __init__(self, per_minute: int, now: float) -> None:
         self._per_s = per_minute / PACED_MINUTE_S
@@ -127,18 +125,16 @@ class _Bucket:
 
 
 def fair_shares(limit: int, wanted: Mapping[int, int]) -> dict[int, int]:
-    """Each gate's demand and an equal part of what is spare; if short, one each and pro rata."""
+    """Each caller's demand and an equal part of what is spare; if short, one each and pro rata."""
     total = sum(wanted.values())
     if total <= limit:
         spare = (limit - total) // len(wanted)
-        return {rate_limiter: demand + spare for rate_limiter, demand in wanted.items()}
+        return {caller: demand + spare for caller, demand in wanted.items()}
     shares = dict.fromkeys(wanted, 0)
-    asking = sorted(
-        (rate_limiter for rate_limiter in wanted if wanted[rate_limiter]), key=wanted.__getitem__
-    )[:limit]
-    left, unmet = limit - len(asking), sum(wanted[rate_limiter] - 1 for rate_limiter in asking)
-    for rate_limiter in asking:
-        extra = left * (wanted[rate_limiter] - 1) // unmet if unmet else 0
-        shares[rate_limiter] = 1 + extra
-        left, unmet = left - extra, unmet - (wanted[rate_limiter] - 1)
+    asking = sorted((caller for caller in wanted if wanted[caller]), key=wanted.__getitem__)[:limit]
+    left, unmet = limit - len(asking), sum(wanted[caller] - 1 for caller in asking)
+    for caller in asking:
+        extra = left * (wanted[caller] - 1) // unmet if unmet else 0
+        shares[caller] = 1 + extra
+        left, unmet = left - extra, unmet - (wanted[caller] - 1)
     return shares

@@ -13,10 +13,10 @@ RequestKind = tuple[str, int]
 
 
 class ModelLoad(Struct):
-    """Totals since they were last taken.
+    """One actor's counts of its calls to a model, since they were last taken.
 
     The token counts are `None` until a reply reports them. `open_s` and `waiting_s` are calls
-    times seconds, the latter by what `Gate.blocked_by` gave.
+    times seconds, the latter by what `RateLimiter.blocked_by` gave.
     """
 
     calls: int = 0
@@ -44,7 +44,7 @@ class ModelLoad(Struct):
             self.cached_tokens = (self.cached_tokens or 0) + reply.cached_tokens
 
     def add_waits(self, rate_limiter: RateLimiter, seconds: float) -> None:
-        """Takes the gate's present state for that of the last `seconds`."""
+        """Takes the rate limiter's present state for that of the last `seconds`."""
         self.open_s += rate_limiter.num_open * seconds
         if cause := rate_limiter.blocked_by():
             self.waiting_s[cause] = (

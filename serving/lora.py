@@ -39,14 +39,14 @@ Matrices = dict[str, torch.Tensor]
 
 
 def with_adapter(model: Any, adapter: Adapter) -> PeftModel:
-    """`model` may have other adapters already."""
+    """The model with this adapter added. It may have others already."""
     model, weights = _with_layers_for(model, adapter, _BEYOND_PLAIN_LORA)
     set_peft_model_state_dict(model, weights, adapter.id)
     return model
 
 
 def matrices_for_vllm(adapter: Adapter, source: str, **hub_options: Any) -> Matrices:
-    """Those that text passes through, which leaves out any in a vision or audio tower.
+    """An adapter's matrices that text passes through, without any in a vision or audio tower.
 
     Their shapes are checked here, since vLLM pads a matrix that is too small.
     """

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from duologue.errors import ModelError
-from duologue.serving.backend import PassingFault
+from duologue.serving.backend import TransientError
 
 MAX_ERROR_CHARS = 1000
 # The reasons of errors which say that the model did answer, and that its answer was of no use.
@@ -38,13 +38,13 @@ _THROTTLE = re.compile(r"rate.?limit|too many requests|throttl|resource.?exhaust
 
 
 def classify(status: int, text: str, retry_after_s: float | None = None) -> ModelError:
-    """A `PassingFault` is one that the same request is expected to get past."""
+    """The error for an HTTP status and text: a `TransientError` if a retry should get past it."""
     detail = f"HTTP {status}: {text}"
     is_server_error = status in (408, 409) or (status >= 500 and status != 501)
     if status == 402 or "insufficient_quota" in text:
-        return PassingFault("quota", detail, retry_after_s)
+        return TransientError("quota", detail, retry_after_s)
     if status == 429:
-        return PassingFault("rate_limited", detail, retry_after_s)
+        return TransientError("rate_limited", detail, retry_after_s)
     if _BAD_JSON.search(text):
         return ModelError(BAD_JSON, detail)
     if _RAN_OUT.search(text):
@@ -52,9 +52,9 @@ def classify(status: int, text: str, retry_after_s: float | None = None) -> Mode
     if _OVERFLOW.search(text) or status == 413:
         return ModelError("context_overflow", detail)
     if _THROTTLE.search(text) or (retry_after_s is not None and not is_server_error):
-        return PassingFault("rate_limited", detail, retry_after_s)
+        return TransientError("rate_limited", detail, retry_after_s)
     if is_server_error:
-        return PassingFault("server_error", detail, retry_after_s)
+        return TransientError("server_error", detail, retry_after_s)
     if _FILTERED.search(text):
         return ModelError("refusal", detail)
     if status == 404 or _NO_SUCH_MODEL.search(text):

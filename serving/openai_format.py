@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from duologue.core.model import ChatReply, ChatRequest, token_count
 from duologue.errors import ModelError
-from duologue.serving.backend import PassingFault
+from duologue.serving.backend import TransientError
 from duologue.serving.openai_errors import error_text
 
 # What a request says beyond OpenAI's fields. `duologue serve` reads them; others ignore them.
@@ -19,7 +19,7 @@ MAX_MODEL_NAME_CHARS = 500
 
 
 class Conversation(ChatRequest, frozen=True):
-    """From a client of `duologue serve`. `prompt` is its last message, and `role` says whose."""
+    """A request of several messages, to `duologue serve`. `prompt` is the last, from `role`."""
 
     earlier: tuple[dict[str, str], ...] = ()
     role: str = "user"
@@ -95,14 +95,14 @@ class _Completion(Struct):
 
 
 def parse_completion(body: Any, *, schema_in_prompt: bool = False) -> ChatReply:
-    """Takes the decoded JSON of a reply."""
+    """The reply in a chat completion's decoded JSON."""
     try:
         completion = msgspec.convert(body, _Completion, strict=False)
         choice, *others = completion.choices
     except (msgspec.ValidationError, ValueError):
-        raise PassingFault("bad_response", f"not a chat completion: {error_text(body)}") from None
+        raise TransientError("bad_response", f"not a chat completion: {error_text(body)}") from None
     if choice.finish_reason in _BROKEN_OFF:
-        raise PassingFault("server_error", f"generation ended with '{choice.finish_reason}'")
+        raise TransientError("server_error", f"generation ended with '{choice.finish_reason}'")
     usage = completion.usage
     prompt_tokens = _count(usage, "prompt_tokens")
     cached_tokens = _count(usage, "prompt_tokens_details", "cached_tokens")

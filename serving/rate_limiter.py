@@ -1,4 +1,4 @@
-"""Holds one actor's calls to a model within what the limiter has leased to it."""
+"""The rate limiter, which holds one actor's calls to a model within its lease."""
 
 import asyncio
 import time
@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 from duologue.serving.limits import PACED_MINUTE_S, Lease, Limits, Report
 
-# Credit that all gates together may hold beyond their next calls' costs. More could be spent in one
-# burst, past the limit.
+# Credit that all callers together may hold beyond their next calls' costs. More could be spent in
+# one burst, past the limit.
 MAX_CREDIT_S = 1.0
 TIMER_SLACK_S = 0.01
 
 
 class RateLimiter:
-    """Lets calls through in order of arrival. A call costs one request and its tokens."""
+    """Starts calls in order of arrival, within the lease. Each costs one request and its tokens."""
 
     def __init__(
         self,

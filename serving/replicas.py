@@ -22,7 +22,7 @@ from ray.serve.schema import DeploymentDetails, ReplicaDetails
 
 from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
-from duologue.serving.backend import PassingFault
+from duologue.serving.backend import TransientError
 
 # A fraction, so that several models and the actors all fit on a 2-core machine.
 REPLICA_CPUS = 0.25
@@ -137,7 +137,7 @@ def call_directly(replica: ReplicaDetails, method: str) -> ray.ObjectRef:
 
 
 class ServeBackend:
-    """Calls an application whose methods return a result or a `ModelError`."""
+    """A client of a Serve application whose methods return a result or a `ModelError`."""
 
     def __init__(self, application: str) -> None:
         self.application = application
@@ -153,7 +153,7 @@ class ServeBackend:
             handle = self._handle.options(method_name=method, session_id=affinity)
             result = await handle.remote(request)
         except (RayError, RayServeException) as error:
-            raise PassingFault("replica_error", last_line(str(error))) from None
+            raise TransientError("replica_error", last_line(str(error))) from None
         if isinstance(result, ModelError):
             raise result
         return result

@@ -16,7 +16,7 @@ from duologue import registry
 from duologue.config.services import EndpointEmbedder, LocalEmbedder, SurrogateDeployment
 from duologue.core.embedder import Floats
 from duologue.errors import Failure, ModelError
-from duologue.serving.backend import PassingFault
+from duologue.serving.backend import TransientError
 from duologue.serving.batching import Batcher
 from duologue.serving.embedders import Cached, EmbeddingEndpoint, Encoder
 from duologue.serving.faults import THROTTLES, Health, Retries
@@ -28,7 +28,7 @@ GB = 10**9
 
 
 class EmbedderReplica:
-    """Holds a model and a cache, so a restart loses only the calls in flight."""
+    """A replica that embeds texts in batches. A restart loses its cache and open calls."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class EmbedderReplica:
 
 
 class SurrogateReplica:
-    """Holds saved weights and a cache, so a restart loses only the refits in flight."""
+    """A replica that refits surrogates in batches. A restart loses its cache and open calls."""
 
     def __init__(
         self, config: SurrogateDeployment, saved: Mapping[str, Any], device: Device
@@ -155,14 +155,18 @@ class _Client:
             async with asyncio.timeout(limit_s):
                 return await self._backend.call(method, request, affinity)
         except TimeoutError:
-            raise PassingFault("timeout", f"no reply within {limit_s:g} s") from None
+            raise TransientError("timeout", f"no reply within {limit_s:g} s") from None
 
 
 class EmbedderClient(_Client):
+    """A client of the embedder's deployment."""
+
     async def embed(self, texts: Sequence[str]) -> Floats:
         return await self._call("embed", list(texts), "any")
 
 
 class SurrogateClient(_Client):
+    """A client of the surrogate's deployment."""
+
     async def refit(self, request: Any) -> Any:
         return await self._call("fit", request, str(request.seed))

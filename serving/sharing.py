@@ -107,7 +107,7 @@ def cleanup_actor(applications: Sequence[str]) -> Iterator[None]:
             if not left:
                 ray.kill(ray.get_actor(name, namespace))
 
-    context, name = ray.get_runtime_context(), f"duologue-janitor-{uuid4().hex[:8]}"
+    context, name = ray.get_runtime_context(), f"duologue-cleanup-{uuid4().hex[:8]}"
     job_id, namespace = context.get_job_id(), context.namespace
     options = {
         "name": name,

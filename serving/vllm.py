@@ -13,7 +13,7 @@ from duologue.serving.adapter_upload import NO_ADAPTERS, UploadedAdapters
 from duologue.serving.backend import Backend
 from duologue.serving.replicas import REPLICA_CPUS, ServeBackend, affinity_router, common_options
 
-# vLLM's default share of a whole GPU's memory.
+# The share of its gpu_fraction that an engine on a shared GPU may fill.
 GPU_MEMORY_UTILIZATION = 0.9
 # The values that vLLM takes for max_lora_rank. It pads an adapter of a lower rank.
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)

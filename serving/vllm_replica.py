@@ -98,7 +98,7 @@ def _shared_gpus(gpu_fraction: float) -> list[Any]:
 
 
 class VllmReplica(LLMServer):
-    """Holds the weights and a prefix cache, so a restart loses only the calls in flight.
+    """A replica with a vLLM engine. A restart loses only its prefix cache and open calls.
 
     vLLM keys that cache by an adapter's name, which here holds the hash of its files.
     """

@@ -14,7 +14,7 @@ from duologue.logs import log
 
 
 def judge_rated(config: str, overrides: Sequence[str], ratings: str, out: str) -> int:
-    """Gives the number of judgings that failed. A bad config stops it before it writes."""
+    """Judges the rated episodes, and gives the number that failed. A bad config writes nothing."""
     from duologue.jobs.importing import import_ratings
     from duologue.jobs.launch import launch
 

@@ -17,7 +17,7 @@ from duologue.store.run import Run
 
 @dataclass
 class Projection:
-    """`wall`, `gpus` and `usage` are for the whole stage, and `runs` are the pilot's folders.
+    """A stage's time, GPUs and usage, projected from the pilot whose folders are `runs`.
 
     `is_whole` is false if some of the stage's work could not be piloted, and so is left out.
     """

@@ -24,7 +24,7 @@ def pilot_size(num_units: int, concurrency: int) -> int:
 
 
 class PilotCell(Cell):
-    """One of several cells, which between them run `size` units of each kind."""
+    """A cell cut down to a pilot. A stage's cells run `size` units of each kind between them."""
 
     def __init__(
         self, config: Config, size: int, num_cells: int, coming: Mapping[str, JobKind] | None = None

@@ -29,15 +29,17 @@ class Phase:
 
 @dataclass
 class Timings:
-    """The warm-up runs one unit for each set of models. The loaded phase runs the rest."""
+    """A pilot's phases: a warm-up with one unit for each set of models, and then the rest."""
 
     warm_up: Phase = field(default_factory=Phase)
     loaded: Phase = field(default_factory=Phase)
-    # How many times its peak load the fullest model had seats for.
+    # How many times its peak load the fullest model had room for.
     sequence_headroom: float = math.inf
 
 
 class TimedAdmission(Admission[Placed]):
+    """An `Admission` that runs the warm-up first, and records `Timings`."""
+
     def __init__(
         self,
         streams: Sequence[Iterator[Placed]],
@@ -62,7 +64,7 @@ class TimedAdmission(Admission[Placed]):
             self._started_at[placed.cell, placed.unit.id] = self._changed_at
             self._timings.sequence_headroom = min(
                 [self._timings.sequence_headroom]
-                + [self.max_seats[model] / self._seats[model] for model in placed.models]
+                + [self.max_seats[model] / self._sequences[model] for model in placed.models]
             )
         return placed
 

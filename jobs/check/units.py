@@ -34,7 +34,7 @@ def pilot_units(
     console: Console,
     coming: Mapping[str, JobKind] | None = None,
 ) -> Projection:
-    """`configs` are those of the stage's cells, each with a scratch folder as its `out`."""
+    """Pilots a stage. `configs` are those of its cells, each with a scratch folder as `out`."""
     began, timings, gpus = time.monotonic(), Timings(), 0.0
     size = size or pilot_size(max(stage.whole.units.values(), default=0), configs[0].concurrency)
     with without_repeats():
@@ -58,7 +58,7 @@ def pilot_units(
 
 
 def reserved_gpus(hosted: Mapping[str, Hosted]) -> float:
-    """Of the cluster that this process is connected to. Models that do not fit take turns."""
+    """How many of the connected cluster's GPUs these take. Models that do not fit take turns."""
     gpus = cluster_gpus() if hosted else []
     return min(len(gpus), Capacity(hosted, gpus).reserved)
 

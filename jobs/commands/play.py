@@ -37,8 +37,8 @@ def play(
 ) -> None:
     """Take a seat yourself, against a model. The same command again resumes."""
     from duologue.jobs.play.job import play
-    from duologue.jobs.play.plan import Invitation
+    from duologue.jobs.play.plan import PlayOptions
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    asked = Invitation(participant, seat, against, episodes)
+    asked = PlayOptions(participant, seat, against, episodes)
     raise typer.Exit(1 if play(config, overrides or (), asked, Console()) else 0)

@@ -20,12 +20,16 @@ Dimension = Annotated[
 
 
 class Reader(StrEnum):
+    """Whose prompts `--seat` prints."""
+
     SEAT_0 = "0"
     SEAT_1 = "1"
     JUDGE = "judge"
 
 
 class Status(StrEnum):
+    """Which episodes `--status` lists."""
+
     OK = "ok"
     SCORED = "scored"
     UNJUDGED = "unjudged"

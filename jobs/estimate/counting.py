@@ -33,12 +33,14 @@ MAX_GROUPS_ON_ALL_TASKS = 20
 
 @dataclass
 class Count:
+    """A stage's units by kind, and their calls and tokens in each case."""
+
     units: Counter[str] = field(default_factory=Counter)
     use: dict[Case, Tally] = field(default_factory=lambda: {case: Tally() for case in Case})
 
 
 class CellCount(NamedTuple):
-    """One run folder of a stage. `folder` is its name if a grid made it.
+    """The counts of one run folder of a stage. `folder` is its name if a grid made it.
 
     `variants` are the policies that a grid made in it, and `num_calls` is the expected number.
     """
@@ -52,7 +54,7 @@ class CellCount(NamedTuple):
 
 @dataclass
 class Stage:
-    """One job, or the cells of a grid that run together. `awaits` names unfinished inputs."""
+    """The estimate for a job, or for cells that run together. `awaits` names unfinished inputs."""
 
     name: str
     config: Config
@@ -64,7 +66,7 @@ class Stage:
     # One question of each sort, and the models and services that the stage needs for them.
     demand: Demand
     cells: list[CellCount]
-    # What a job takes one seat to keep in a KV cache by the end of its episode.
+    # The tokens that a job expects one sequence to hold in a KV cache when its episode ends.
     sequence_tokens: int
 
 
@@ -91,8 +93,8 @@ def count_stage(name: str, cells: Sequence[Cell], awaits: list[str]) -> Stage:
             )
     config, demand = cells[0].config, demand_of(cells, whole=True)
     for case in Case:
-        whole.use[case].add(_opening_checks(cells, case, whole=True))
-        left.use[case].add(_opening_checks(cells, case, whole=False))
+        whole.use[case].add(_preflight_checks(cells, case, whole=True))
+        left.use[case].add(_preflight_checks(cells, case, whole=False))
     _check_budget(config, demand.samples)
     gpus, notes = _gpus(cells, demand), list(dict.fromkeys(notes))
     tokens = demand.sequence_tokens(cells[0].job.prompts)
@@ -125,7 +127,7 @@ def _gpus(cells: Sequence[Cell], demand: Demand) -> Gpus:
     return gpus_of_models(hosted, sections, has_waves=config.cluster.check_capacity)
 
 
-def _opening_checks(cells: Sequence[Cell], case: Case, *, whole: bool) -> Tally:
+def _preflight_checks(cells: Sequence[Cell], case: Case, *, whole: bool) -> Tally:
     requests, tally = {}, Tally()
     for cell in cells:
         for asked in (cell.survey.whole if whole else cell.survey.left).asked:

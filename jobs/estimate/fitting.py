@@ -19,7 +19,7 @@ MIN_USEFUL_CONTEXT = 4096
 
 
 class Finding(NamedTuple):
-    """What is said of one model. `fit` is `None` if it was not checked."""
+    """Whether one model fits its GPUs, in words. `fit` is `None` if it was not checked."""
 
     key: str
     fit: Fit | None
@@ -101,8 +101,8 @@ def _capacity(replica: Replica, config: VllmModel, sequence_tokens: int) -> Iter
     held = tokens // sequence_tokens
     yield (
         f"A replica's KV cache holds about {tokens:,} tokens, which is {held // NUM_SEATS:,} "
-        f"episodes of self-play ({held:,} seats of {sequence_tokens:,} tokens). The job will admit "
-        f"about {admitted_sequences(config, tokens, sequence_tokens):,} seats in all."
+        f"episodes of self-play ({held:,} sequences of {sequence_tokens:,} tokens). The job will "
+        f"admit about {admitted_sequences(config, tokens, sequence_tokens):,} sequences in all."
     )
     if config.gpu_fraction == 1:
         smallest = replica.smallest_tensor_parallel_size()

@@ -19,7 +19,7 @@ _ANY_GPU = Gpu(None, is_running=False)
 
 
 class Gpus(NamedTuple):
-    """`holders` say what takes them, and `optional` what takes one only if one is left."""
+    """The GPUs that a stage needs. `holders` take them, and `optional` take one if it is left."""
 
     at_once: int
     fewest: int

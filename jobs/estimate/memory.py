@@ -46,7 +46,7 @@ class EngineOptions(BaseModel):
 
 
 class Fit(Enum):
-    """`TIGHT` fits only if vLLM works in less than `WORKING_BYTES`, or beyond its share."""
+    """Whether a replica fits. `TIGHT` does only in less than `WORKING_BYTES`, or past its share."""
 
     YES = "fits"
     TIGHT = "tight"

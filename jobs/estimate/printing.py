@@ -1,4 +1,4 @@
-"""A plan on a terminal."""
+"""Prints the result of `duologue plan`."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence

@@ -36,7 +36,7 @@ class Use:
 
 
 class Tally(dict[tuple[str, str], Use]):
-    """By model and role."""
+    """Calls and tokens by model and role."""
 
     def add(self, other: "Tally", times: float = 1) -> "Tally":
         for key, use in other.items() if times else ():
@@ -50,7 +50,7 @@ class Tally(dict[tuple[str, str], Use]):
 
 
 def use_of_one(job: JobKind, group: UnitGroup, tasks: Sequence[Task], case: Case) -> Tally:
-    """Of one unit and its follow-ups: the mean of its examples or, for a bound, their most."""
+    """The use of a unit and its follow-ups: the mean of its examples or, for a bound, the most."""
     examples = group.examples(tasks, case)
 
     def cut_at(turn_limit: int) -> tuple[Tally, int | None]:

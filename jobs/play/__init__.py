@@ -1,1 +1,1 @@
-"""`duologue play`."""
+"""`duologue play`: a person takes a seat at the terminal."""

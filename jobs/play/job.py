@@ -1,4 +1,4 @@
-"""`duologue play`: an ordinary job, with a thread beside it that attends to the person."""
+"""`duologue play`: an ordinary job, with a thread beside it that talks to the person."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ from duologue.hashing import digest
 from duologue.jobs.launch import run_jobs
 from duologue.jobs.pipeline.planning import Order
 from duologue.jobs.play.keyboard import read_line, terminal_restored
-from duologue.jobs.play.plan import Invitation, PersonJob
+from duologue.jobs.play.plan import PersonJob, PlayOptions
 from duologue.jobs.play.screen import Screen
 from duologue.logs import filtered
 from duologue.store.folder import Folder
@@ -30,8 +30,8 @@ from duologue.store.journal import DIRECTORY, Batch
 from duologue.terminal import printer
 
 
-def play(source: str, overrides: Sequence[str], asked: Invitation, console: Console) -> int:
-    """Gives the number of units that failed. The end of input is a `KeyboardInterrupt`."""
+def play(source: str, overrides: Sequence[str], asked: PlayOptions, console: Console) -> int:
+    """Runs the job, and gives the number of failed units. End of input is a `KeyboardInterrupt`."""
     config, echo = _config(source, overrides), printer(console)
     try:
         TypeAdapter(Name).validate_python(asked.participant)
@@ -41,9 +41,9 @@ def play(source: str, overrides: Sequence[str], asked: Invitation, console: Cons
         ) from None
     # No live bar, which would take over the terminal. It falls silent once the person plays.
     start_up = Console(stderr=True, force_terminal=False)
-    host = _Host(Folder(config.out), console, start_up)
+    terminal = _Terminal(Folder(config.out), console, start_up)
 
-    class Hosted(PersonJob):
+    class WithScreens(PersonJob):
         def prepare(self) -> None:
             super().prepare()
             count = len(self.plays)
@@ -59,20 +59,20 @@ def play(source: str, overrides: Sequence[str], asked: Invitation, console: Cons
                 raise InputError(failure.detail) from None
 
         def set_up(self) -> None:
-            host.begin(self._screens)
+            terminal.begin(self._screens)
 
     try:
         with terminal_restored(), filtered(lambda _: not start_up.quiet):
             num_failed = run_jobs(
-                [Order(config)], None, start_up, partial(Hosted, asked, host.line)
+                [Order(config)], None, start_up, partial(WithScreens, asked, terminal.sender)
             )
     except (KeyboardInterrupt, PersonGone):
-        if host.error:
-            raise host.error from None
+        if terminal.error:
+            raise terminal.error from None
         echo(f"\nStopped. The same command goes on from here, in {config.out}.")
         raise KeyboardInterrupt from None
     finally:
-        host.end()
+        terminal.end()
     if num_failed:
         echo(f"Some work failed: see `duologue status {config.out}`. The same command tries again.")
     elif start_up.quiet:
@@ -92,11 +92,11 @@ def _config(source: str, overrides: Sequence[str]) -> Config:
     return config
 
 
-class _Host:
+class _Terminal:
     """Takes the person through their episodes, one at a time."""
 
     def __init__(self, folder: Folder, console: Console, start_up: Console) -> None:
-        self.line = MailboxSender.new()
+        self.sender = MailboxSender.new()
         self.error: Exception | None = None
         self._folder = folder
         self._console = console
@@ -106,16 +106,14 @@ class _Host:
     def begin(self, screens: Mapping[str, Screen]) -> None:
         if screens and not self._mailbox:
             self._start_up.quiet = True
-            self._mailbox = MailboxReceiver(self.line)
-            threading.Thread(
-                target=self._attend, args=(self._mailbox, screens), daemon=True
-            ).start()
+            self._mailbox = MailboxReceiver(self.sender)
+            threading.Thread(target=self._serve, args=(self._mailbox, screens), daemon=True).start()
 
     def end(self) -> None:
         if self._mailbox:
             self._mailbox.remove()
 
-    def _attend(self, mailbox: MailboxReceiver, screens: Mapping[str, Screen]) -> None:
+    def _serve(self, mailbox: MailboxReceiver, screens: Mapping[str, Screen]) -> None:
         try:
             for number, (unit_id, screen) in enumerate(screens.items(), start=1):
                 ending = self._converse(mailbox, unit_id, screen)
@@ -140,14 +138,14 @@ class _Host:
                     answer = msgspec.structs.replace(
                         blank, value=msgspec.json.encode(action).decode()
                     )
-                    self._keep(answer)
+                    self._journal(answer)
                     screen.acknowledge(moves, action)
                 case Ending():
                     screen.close(notice)
                     return notice
             mailbox.answer(unit_id, notice, answer)
 
-    def _keep(self, move: Decision) -> None:
+    def _journal(self, move: Decision) -> None:
         """The runner journals it too, but up to half a second after the person saw it accepted."""
         name = f"{DIRECTORY}/{PERSON}-{digest(move)}.msgpack"
         self._folder.write(name, msgspec.msgpack.encode([Batch.of([move])]))

@@ -10,8 +10,10 @@ from duologue.terminal import escape_controls
 
 
 class Command(NamedTuple):
+    """What a person types for one type of action, and its line of help."""
+
     word: str
-    fingerprint: str
+    help: str
 
 
 COMMANDS: dict[ActionType, Command] = {
@@ -24,13 +26,13 @@ COMMANDS: dict[ActionType, Command] = {
 
 
 class NotAMove(Exception):
-    """Its message tells the person what to type instead."""
+    """A line that is no valid move. The message tells the person what to type instead."""
 
 
 def menu(allowed: Sequence[ActionType]) -> list[str]:
     return [
         f"{COMMANDS[kind].word + ('' if kind in WORDLESS_TYPES else ' TEXT'):<15}"
-        + COMMANDS[kind].fingerprint
+        + COMMANDS[kind].help
         for kind in allowed
     ]
 

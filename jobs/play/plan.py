@@ -28,7 +28,9 @@ from duologue.store.snapshot import Snapshot
 AS_A_MODEL = {"backend": PERSON, "model": PERSON}
 
 
-class Invitation(NamedTuple):
+class PlayOptions(NamedTuple):
+    """The options of `duologue play`."""
+
     participant: str
     seat: int | None
     against: str | None
@@ -40,7 +42,7 @@ class PersonJob(JobKind):
 
     name = "episodes"
 
-    def __init__(self, asked: Invitation, line: Line, *arguments: Any, **options: Any) -> None:
+    def __init__(self, asked: PlayOptions, line: Line, *arguments: Any, **options: Any) -> None:
         self._asked, self._line = asked, line
         super().__init__(*arguments, **options)
 
@@ -116,7 +118,7 @@ def _person(name: str, config: Config, stored: Snapshot) -> Policy:
 
 
 def _first(
-    asked: Invitation, assignments: Sequence[Assignment], config: Config
+    asked: PlayOptions, assignments: Sequence[Assignment], config: Config
 ) -> list[tuple[int, Assignment]]:
     """With their repeats. Scenarios take turns, since a person learns from each conversation."""
     assignments, count = in_playing_order(assignments, config), asked.num_episodes

@@ -30,6 +30,8 @@ _ENDINGS = {
 
 @dataclass
 class Screen:
+    """Prints one episode for a person, and reads their moves."""
+
     console: Console
     read_line: Callable[[str], str]
     title: str

@@ -113,7 +113,7 @@ class Activity:
 def tracked(
     folder: Folder, check_lock: Callable[[], None], configs: Sequence[Config]
 ) -> Iterator[Activity]:
-    """Enter while holding the folder's lock. Someone else's folder is not written to."""
+    """Records a job's status in a folder that is locked by it, and is not someone else's."""
     is_ours = folder.exists(manifest.FILE) or folder.exists(pipeline.FILE)
     if not is_ours and job_status.holds_files(folder):
         yield Activity()

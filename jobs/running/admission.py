@@ -1,7 +1,7 @@
-"""Which unit starts next. Units wait in a lane for each set of models that they need.
+"""Admission control: which unit starts next. Units wait in a queue for each set of models.
 
-Half of the places are shared out among the lanes, by their number of streams, so a slow or dead
-model stops no other. The rest go to follow-ups, and then to the lane that is furthest behind, so
+Half of the places are shared out among the queues, by their number of streams, so a slow or dead
+model stops no other. The rest go to follow-ups, and then to the queue that is furthest behind, so
 that a sweep's cells advance together.
 """
 
@@ -19,16 +19,18 @@ MAX_QUEUED_IN_MEMORY = 1000
 RESERVED_SHARE = 0.5
 
 
-class Seated(Protocol):
+class NeedsModels(Protocol):
+    """A unit, which holds one sequence on each of its `models`."""
+
     @property
     def models(self) -> tuple[str, ...]: ...
 
 
-Unit = TypeVar("Unit", bound=Seated)
+Unit = TypeVar("Unit", bound=NeedsModels)
 
 
 class SpillingQueue(Generic[Unit]):
-    """First in, first out. It overflows to a temporary file, so a slow judge costs no memory."""
+    """A FIFO queue that overflows to a temporary file, so a slow judge costs no memory."""
 
     def __init__(self) -> None:
         self._memory: deque[Unit] = deque()
@@ -70,8 +72,8 @@ class SpillingQueue(Generic[Unit]):
 
 
 @dataclass
-class _Lane(Generic[Unit]):
-    seats: Counter[str]
+class _Queue(Generic[Unit]):
+    sequences: Counter[str]
     follow_ups: SpillingQueue[Unit] = field(default_factory=SpillingQueue)
     # Each stream's next unit, and the rest of it.
     streams: deque[tuple[Unit, Iterator[Unit]]] = field(default_factory=deque)
@@ -85,9 +87,9 @@ class _Lane(Generic[Unit]):
 
 
 class Admission(Generic[Unit]):
-    """All the units of one stream need the same models.
+    """Chooses the next unit to start from streams, in each of which all need the same models.
 
-    `max_seats` bounds the load of each model that is up. Units that need another one wait.
+    `max_seats` bounds the sequences on each model that is up. Units that need another one wait.
     """
 
     def __init__(
@@ -98,110 +100,114 @@ class Admission(Generic[Unit]):
         # The models whose GPUs others are waiting for.
         self.taking_turns: Collection[str] = ()
         self._concurrency = concurrency
-        self._lanes: dict[tuple[str, ...], _Lane[Unit]] = {}
+        self._queues: dict[tuple[str, ...], _Queue[Unit]] = {}
         self._units: Counter[str] = Counter()
-        self._seats: Counter[str] = Counter()
+        self._sequences: Counter[str] = Counter()
         for stream in streams:
             self._advance(stream)
 
     @property
     def has_waiting(self) -> bool:
         """For the models that are up."""
-        return bool(self._open_lanes())
+        return bool(self._open_queues())
 
     def waiting(self) -> list[Unit]:
-        """The next unit of each lane, whether or not its models are up."""
-        lanes = (lane for lane in self._lanes.values() if lane.has_waiting)
-        return [lane.streams[0][0] if lane.streams else lane.follow_ups.first for lane in lanes]
+        """The next unit of each queue, whether or not its models are up."""
+        queues = (queue for queue in self._queues.values() if queue.has_waiting)
+        return [
+            queue.streams[0][0] if queue.streams else queue.follow_ups.first for queue in queues
+        ]
 
     def start_next(self, *, sparingly: bool = False) -> Unit | None:
         """The unit that should start now, counted as running, or `None` if none should.
 
-        `sparingly` starts only follow-ups, and one new unit in a lane where none is running.
+        `sparingly` starts only follow-ups, and one new unit in a queue where none is running.
         """
         if self.num_running >= self._concurrency:
             return None
-        lanes = self._open_lanes()
+        queues = self._open_queues()
         allowed = (
-            lane for lane in lanes if lane.follow_ups or not (sparingly and lane.num_running)
+            queue for queue in queues if queue.follow_ups or not (sparingly and queue.num_running)
         )
-        if not (ready := [lane for lane in allowed if not self._full_models(lane)]):
+        if not (ready := [queue for queue in allowed if not self._full_models(queue)]):
             return None
-        lane = min(ready, key=self._ranking(lanes))
-        if lane.follow_ups:
-            unit = lane.follow_ups.pop()
+        queue = min(ready, key=self._ranking(queues))
+        if queue.follow_ups:
+            unit = queue.follow_ups.pop()
         else:
-            lane.progress += 1 / len(lane.streams)
-            unit, stream = lane.streams.popleft()
+            queue.progress += 1 / len(queue.streams)
+            unit, stream = queue.streams.popleft()
             self._advance(stream)
-        self._count(lane, +1)
+        self._count(queue, +1)
         return unit
 
     def full_models(self) -> set[str]:
         """The models whose `max_seats` keeps a waiting unit from starting."""
-        return {model for lane in self._open_lanes() for model in self._full_models(lane)}
+        return {model for queue in self._open_queues() for model in self._full_models(queue)}
 
     def finish(self, unit: Unit, follow_ups: Iterable[Unit]) -> None:
-        self._count(self._lane(unit), -1)
+        self._count(self._queue_of(unit), -1)
         for follow_up in follow_ups:
-            self._lane(follow_up).follow_ups.push(follow_up)
+            self._queue_of(follow_up).follow_ups.push(follow_up)
 
-    def _open_lanes(self) -> list[_Lane[Unit]]:
+    def _open_queues(self) -> list[_Queue[Unit]]:
         """None, if only work that needs no GPU would keep the next wave waiting."""
-        up, every = self.max_seats.keys(), self._lanes.values()
-        lanes = [one for one in every if one.has_waiting and one.seats.keys() <= up]
+        up, every = self.max_seats.keys(), self._queues.values()
+        queues = [one for one in every if one.has_waiting and one.sequences.keys() <= up]
         is_wave_over = (
             self.taking_turns
             and not any(self._units[model] for model in self.taking_turns)
-            and all(one.seats.keys().isdisjoint(self.taking_turns) for one in lanes)
-            and any(one.streams and not one.seats.keys() <= up for one in every)
+            and all(one.sequences.keys().isdisjoint(self.taking_turns) for one in queues)
+            and any(one.streams and not one.sequences.keys() <= up for one in every)
         )
-        return [] if is_wave_over else lanes
+        return [] if is_wave_over else queues
 
-    def _ranking(self, lanes: Sequence[_Lane[Unit]]) -> Callable[[_Lane[Unit]], tuple[float, ...]]:
-        num_streams = sum(len(lane.streams) for lane in lanes) or 1
+    def _ranking(
+        self, queues: Sequence[_Queue[Unit]]
+    ) -> Callable[[_Queue[Unit]], tuple[float, ...]]:
+        num_streams = sum(len(queue.streams) for queue in queues) or 1
 
-        def weight(lane: _Lane[Unit]) -> int:
+        def weight(queue: _Queue[Unit]) -> int:
             """Follow-ups come from every stream."""
-            return num_streams if lane.follow_ups else len(lane.streams)
+            return num_streams if queue.follow_ups else len(queue.streams)
 
-        places = self._concurrency / sum(map(weight, lanes))
+        places = self._concurrency / sum(map(weight, queues))
         weights: Counter[str] = Counter()
-        for lane in lanes:
-            for model in lane.seats:
-                weights[model] += weight(lane)
+        for queue in queues:
+            for model in queue.sequences:
+                weights[model] += weight(queue)
 
-        def rank(lane: _Lane[Unit]) -> tuple[float, ...]:
-            order = (0, lane.num_running) if lane.follow_ups else (1, lane.progress)
-            if lane.num_running >= RESERVED_SHARE * places * weight(lane):
+        def rank(queue: _Queue[Unit]) -> tuple[float, ...]:
+            order = (0, queue.num_running) if queue.follow_ups else (1, queue.progress)
+            if queue.num_running >= RESERVED_SHARE * places * weight(queue):
                 return math.inf, *order
-            # With fewer places than lanes, a stuck model's lanes would otherwise take them all.
-            shares = (self._units[model] // (places * weights[model]) for model in lane.seats)
+            # With fewer places than queues, a stuck model's queues would otherwise take them all.
+            shares = (self._units[model] // (places * weights[model]) for model in queue.sequences)
             return max(shares, default=0), *order
 
         return rank
 
-    def _full_models(self, lane: _Lane[Unit]) -> list[str]:
-        """An idle model always has room, so a unit that needs more seats than it has still runs."""
+    def _full_models(self, queue: _Queue[Unit]) -> list[str]:
+        """An idle model always has room, so even a unit that needs more than `max_seats` runs."""
         return [
             model
-            for model, seats in lane.seats.items()
-            if self._seats[model] and self._seats[model] + seats > self.max_seats[model]
+            for model, sequences in queue.sequences.items()
+            if self._sequences[model] and self._sequences[model] + sequences > self.max_seats[model]
         ]
 
-    def _count(self, lane: _Lane[Unit], change: int) -> None:
+    def _count(self, queue: _Queue[Unit], change: int) -> None:
         self.num_running += change
-        lane.num_running += change
-        for model, seats in lane.seats.items():
+        queue.num_running += change
+        for model, sequences in queue.sequences.items():
             self._units[model] += change
-            self._seats[model] += change * seats
+            self._sequences[model] += change * sequences
 
     def _advance(self, stream: Iterator[Unit]) -> None:
         if (unit := next(stream, None)) is not None:
-            self._lane(unit).streams.append((unit, stream))
+            self._queue_of(unit).streams.append((unit, stream))
 
-    def _lane(self, unit: Unit) -> _Lane[Unit]:
+    def _queue_of(self, unit: Unit) -> _Queue[Unit]:
         key = tuple(sorted(unit.models))
-        if key not in self._lanes:
-            self._lanes[key] = _Lane(Counter(key))
-        return self._lanes[key]
+        if key not in self._queues:
+            self._queues[key] = _Queue(Counter(key))
+        return self._queues[key]

@@ -25,7 +25,7 @@ class _Meter:
 
 
 class Budget:
-    """Fewer units start as it runs low, so that it buys whole episodes and not many openings."""
+    """A job's spending. Fewer units start as it runs low, so that it buys whole episodes."""
 
     def __init__(self, config: Config, max_calls: Mapping[str, int], models: Iterable[str]) -> None:
         def money(model: str, used: Usage) -> float:

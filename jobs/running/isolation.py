@@ -54,7 +54,7 @@ class Group:
 
 
 class Isolation:
-    """A job's spare runners."""
+    """A job's spare runners, on which suspect units run apart from the others."""
 
     def __init__(self, start_spare: Callable[[], Any]) -> None:
         self.runners: list[Any] = []

@@ -30,7 +30,7 @@ _COUNTERS = {
 
 
 class Metrics:
-    """A `run` is a folder. Every tag comes from the config, so the series are few."""
+    """A job's gauges and counters, by run folder. Tags come from the config, so series are few."""
 
     def __init__(self) -> None:
         from ray.util import metrics

@@ -17,7 +17,7 @@ _TOKENS = ("prompt_tokens", "completion_tokens", "cached_tokens")
 
 
 class ModelMeter:
-    """Each method gives some fields of a `Reading`, and leaves out what it cannot know."""
+    """Computes the fields of one model's `Reading`. Each method leaves out what it cannot know."""
 
     def __init__(self, config: ModelConfig) -> None:
         self._config = config

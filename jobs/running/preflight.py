@@ -21,7 +21,7 @@ from duologue.kinds.base import JobKind
 from duologue.kinds.groups import prompt_of
 from duologue.logs import log
 from duologue.prompts import Prompts
-from duologue.serving.backend import Backend, PassingFault
+from duologue.serving.backend import Backend, TransientError
 from duologue.serving.delivery import ManagedModel
 from duologue.serving.embedders import EmbeddingEndpoint
 from duologue.serving.endpoint import Endpoint
@@ -72,7 +72,7 @@ async def check_embedding_endpoint(config: EndpointEmbedder) -> None:
     endpoint = EmbeddingEndpoint(config)
     try:
         await endpoint.embed([CHECK_PROMPT])
-    except PassingFault as fault:
+    except TransientError as fault:
         if fault.reason != "rate_limited":
             raise RunError(
                 f"embedder failed its opening check ({fault}).\n"

@@ -23,7 +23,7 @@ from duologue.store.readings import (
 
 
 class Recorder:
-    """The cells of a grid share their models, and so their readings.
+    """Writes a job's readings to its cells, which share their models and so their readings.
 
     While the job runs, only the first cell's file is written, so a grid of hundreds of cells costs
     what one does. The others get the readings when the job ends.

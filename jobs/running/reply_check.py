@@ -1,4 +1,4 @@
-"""Sends one kind of request to a model, and says whether the job could use its replies."""
+"""The preflight check of one kind of request: whether the job could use a model's replies."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -29,7 +29,7 @@ MIN_TOKENS_TO_REASON = 2048
 
 
 class Verdict(Enum):
-    """What a reply to the opening check was like. Of several tries' verdicts, the first counts."""
+    """What a reply to the preflight check was like. Of several tries, the first listed counts."""
 
     USABLE = auto()
     # The model reasoned and then answered, but a real prompt needs more reasoning than this one.

@@ -15,9 +15,9 @@ MIN_REFUSED_IN_A_ROW, REFUSED_PER_RUNNING = 200, 3
 
 
 class StopRule:
-    """Counts units that share their policies or judge, and only those that had not failed before.
+    """Counts failures among units that share their policies or judge, to decide when to stop.
 
-    So a resume is never stopped by the units that are already known to fail.
+    Units that had failed before do not count, so they never stop a resume.
     """
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ MAX_LINE_CHARS = 300
 
 
 class TemplateEdits:
-    """`differences` describes each edit that changes the prompts, by the template's name."""
+    """Finds edited templates. `differences` describes, by name, each that changes the prompts."""
 
     def __init__(self, folder: Folder, prompts: Prompts) -> None:
         self.differences: dict[str, str] = {}

@@ -1,1 +1,1 @@
-"""`duologue serve`."""
+"""`duologue serve`: keeps models up behind OpenAI's API."""

@@ -10,11 +10,11 @@ from functools import partial
 
 from duologue.errors import InputError
 from duologue.jobs.running.models import Ready, ready_models
-from duologue.jobs.serve.advice import Advice, for_a_shell
-from duologue.jobs.serve.offer import ServedModels, read_jobs, read_jobs_leniently, served_models
+from duologue.jobs.serve.client_config import ClientConfig, for_a_shell
+from duologue.jobs.serve.models import ServedModels, read_jobs, read_jobs_leniently, served_models
 from duologue.logs import log
 from duologue.prompts import Prompts
-from duologue.serving.api import Api, Line, ServedEmbedder, ServedModel, is_loopback
+from duologue.serving.api import Api, RequestQueue, ServedEmbedder, ServedModel, is_loopback
 from duologue.serving.http_client import allow_many_sockets
 from duologue.terminal import escape_controls
 from duologue.threads import run_async
@@ -30,24 +30,24 @@ def serve(source: str, overrides: Sequence[str], host: str, port: int) -> None:
     jobs = read_jobs_leniently(source, overrides)
     with listen(host, port, has_key=bool(key)) as listener, ExitStack() as stack:
         try:
-            offer = served_models(jobs)
-            ready = stack.enter_context(ready_models(offer.config, offer.demand, Prompts.load()))
+            served = served_models(jobs)
+            ready = stack.enter_context(ready_models(served.config, served.demand, Prompts.load()))
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
         url = _url(host, listener)
-        reach = {"base_url": url} | ({"api_key_env": KEY_VARIABLE} if key else {})
-        advice = Advice(offer, reach, ready.max_seats)
+        connection = {"base_url": url} | ({"api_key_env": KEY_VARIABLE} if key else {})
+        client = ClientConfig(served, connection, ready.max_seats)
         _warn_of_other_nodes(listener)
         allow_many_sockets()
-        announce = partial(_announce, advice, source, overrides)
+        announce = partial(_announce, client, source, overrides)
         try:
-            run_async(_answer_forever(api_of(offer, ready, key), listener, announce))
+            run_async(_answer_forever(api_of(served, ready, key), listener, announce))
         finally:
             log.info("Taking the models down.")
 
 
 def listen(host: str, port: int, *, has_key: bool) -> socket.socket:
-    """Taken before the models load. A request that comes meanwhile waits for them."""
+    """Opens the port before the models load. A request that comes meanwhile waits for them."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -71,22 +71,22 @@ def listen(host: str, port: int, *, has_key: bool) -> socket.socket:
         ) from None
 
 
-def api_of(offer: ServedModels, ready: Ready, key: str) -> Api:
-    config = offer.config
-    lines = {
-        name: Line(model.concurrency_limit, model.timeout_s)
+def api_of(served: ServedModels, ready: Ready, key: str) -> Api:
+    config = served.config
+    queues = {
+        name: RequestQueue(model.concurrency_limit, model.timeout_s)
         for name, model in config.models.items()
     }
     models = {
-        offer.id_of(name, adapter): ServedModel(ready.models[name].backend, lines[name], adapter)
-        for name, adapter in offer.variants
+        served.id_of(name, adapter): ServedModel(ready.models[name].backend, queues[name], adapter)
+        for name, adapter in served.variants
     }
     embedders = {}
     if ready.services:
         embedder = config.embedder
         max_open = EMBEDDER_BATCHES * embedder.max_batch_size * getattr(embedder, "replicas", 1)
-        line = Line(max_open, embedder.timeout_s)
-        embedders[embedder.model] = ServedEmbedder(ready.services.embedder, line)
+        queue = RequestQueue(max_open, embedder.timeout_s)
+        embedders[embedder.model] = ServedEmbedder(ready.services.embedder, queue)
     return Api(models, embedders, key)
 
 
@@ -96,16 +96,17 @@ async def _answer_forever(api: Api, listener: socket.socket, announce: Callable[
         await asyncio.Event().wait()
 
 
-def _announce(advice: Advice, source: str, given: Sequence[str]) -> None:
-    log.info(f"Serving at {advice.reach['base_url']}. Ctrl-C stops it.")
-    replaced = tuple(f"models.{name}{mark}" for name in advice.offer.config.models for mark in ".=")
+def _announce(client: ClientConfig, source: str, given: Sequence[str]) -> None:
+    log.info(f"Serving at {client.connection['base_url']}. Ctrl-C stops it.")
+    models = client.served.config.models
+    replaced = tuple(f"models.{name}{mark}" for name in models for mark in ".=")
     given = [override for override in given if not override.startswith(replaced)]
-    parts = [f"# In a later job's config:\n{advice.lines()}"]
-    if overrides := advice.overrides(lambda more: read_jobs(source, [*given, *more])):
+    parts = [f"# In a later job's config:\n{client.lines()}"]
+    if overrides := client.overrides(lambda more: read_jobs(source, [*given, *more])):
         command = f"duologue run {for_a_shell([source, *given, *overrides])}"
         parts.append(f"# Or, with this config as it is:\n{command}")
     print(escape_controls("\n\n".join(parts)), flush=True)
-    if any(advice.offer.adapters.values()):
+    if any(client.served.adapters.values()):
         log.info(
             "Each adapter is served as a model of its own. A job that uses one so is not warned "
             "of playing the scenarios that it was trained on."

@@ -1,1 +1,1 @@
-"""`duologue status`."""
+"""`duologue status`: a run's progress and results so far."""

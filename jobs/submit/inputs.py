@@ -15,7 +15,9 @@ from duologue.data.catalog import FILE_STEMS
 from duologue.data.containers.kinds import CLASS_KINDS
 
 
-class Named(NamedTuple):
+class NamedPath(NamedTuple):
+    """A path that a config gives under `key`."""
+
     key: str
     path: str
     kind: PathKind
@@ -33,13 +35,13 @@ def files_of(kind: PathKind) -> Callable[[Path], list[Path]] | None:
     return _task_files if kind is TASK_SOURCE else kind.files
 
 
-def named_paths(config: Config) -> Iterator[Named]:
-    """Built-in names and the ids of models are among them."""
+def named_paths(config: Config) -> Iterator[NamedPath]:
+    """Every path that a config gives. Built-in names and the ids of models are among them."""
     for key, field, value in _fields(config):
         for kind in (one for one in field.metadata if isinstance(one, PathKind)):
             # Where a list may stand in a file's place, it holds values and not paths.
             paths = [value] if isinstance(value, str) else value if kind is RUN_FOLDER else ()
-            yield from (Named(key, path, kind) for path in paths or ())
+            yield from (NamedPath(key, path, kind) for path in paths or ())
 
 
 def plugin_modules(config: Config) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""Turns a config into a submission, with no cluster in sight yet."""
+"""Checks a config and packs it for upload, without contacting a cluster."""
 
 import os
 import re
@@ -22,6 +22,8 @@ from duologue.paths import is_within
 
 
 class Submission(NamedTuple):
+    """A packed job, as the Jobs API takes it."""
+
     id: str
     entrypoint: str
     out: str
@@ -78,7 +80,7 @@ def pack(
 
 
 def passed_variables(names: Sequence[str]) -> dict[str, str]:
-    """A message never repeats what was given, which may be the key itself."""
+    """The values for `--env`. A message never repeats a name, which may be the key itself."""
     for number, name in enumerate(names, start=1):
         if not (re.fullmatch(r"[A-Za-z_]\w*", name) and os.environ.get(name)):
             raise InputError(

@@ -17,7 +17,7 @@ from duologue.cluster.submission_code import code_files
 from duologue.config.paths import RUN_FOLDER, WEIGHTS
 from duologue.data.official import cache_folder
 from duologue.errors import InputError
-from duologue.jobs.submit.inputs import Named, files_of
+from duologue.jobs.submit.inputs import NamedPath, files_of
 from duologue.paths import PACKAGE, is_relative, is_within
 from duologue.store import manifest as run_json
 
@@ -27,7 +27,7 @@ INPUTS, MOVED, CACHE = "inputs", "uploaded", "sotopia-cache"
 
 
 class Upload:
-    """`shared` are the folders that the cluster sees as they are seen here."""
+    """The files to upload with a job. The cluster sees the `shared` folders as they are here."""
 
     def __init__(self, out: str, shared: Sequence[str]) -> None:
         self._out, self._shared = out, [os.path.abspath(os.path.expanduser(one)) for one in shared]
@@ -39,7 +39,7 @@ class Upload:
     def is_output(self, path: str) -> bool:
         return is_within(path, self._out)
 
-    def is_on_cluster(self, named: Named) -> bool:
+    def is_on_cluster(self, named: NamedPath) -> bool:
         path = named.path
         if path in named.kind.built_in or is_relative(path):
             return False
@@ -52,7 +52,7 @@ class Upload:
             or not os.path.exists(here)
         )
 
-    def add(self, named: Named) -> None:
+    def add(self, named: NamedPath) -> None:
         key, path, kind = named
         if path == "sotopia" and path in kind.built_in:
             self._add_official()

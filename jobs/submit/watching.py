@@ -19,7 +19,7 @@ MAX_CAUSE_LINES = 12
 
 
 def follow(jobs: Jobs, id: str) -> int:
-    """Gives the job's exit status."""
+    """Prints a job's log until it ends, and gives its exit status."""
 
     def show(text: str) -> None:
         sys.stdout.write(escape_controls(masked_log(text, secrets)))

@@ -1,1 +1,1 @@
-"""`job: train`."""
+"""`job: train`: fits LoRA adapters on trainer actors."""

@@ -13,7 +13,7 @@ _SLACK = 1e-9
 
 
 class TrialPlacement(NamedTuple):
-    """`gpus` is each worker's share of one, and 0 on the CPU."""
+    """Each worker's share of a GPU, or 0 on the CPU, and how many trials run at once."""
 
     gpus: float
     num_at_once: int
@@ -27,7 +27,7 @@ def place_trials(
     *,
     is_checked: bool,
 ) -> TrialPlacement:
-    """`hosted` are the job's other models. On the CPU one trial takes all the cores."""
+    """Places the trials beside the job's `hosted` models. On the CPU one takes all the cores."""
     on_gpu = train.device == "gpu" or (train.device == "auto" and bool(gpus))
     if not on_gpu and train.dtype == "float16":
         raise InputError("train.dtype: float16 needs a GPU, and the cluster has none. Remove it.")

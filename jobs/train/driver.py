@@ -15,7 +15,7 @@ from ray.util.queue import Empty, Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from duologue.actors.caller import ModelAccess
-from duologue.actors.trainer import WORKER_CPUS, Order, TrainerActor
+from duologue.actors.trainer import WORKER_CPUS, TrainerActor, TrainRequest
 from duologue.cluster.capacity import cluster_gpus
 from duologue.config.models import EndpointModel
 from duologue.config.schema import Config
@@ -41,7 +41,7 @@ MAX_DEATHS = 3
 
 
 class TrialDriver:
-    """The only writer of the folder. Call `prepare` and then `run`, inside `actors`."""
+    """Runs the trials, as the folder's only writer. Call `prepare` and `run` inside `actors`."""
 
     def __init__(self, cell: Cell, job: TrainJob, ready: Ready, progress: TrainingProgress) -> None:
         config, plan, todo = cell.config, job.plan, job.todo
@@ -188,7 +188,7 @@ class TrialDriver:
             return
         if self._waiting:
             trial = self._waiting.popleft()
-            self._busy[actor.train.remote(self._order(trial))] = (actor, trial)
+            self._busy[actor.train.remote(self._request(trial))] = (actor, trial)
         else:
             ray.kill(actor)
         del self._busy[call]
@@ -207,10 +207,10 @@ class TrialDriver:
             self._started.discard(trial.id)
             self._waiting.appendleft(trial)
 
-    def _order(self, trial: Trial) -> Order:
+    def _request(self, trial: Trial) -> TrainRequest:
         checkpoint = load_checkpoint(self._folder, trial)
         self._progress.starting(trial, checkpoint)
-        return Order(
+        return TrainRequest(
             trial,
             self._examples_ref,
             ray.put(checkpoint),

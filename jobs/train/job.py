@@ -30,7 +30,7 @@ def run_training(
     activity: Activity | None = None,
     progress: TrainingProgress | None = None,
 ) -> int:
-    """Gives the number of trials that failed."""
+    """Runs the unfinished trials, and gives the number that failed."""
     job, config, folder, activity = cell.job, cell.config, cell.folder, activity or Activity()
     assert isinstance(job, TrainJob)
     for trial in job.plan.trials:

@@ -126,6 +126,8 @@ class TrainJob(JobKind):
 
 
 class TrainingMethod(Method):
+    """Registers `job: train`, with its tables and its section of the report."""
+
     kinds = (TrainJob,)
     tables = TRAINING_TABLES
 

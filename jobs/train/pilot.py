@@ -52,7 +52,7 @@ class _TimedProgress(TrainingProgress):
 
 
 def pilot_training(stage: Stage, config: Config, growth: float) -> Projection:
-    """The job's training data will be `growth` times what `config` names."""
+    """Pilots one cell. The job's training data will be `growth` times what `config` names."""
     train, began = config.settings, time.monotonic()
     short = config.model_copy(update={"train": _shortened(train)})
     progress = _TimedProgress(stage, train)

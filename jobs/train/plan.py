@@ -47,7 +47,7 @@ class TrainingPlan(NamedTuple):
 
 
 def plan_training(job: JobKind, data: TrainingData, tasks: Sequence[Task]) -> TrainingPlan:
-    """`tasks` are those of a validation by conversation."""
+    """Plans the trials. `tasks` are those of a validation by conversation."""
     config, train, prompts = job.config, job.settings, job.prompts
     base, manifest, conversations = base_of(config, train), data.manifest, None
     method = _method(train, base, data)

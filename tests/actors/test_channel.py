@@ -24,7 +24,7 @@ class Echo(ChannelServer):
             case "wait":
                 await self.released.wait()
             case "open":
-                return sum(len(mailbox.tasks) for mailbox in self._mailboxes.values())
+                return sum(len(peer.tasks) for peer in self._peers.values())
             case "release":
                 self.released.set()
                 self.released = asyncio.Event()

@@ -29,9 +29,9 @@ def fill(admission):
     return list(iter(admission.start_next, None))
 
 
-def test_a_stuck_model_keeps_only_its_share_however_many_lanes_need_it():
-    lanes = [("slow", "slow"), ("a", "slow"), ("b", "slow"), ("a", "a"), ("b", "b")]
-    admission = Admission([stream(*lane, count=100) for lane in lanes], 30, ROOMY)
+def test_a_stuck_model_keeps_only_its_share_however_many_queues_need_it():
+    queues = [("slow", "slow"), ("a", "slow"), ("b", "slow"), ("a", "a"), ("b", "b")]
+    admission = Admission([stream(*queue, count=100) for queue in queues], 30, ROOMY)
     running, finished = fill(admission), Counter()
     while healthy := [job for job in running if "slow" not in job.models]:
         running.remove(healthy[0])
@@ -132,8 +132,8 @@ def test_units_wait_for_a_model_that_is_not_up():
 
 
 def test_work_on_endpoints_does_not_keep_the_next_wave_waiting():
-    lanes = [stream("a", count=1), stream("endpoint"), stream("b")]
-    admission = Admission(lanes, 2, {"a": 9, "endpoint": 9})
+    queues = [stream("a", count=1), stream("endpoint"), stream("b")]
+    admission = Admission(queues, 2, {"a": 9, "endpoint": 9})
     admission.taking_turns = ["a", "b"]
     on_gpu, _ = fill(admission)
     admission.finish(on_gpu, [])

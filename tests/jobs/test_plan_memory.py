@@ -243,7 +243,7 @@ def test_the_command_refuses_only_when_it_knows_the_gpus(tmp_path, model):
     [{}, {"max_seats": 9}, {"max_concurrency": 5}, {"enable_prefix_caching": False}],
     ids=str,
 )
-def test_the_seats_are_those_that_a_job_admits(tmp_path, model, keys, monkeypatch):
+def test_the_sequences_are_those_that_a_job_admits(tmp_path, model, keys, monkeypatch):
     keys = model(QWEN_7B, replicas=3, kv_cache_memory_bytes=7 * GIB, **keys)
     source = job(tmp_path, keys, max_turns=20, judge={"model": "m"})
     (finding,) = findings_of(estimate(source, ()))
@@ -255,7 +255,7 @@ def test_the_seats_are_those_that_a_job_admits(tmp_path, model, keys, monkeypatc
     monkeypatch.setattr(vllm, "cache_tokens", lambda _: 131_072)
     model_pool = running.ModelPool(config, demand_of([cell]), cell.job.prompts, ExitStack())
     model_pool.admit({"m": None}, {"m": ChatReply("")})
-    assert f"admit about {model_pool._ready['m'].max_seats:,} seats" in finding.verdict
+    assert f"admit about {model_pool._ready['m'].max_seats:,} sequences" in finding.verdict
 
 
 def test_a_plan_with_no_vllm_model_imports_no_heavy_library(tmp_path):

@@ -10,7 +10,7 @@ from duologue.config.loading import load_config
 from duologue.errors import InputError
 from duologue.jobs.cli import app
 from duologue.jobs.play.job import _config
-from duologue.jobs.play.plan import Invitation, PersonJob
+from duologue.jobs.play.plan import PersonJob, PlayOptions
 from duologue.store.folder import Folder
 from duologue.store.snapshot import Snapshot
 from tests.helpers.servers import completion
@@ -21,7 +21,7 @@ UNUSED_URL = "http://127.0.0.1:1/v1"
 
 def planned(tmp_path, seat=None, count=1, **keys):
     config = load_config(endpoint_config(UNUSED_URL, tmp_path / "run", **keys))
-    asked, stored = Invitation("me", seat, None, count), Snapshot(Folder(config.out))
+    asked, stored = PlayOptions("me", seat, None, count), Snapshot(Folder(config.out))
     return (job := PersonJob(asked, MailboxSender.new(), config, stored)), job.plays
 
 

@@ -10,9 +10,9 @@ import yaml
 
 from duologue.config.loading import load_config
 from duologue.errors import InputError
-from duologue.jobs.serve.advice import Advice
+from duologue.jobs.serve.client_config import ClientConfig
 from duologue.jobs.serve.job import KEY_VARIABLE, serve
-from duologue.jobs.serve.offer import read_jobs, read_jobs_leniently, served_models
+from duologue.jobs.serve.models import read_jobs, read_jobs_leniently, served_models
 from duologue.store.adapter import CONFIG, WEIGHTS, read_adapter
 
 URL = "http://127.0.0.1:8000/v1"
@@ -30,40 +30,40 @@ def adapter(tmp_path):
     return str(tmp_path)
 
 
-def advice_for(keys):
-    offer = served_models(read_jobs_leniently(keys, ()))
-    advice = Advice(offer, {"base_url": URL}, dict.fromkeys(offer.config.models, 7))
-    return advice, advice.overrides(partial(read_jobs, keys))
+def client_for(keys):
+    served = served_models(read_jobs_leniently(keys, ()))
+    client = ClientConfig(served, {"base_url": URL}, dict.fromkeys(served.config.models, 7))
+    return client, client.overrides(partial(read_jobs, keys))
 
 
 def test_the_overrides_and_the_lines_lead_each_policy_to_its_own_weights(adapter):
     policies = {"base": {"model": "m"}, "tuned": {"model": "m", "adapter": adapter}}
     keys = {"models": MODELS, "policies": policies, "grid": {"policies.*.temperature": [0, 1]}}
-    advice, overrides = advice_for(keys)
+    client, overrides = client_for(keys)
     later = load_config(keys, overrides)
     id = read_adapter(adapter).id
     assert [later.models[policy.model].model for policy in later.policies.values()] == (
         ["org/base"] * 2 + [f"org/base+{id}"] * 2
     )
     assert (later.models["m"].max_seats, later.models["m"].price.completion) == (7, 2)
-    written = load_config(yaml.safe_load(advice.lines()) | {"policies": {"p": {"model": "m"}}})
+    written = load_config(yaml.safe_load(client.lines()) | {"policies": {"p": {"model": "m"}}})
     assert written.models == {name: one for name, one in later.models.items() if name != "far"}
-    assert [probe.sampling.adapter for probe in advice.offer.demand.samples] == [None, id]
+    assert [probe.sampling.adapter for probe in client.served.demand.samples] == [None, id]
 
 
 def test_an_expert_s_helpers_stay_on_the_base(adapter):
     corpus = {"expert": {"model": "m", "adapter": adapter}}
     keys = {"job": "corpus", "models": MODELS, "corpus": corpus}
-    cast = load_config(keys, advice_for(keys)[1]).corpus.cast()
+    cast = load_config(keys, client_for(keys)[1]).corpus.cast()
     assert (cast.rater.model, cast.restyler.model) == ("m", "m")
     assert cast.expert.model.startswith("m-")
 
 
 def test_a_list_of_models_is_enough_and_twins_go_by_their_own_names():
     twins = {"old": {"model": "org/base", "revision": "v1"}, "new": {"model": "org/base"}}
-    advice, overrides = advice_for({"models": twins})
-    assert [one["model"] for one in advice.sections()["models"].values()] == ["old", "new"]
-    assert not advice.offer.embeds
+    client, overrides = client_for({"models": twins})
+    assert [one["model"] for one in client.sections()["models"].values()] == ["old", "new"]
+    assert not client.served.embeds
     assert overrides is None
 
 
@@ -78,15 +78,15 @@ def test_a_list_of_models_is_enough_and_twins_go_by_their_own_names():
 )
 def test_the_embedder_is_served_if_it_is_used_or_named(keys, is_served):
     keys = {"models": {"m": MODELS["m"]}, **keys}
-    advice, overrides = advice_for(keys)
-    assert ("embedder" in advice.sections()) == is_served
+    client, overrides = client_for(keys)
+    assert ("embedder" in client.sections()) == is_served
     assert any(override.startswith("embedder=") for override in overrides) == is_served
 
 
 def test_no_overrides_are_given_where_a_stage_would_undo_them():
     own = {"models": {"m": MODELS["m"]}}
-    assert advice_for(own | {"stages": {"one": {}, "two": {"seed": 1}}})[1]
-    assert advice_for({"stages": {"one": own}})[1] is None
+    assert client_for(own | {"stages": {"one": {}, "two": {"seed": 1}}})[1]
+    assert client_for({"stages": {"one": own}})[1] is None
 
 
 def test_mistakes_are_found_before_ray_starts(adapter, tmp_path, monkeypatch):

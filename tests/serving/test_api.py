@@ -18,8 +18,8 @@ from duologue.config.models import EndpointModel
 from duologue.config.services import EndpointEmbedder
 from duologue.core.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.errors import ModelError
-from duologue.serving.api import MAX_BODY_BYTES, Api, Line, ServedEmbedder, ServedModel
-from duologue.serving.backend import PassingFault
+from duologue.serving.api import MAX_BODY_BYTES, Api, RequestQueue, ServedEmbedder, ServedModel
+from duologue.serving.backend import TransientError
 from duologue.serving.embedders import EmbeddingEndpoint
 from duologue.serving.endpoint import Endpoint
 from duologue.serving.openai_format import messages_of
@@ -50,13 +50,13 @@ class Recorder:
 
 @asynccontextmanager
 async def served(key="", timeout_s=60):
-    model, line = Recorder(), Line(1, timeout_s, max_waiting=1)
+    model, line = Recorder(), RequestQueue(1, timeout_s, max_waiting=1)
     models = {
         "m": ServedModel(model, line),
         "m+a": ServedModel(model, line, "a"),
-        "org/other": ServedModel(Recorder(), Line(1, 60)),
+        "org/other": ServedModel(Recorder(), RequestQueue(1, 60)),
     }
-    api = Api(models, {"e": ServedEmbedder(model, Line(1, 60))}, key)
+    api = Api(models, {"e": ServedEmbedder(model, RequestQueue(1, 60))}, key)
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
 
@@ -180,8 +180,8 @@ async def test_a_job_reads_a_failure_as_it_would_from_the_model(api):
         api.model.error = ModelError(reason, "because")
         with pytest.raises(ModelError, match=f"{reason}: .*because"):
             await api.ask(REQUEST)
-    api.model.error = PassingFault("replica_error", "died")
-    with pytest.raises(PassingFault, match="503: died"):
+    api.model.error = TransientError("replica_error", "died")
+    with pytest.raises(TransientError, match="503: died"):
         await api.ask(REQUEST)
 
 

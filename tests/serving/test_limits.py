@@ -54,7 +54,7 @@ async def test_a_gate_admits_in_order_and_survives_cancellation():
 
 
 async def simulate(limits, seconds, used_tokens, reserved_tokens):
-    """Three gates with endless work, on a simulated clock. Gives each call's start and gate."""
+    """Three callers with endless work, on a simulated clock. Gives each call's start and caller."""
     now, starts, rng = [0.0], [], random.Random(0)
     allocator = Allocator(limits, 3, 0)
     rate_limiters = [RateLimiter(limits, 3, clock=lambda: now[0]) for _ in range(3)]

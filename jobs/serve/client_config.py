@@ -9,7 +9,7 @@ import yaml
 from duologue.config.models import HostedModel
 from duologue.config.schema import Config
 from duologue.errors import InputError
-from duologue.jobs.serve.offer import ServedModels, players_of
+from duologue.jobs.serve.models import ServedModels, players_of
 
 ID_CHARS = 8
 # More than any embedder reads, so that only the embedder cuts a text, as it does in a job.
@@ -17,18 +17,18 @@ UNCUT_CHARS = 10**6
 _CARRIED_OVER = {"requests_per_minute", "tokens_per_minute", "outage_s", "price"}
 
 
-class Advice(NamedTuple):
-    """`reach` holds the keys that lead to the server, and `max_seats` each model's seats."""
+class ClientConfig(NamedTuple):
+    """The settings for a later job. `connection` holds the keys that lead to the server."""
 
-    offer: ServedModels
-    reach: Mapping[str, str]
+    served: ServedModels
+    connection: Mapping[str, str]
     max_seats: Mapping[str, int]
 
     def sections(self) -> dict[str, Any]:
-        models = {_name(name, id): self._entry(name, id) for name, id in self.offer.variants}
+        models = {_name(name, id): self._entry(name, id) for name, id in self.served.variants}
         sections: dict[str, Any] = {"models": models} if models else {}
-        if self.offer.embeds:
-            embedder = self.offer.config.embedder
+        if self.served.embeds:
+            embedder = self.served.config.embedder
             limits = {"max_chars": UNCUT_CHARS, "timeout_s": embedder.timeout_s}
             sections["embedder"] = self._endpoint(embedder.model) | limits
         return sections
@@ -47,27 +47,27 @@ class Advice(NamedTuple):
         changes = {f"models.{name}": entry for name, entry in sections.pop("models", {}).items()}
         changes |= sections
         try:
-            for job in self.offer.jobs:
+            for job in self.served.jobs:
                 changes |= _without_adapters(job)
             overrides = [f"{key}={_flow(value)}" for key, value in changes.items()]
             later = reload(overrides)
         except InputError:
             return None
-        is_same = list(map(_cast, later)) == list(map(_cast, self.offer.jobs))
+        is_same = list(map(_model_names, later)) == list(map(_model_names, self.served.jobs))
         return overrides if is_same and not any(map(_still_loads, later)) else None
 
     def _entry(self, name: str, adapter: str | None) -> dict[str, Any]:
-        model = self.offer.config.models[name]
+        model = self.served.config.models[name]
         limits = {
             "max_concurrency": model.concurrency_limit,
             "max_seats": self.max_seats[name],
             "timeout_s": model.timeout_s,
         }
         carried = model.model_dump(include=_CARRIED_OVER, exclude_defaults=True)
-        return self._endpoint(self.offer.id_of(name, adapter)) | limits | carried
+        return self._endpoint(self.served.id_of(name, adapter)) | limits | carried
 
     def _endpoint(self, id: str) -> dict[str, Any]:
-        return {"backend": "openai", "model": id, **self.reach}
+        return {"backend": "openai", "model": id, **self.connection}
 
 
 def for_a_shell(words: Sequence[str]) -> str:
@@ -78,7 +78,7 @@ def _name(model: str, adapter: str | None) -> str:
     return f"{model}-{adapter[:ID_CHARS]}" if adapter else model
 
 
-def _cast(job: Config) -> dict[str, str]:
+def _model_names(job: Config) -> dict[str, str]:
     """The entry under `models` that each player needs, once its adapter is served."""
     return {
         key: _name(player.model, player.adapter.adapter.id if player.adapter else None)
@@ -88,11 +88,11 @@ def _cast(job: Config) -> dict[str, str]:
 
 def _without_adapters(job: Config) -> dict[str, Any]:
     changes: dict[str, Any] = {}
-    cast = _cast(job)
+    names = _model_names(job)
     for key, player in players_of(job).items():
         if player.adapter:
             written = key.partition("+")[0]  # A grid's variants come from one policy.
-            changes |= {f"{written}.model": cast[key], f"{written}.adapter": None}
+            changes |= {f"{written}.model": names[key], f"{written}.adapter": None}
     if changes:
         inherited = getattr(job.settings, "inherited_models", {}).items()
         changes |= {f"{job.KIND.section_key()}.{key}": model for key, model in inherited}

@@ -27,7 +27,7 @@ USUAL_PROMPT_CHARS = 3000
 
 @dataclass(frozen=True)
 class ServedModels:
-    """`config` is the first of `jobs`, with all of their hosted models and no others."""
+    """The models to serve. `config` is the first of `jobs`, with just all their hosted models."""
 
     jobs: Sequence[Config]
     config: Config
