@@ -8,7 +8,7 @@ import polars as pl
 from rich.console import Console
 
 from duologue.analysis.bottleneck import run_bottleneck
-from duologue.cluster.capacity import cluster_gpus, gpu_shares, num_workers
+from duologue.cluster.capacity import Capacity, cluster_gpus
 from duologue.config.schema import Config
 from duologue.config.services import Hosted
 from duologue.core.usage import Usage
@@ -34,7 +34,7 @@ def pilot_units(
     console: Console,
     coming: Mapping[str, JobKind] | None = None,
 ) -> Projection:
-    """`configs` are those of the stage's cells, each with a scratch folder as its `out`."""
+    """Pilots a stage. `configs` are those of its cells, each with a scratch folder as `out`."""
     began, timings, gpus = time.monotonic(), Timings(), 0.0
     size = size or pilot_size(max(stage.whole.units.values(), default=0), configs[0].concurrency)
     with without_repeats():
@@ -58,10 +58,9 @@ def pilot_units(
 
 
 def reserved_gpus(hosted: Mapping[str, Hosted]) -> float:
-    """Of the cluster that this process is connected to. Models that do not fit take turns."""
+    """How many of the connected cluster's GPUs these take. Models that do not fit take turns."""
     gpus = cluster_gpus() if hosted else []
-    shares = gpu_shares(hosted, gpus)
-    return min(len(gpus), sum(share * num_workers(hosted[name]) for name, share in shares.items()))
+    return min(len(gpus), Capacity(hosted, gpus).reserved)
 
 
 def project_units(

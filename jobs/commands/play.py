@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from duologue.jobs.commands.arguments import ConfigArgument
+
 app = typer.Typer()
 
 
 @app.command()
 def play(
-    config: Annotated[str, typer.Argument(help="A YAML file, or a preset such as demo.")],
+    config: ConfigArgument,
     participant: Annotated[
         str, typer.Option(metavar="ID", help="The name that your episodes are stored under.")
     ],
@@ -35,8 +37,8 @@ def play(
 ) -> None:
     """Take a seat yourself, against a model. The same command again resumes."""
     from duologue.jobs.play.job import play
-    from duologue.jobs.play.plan import Invitation
+    from duologue.jobs.play.plan import PlayOptions
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    asked = Invitation(participant, seat, against, episodes)
+    asked = PlayOptions(participant, seat, against, episodes)
     raise typer.Exit(1 if play(config, overrides or (), asked, Console()) else 0)
