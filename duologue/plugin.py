@@ -29,9 +29,15 @@ TICK_S = 0.25
 MAX_ERROR_CHARS = 2000
 # The limit on one call of a class's method. A runner sets it from the job's config.
 TIMEOUT_S = ContextVar("plugin_timeout_s", default=DEFAULT_TIMEOUT_S)
-# An entry for each model call that the current method is waiting for.
-_WAITS: ContextVar[list[None]] = ContextVar("plugin_waits")
+_WAITS: "ContextVar[_Waits]" = ContextVar("plugin_waits")
 _REFUSAL: ContextVar[Failure | None] = ContextVar("plugin_refusal", default=None)
+
+
+class _Waits(Struct):
+    """The model calls that the current method is waiting for, and whether it has returned."""
+
+    count: int = 0
+    is_closed: bool = False
 
 
 class Plugin(Struct, frozen=True):
@@ -61,7 +67,7 @@ class Plugin(Struct, frozen=True):
 
         It runs as a task of its own, so that it cannot cancel its unit or ignore the limit.
         """
-        waits: list[None] = []
+        waits = _Waits()
 
         async def run() -> T | Failure:
             _WAITS.set(waits)
@@ -75,10 +81,15 @@ class Plugin(Struct, frozen=True):
         try:
             # Counted in ticks, so that a call is not charged for another's blocking the process.
             while not (await asyncio.wait([task], timeout=TICK_S))[0]:
-                if (left_s := left_s - TICK_S * (not waits)) <= 0:
+                if (left_s := left_s - TICK_S * (not waits.count)) <= 0:
                     limit = f"plugin_timeout_s ({TIMEOUT_S.get():g} s)"
                     raise Failure("plugin_timeout", f"{self.path} did not return within {limit}.")
+            # Branches that it left behind make no new call, but their replies are paid for.
+            waits.is_closed = True
+            while waits.count:
+                await asyncio.sleep(TICK_S / 10)
         finally:
+            waits.is_closed = True
             task.cancel()
         if task.cancelled():
             raise self.failure("cancelled its own task.")
@@ -127,11 +138,13 @@ class _WithCode(Plugin, frozen=True):
 @contextmanager
 def waiting_for_model() -> Iterator[None]:
     """Stops the clock of the method that asked, since a model has its own time limits."""
-    (waits := _WAITS.get([])).append(None)
+    if (waits := _WAITS.get(_Waits())).is_closed:
+        raise asyncio.CancelledError
+    waits.count += 1
     try:
         yield
     finally:
-        waits.pop()
+        waits.count -= 1
 
 
 @contextmanager
@@ -172,7 +185,7 @@ def find_plugin(path: str, options: dict[str, Any], key: str, method: str, given
         found = getattr(plugin.create(), method, None)
     except Failure as failure:
         raise InputError(f"{key}: {failure.detail}") from None
-    if not (inspect.iscoroutinefunction(found) and _takes_one_argument(found)):
+    if not (inspect.iscoroutinefunction(found) and takes_arguments(found, 1)):
         raise InputError(f"{key}: {path} needs a method `async def {method}(self, {given})`.")
     return plugin
 
@@ -182,9 +195,9 @@ def plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _takes_one_argument(method: Callable[..., Any]) -> bool:
+def takes_arguments(method: Callable[..., Any], count: int) -> bool:
     try:
-        inspect.signature(method).bind(None)
+        inspect.signature(method).bind(*range(count))
     except TypeError:
         return False
     return True

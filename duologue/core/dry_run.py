@@ -5,6 +5,7 @@ so no method has to describe its calls a second time.
 """
 
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -19,10 +20,12 @@ from duologue.core.decisions import Decide, Decided, Decision
 from duologue.core.questions import Answer, Ask, Call, Question
 from duologue.core.scope import DryRunState, Ledger, Scope
 from duologue.core.units import Unit
-from duologue.errors import BadReply
+from duologue.errors import BadReply, Failure
 
 # Episodes are cut here. `duologue plan` extrapolates beyond it.
-TURN_LIMIT = 240
+TURN_LIMIT = 120
+# A unit that asks more is taken to be in a loop that the stand-in's replies never end.
+MAX_CALLS = 100_000
 
 Edit = Callable[[Ask, Any], Any]
 
@@ -75,6 +78,12 @@ async def dry_run(
 
     async def respond(ask: Ask) -> Answer:
         question = ask.question
+        if len(trace.asked) >= MAX_CALLS:
+            raise Failure(
+                "plugin_error",
+                f"job: a unit made over {MAX_CALLS:,} calls. Give each loop a limit, also one that "
+                "waits for a certain reply.",
+            )
         reply = _made_up_reply(ask, case, num_asked[question.role] * is_varied)
         reply = path.edit(ask, reply) if path.edit else reply
         num_asked[question.role] += 1
@@ -115,9 +124,12 @@ def _made_up_reply(ask: Ask, case: Case, option: int) -> Any:
             return value(reduce(getitem, rules["$ref"].split("/")[1:], root), option)
         if options := rules.get("enum") or ("const" in rules and [rules["const"]]):
             return options[option % len(options)]
-        if alternatives := rules.get("anyOf") or rules.get("oneOf"):
+        if alternatives := rules.get("anyOf") or rules.get("oneOf") or rules.get("allOf"):
             return value(alternatives[0], option)
-        match rules.get("type"):
+        kind = rules.get("type")
+        match next(one for one in [*kind, ""] if one != "null") if isinstance(kind, list) else kind:
+            case "array" if "prefixItems" in rules:
+                return [value(one, option) for one in rules["prefixItems"]]
             case "object":
                 return {key: value(one, option) for key, one in rules.get("properties", {}).items()}
             case "array":
@@ -125,9 +137,12 @@ def _made_up_reply(ask: Ask, case: Case, option: int) -> Any:
                 most = rules.get("maxItems", least)
                 length = most if case.is_bound else (least + most) // 2
                 return [value(rules.get("items", {}), option + n) for n in range(length)]
-            case "integer" | "number":
-                low = rules.get("minimum", 0)
-                return -((low + rules.get("maximum", low)) // -2)
+            case "integer" | "number" as number:
+                low = rules.get("minimum", rules.get("exclusiveMinimum"))
+                high = rules.get("maximum", rules.get("exclusiveMaximum"))
+                low = low if low is not None else -1 if high is None else high - 2
+                middle = low + 1 if high is None else (low + high) / 2
+                return math.ceil(middle) if number == "integer" else middle
             case "boolean":
                 return bool(option % 2)
         return text(rules.get("maxLength"))

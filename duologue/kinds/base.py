@@ -1,6 +1,7 @@
 """`JobKind`: the one description of a kind of job."""
 
 import pickle
+import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -73,7 +74,7 @@ class JobKind(StoredRunHooks):
 
     An instance is one job, planned against its run folder, with nothing written yet. A subclass
     writes `units`, and gets `run`, `plan`, `check`, `submit`, grids, stages, budgets and resume.
-    docs/extending.md lists the members that are public. The others serve the built-in kinds.
+    docs/methods.md lists the members that are public. The others serve the built-in kinds.
     """
 
     # The value of `job`, and of `section` unless that is given.
@@ -204,12 +205,15 @@ class JobKind(StoredRunHooks):
     @cached_property
     def _listed(self) -> dict[tuple[str, tuple[str, ...]], _Listed]:
         known, listed = set(self.stored.ids()), defaultdict[Any, _Listed](_Listed)
+        draws = random.Random(0)
         for unit in self.tracked_units():
             own, id = listed[unit.kind, unit.models], unit.id
             own.total += 1
             own.left += id not in self.stored.done
             own.num_new += id not in known
-            own.candidates += [unit] if len(own.candidates) < MAX_CANDIDATES else []
+            # A reservoir sample, so that it stands for the whole job.
+            if (slot := draws.randrange(own.total)) < MAX_CANDIDATES:
+                own.candidates[slot : slot + (own.total > MAX_CANDIDATES)] = [unit]
         return listed
 
     @cached_property
@@ -388,4 +392,4 @@ class JobKind(StoredRunHooks):
 def _by_size(units: Sequence[Unit], _: Sequence[Task], case: Case | None) -> list[Unit]:
     """A unit's size is mostly that of its task."""
     ordered = sorted(units, key=lambda unit: len(pickle.dumps(unit)))
-    return ordered[-1:] if case and case.is_bound else spread(ordered)
+    return spread(ordered) + ordered[-1:] * bool(case and case.is_bound)

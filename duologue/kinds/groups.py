@@ -40,6 +40,8 @@ class UnitGroup(NamedTuple):
     left: int
     examples: Examples
     times: int = 1
+    # Whether any of the job's other units may bring such units about.
+    may_follow: bool = False
 
 
 def traces_of(
@@ -100,13 +102,14 @@ class Survey:
         self.whole, self.left = Needs(), Needs()
         state, checked = DryRunState(TURN_LIMIT, tried=set()), set[object]()
         for group in groups:
-            examples = group.examples(tasks[:1], None) if group.total or group.left else ()
+            is_left = group.left or (group.may_follow and any(one.left for one in groups))
+            examples = group.examples(tasks[:1], None) if group.total or is_left else ()
             cases = (Case.EXPECTED, Case.MOST)
             paths = [path for one in examples for case in cases for path in paths_of(one, case)]
             distinct = [path for n, path in enumerate(paths) if path not in paths[:n]]
             traces = _run(distinct, Case.EXPECTED, state, False)
             _add(self.whole, group.kind, group.total, traces)
-            _add(self.left, group.kind, group.left, traces if group.left else ())
+            _add(self.left, group.kind, group.left, traces if is_left else ())
             if prompts.origins and not (seats := _seats_of(group, examples)) <= checked:
                 checked |= seats
                 varied = group.examples(_varied(tasks), None)
@@ -124,12 +127,11 @@ def any_question(model: str, chars: int = 1, sampling: Sampling | None = None) -
 
 
 def _add(needs: Needs, kind: str, count: int, traces: Sequence[Trace]) -> None:
-    follow_ups: Counter[str] = Counter()
+    own = [one for one in traces if one.unit.kind == kind]
+    follow_ups = Counter(one.unit.kind for whole in own for one in whole.with_follow_ups()[1:])
     # The latest of each, whose prompt is the longest.
     samples = {_kind_of(one.question): one for one in needs.asked}
     for whole in traces:
-        if whole.unit.kind == kind:
-            follow_ups |= Counter(one.unit.kind for one in whole.with_follow_ups()[1:])
         for trace in whole.with_follow_ups():
             needs.services |= trace.services
             needs.models.add(trace.unit.models)
@@ -142,7 +144,9 @@ def _add(needs: Needs, kind: str, count: int, traces: Sequence[Trace]) -> None:
                         "in a `model` key of the job's settings, or give the unit its policy."
                     )
     needs.asked = list(samples.values())
-    needs.num_units.update({kind: count} | {one: count * n for one, n in follow_ups.items()})
+    needs.num_units.update(
+        {kind: count} | {one: count * n // len(own) for one, n in follow_ups.items()}
+    )
 
 
 def _kind_of(question: Question[Any]) -> object:

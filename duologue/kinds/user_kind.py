@@ -24,9 +24,10 @@ from duologue.errors import Failure, InputError
 from duologue.hashing import derive_seed, digest
 from duologue.kinds.base import JobKind
 from duologue.kinds.context import Shared, UnitContext
+from duologue.kinds.groups import UnitGroup
 from duologue.kinds.stored import write_summary
 from duologue.logs import log
-from duologue.plugin import Plugin, read_plugin
+from duologue.plugin import Plugin, read_plugin, takes_arguments
 from duologue.store.reserved import reserved_names
 from duologue.store.run import Run
 from duologue.validation import Checked
@@ -78,6 +79,8 @@ class UserKind(JobKind):
     def prepare(self) -> None:
         super().prepare()
         config = self.config
+        if config.pairings != "self":
+            self.warnings.append(f"pairings has no effect: {self.plugin.path} pairs the policies.")
         own = {key: name for key, name in config.model_users() if key.startswith(f"{self.name}.")}
         self._models = tuple(dict.fromkeys(own.values()))
         self._shared = Shared(config.seed, config.env, tuple(self.judges), self.own_schemas)
@@ -136,6 +139,16 @@ class UserKind(JobKind):
         unit_seed, pickled = derive_seed(seed, key(fields, False)), pickle.dumps(unit)
         return UserUnit(id, self.name, unit_seed, models, self.plugin, pickled, self._shared)
 
+    def judging_groups(self, num_others: int = 0) -> list[UnitGroup]:
+        """A dry run may miss the branch that plays an episode."""
+        return [one._replace(may_follow=True) for one in super().judging_groups(num_others)]
+
+    def plan_notes(self) -> list[str]:
+        return [
+            f"These figures come from dry runs of a few units of {self.plugin.path}. They are no "
+            "bounds if its other units are larger, or if its calls depend on the replies."
+        ]
+
     def after_finishing(self) -> None:
         """Stores the summary, so that `status` and the report show it without the user's code."""
         try:
@@ -151,7 +164,7 @@ class UserKind(JobKind):
                 return f"{self.plugin.path}: its file has been edited"
             return line.removeprefix("method.models.").replace("method.", f"{self.name}.", 1)
 
-        return super().explain_changes(list(map(in_users_terms, changes)))
+        return list(map(in_users_terms, changes)), "Choose another out, or undo the change."
 
 
 def load_kind(path: str, key: str) -> type[JobKind]:
@@ -168,9 +181,13 @@ def _kind_of(plugin: Plugin) -> type[JobKind]:
     own = plugin.load()
     if not (isinstance(own, type) and issubclass(own, JobKind) and own.units is not JobKind.units):
         raise plugin.failure("must extend duologue.JobKind, and have a method `units`.")
-    members = {name for name in (*dir(UserKind), *_INSTANCE_MEMBERS) if name[0] != "_"}
+    members = {name for name in (*dir(UserKind), *_INSTANCE_MEMBERS) if name[:2] != "__"}
     for taken in sorted(vars(own).keys() & members - _PUBLIC):
         raise plugin.failure(f"defines `{taken}`, which JobKind uses itself. Rename yours.")
+    if own.__init__ is not JobKind.__init__:
+        raise plugin.failure("defines `__init__`. Read `self.settings` in `units` instead.")
+    if not takes_arguments(own.summary, 2):
+        raise plugin.failure("must define its summary as `def summary(self, run)`.")
     name = own.name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", own.__name__).lower()
     any_kind: Any = registry.kind_named(None, "")
     keys = {*config_class(any_kind).model_fields, *registry.built_in_kinds()}

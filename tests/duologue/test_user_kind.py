@@ -3,6 +3,7 @@
 import ast
 import json
 import shutil
+import textwrap
 import threading
 import time
 import zipfile
@@ -12,6 +13,7 @@ import psutil
 import pytest
 
 import duologue
+from duologue.core.cases import Case
 from duologue.errors import InputError
 from duologue.jobs.estimate.stages import estimate
 from duologue.jobs.submit.preparing import pack
@@ -164,6 +166,8 @@ def test_a_change_of_its_settings_or_its_file_needs_another_folder(job):
         ('"round": number', '"round": 0.5', "notes.round holds int64, not 0.5"),
         ("self.players[seat], max", "'other', max", "asks model 'other', which it does not hold"),
         ("import asyncio", "import asyncio as", "SyntaxError"),
+        ("def summary(self, run", "def summary(self, run, more", r"summary\(self, run\)"),
+        ("    def units(", "    def __init__(self): ...\n    def units(", "defines `__init__`"),
     ],
 )
 def test_a_mistake_in_the_file_is_named_before_any_work(job, old, new, message):
@@ -179,3 +183,83 @@ def test_its_section_is_checked_like_any_other(job):
         estimate(job(tournament={"round": 2}))
     with pytest.raises(InputError, match=r"tournament\.rounds: Should be greater than 0"):
         estimate(job(tournament={"rounds": 0}))
+
+
+def method(body):
+    Path("mine.py").write_text(f"""
+import asyncio, dataclasses, duologue
+
+@dataclasses.dataclass
+class Unit:
+    task: object
+    policy: object
+    size: int
+
+    async def run(self, context):
+        ask = lambda rules: context.ask("Well?", self.policy, schema=form(rules))
+        play = lambda n=0: context.play(self.task, [self.policy] * 2, repeat=n)
+{textwrap.indent(textwrap.dedent(body), " " * 8)}
+
+def form(rules):
+    return {{"type": "object", "properties": {{"x": rules}}, "required": ["x"]}}
+
+class Tournament(duologue.JobKind):
+    Settings = duologue.Settings
+    def units(self):
+        return [Unit(task, self.policies["a"], size) for task in self.tasks for size in (5, 1)]
+""")
+    return {"tournament": {}}
+
+
+def test_a_failed_branch_loses_none_of_its_siblings_replies(job, tmp_path):
+    keys = method("""
+        async def fail():
+            await ask({"type": "boolean"})
+            assert context._scope.ledger.dry_run
+        await asyncio.gather(play(), fail())
+    """)
+    model = {"models": MODELS, "policies": {"a": {"model": "m"}}, "judge": None, "max_turns": 6}
+    keys = job(**keys | model)
+    run = duologue.open_run(run_locally(Path(keys.pop("out")), **keys))
+    assert (run.counts["tournament"].failed, run.calls.height) == (4, 4 * (6 + 1))
+
+
+def test_every_judge_is_started_though_the_dry_run_plays_nothing(job):
+    keys = method("""
+        if (await ask({"type": "boolean"}))["x"]:
+            await play()
+    """)
+    judges = [{"model": "judge"}, {"name": "second", "model": "second"}]
+    keys = job(**keys, judge=judges)
+    keys["models"]["second"] = keys["models"]["judge"]
+    assert ("second", "check") in estimate(keys)[0].left.use[Case.EXPECTED]
+
+
+def test_the_plan_of_unequal_units_covers_the_large_ones(job):
+    keys = method("await asyncio.gather(*map(play, range(self.size)))")
+    whole = estimate(job(**keys))[0].whole
+    assert whole.units["judge:judge"] == 2 * (5 + 1)
+    assert whole.use[Case.MOST]["agent", "agent"].calls == 4 * 5 * 4
+    assert whole.use[Case.EXPECTED]["agent", "agent"].calls == 12 * 4
+
+
+def test_a_loop_that_the_dry_run_never_leaves_is_refused(job, monkeypatch):
+    monkeypatch.setattr("duologue.core.dry_run.MAX_CALLS", 50)
+    keys = method("""while not (await ask({"type": "boolean"}))["x"]: ...""")
+    with pytest.raises(InputError, match=r"over 50 calls\. Give each loop a limit"):
+        estimate(job(**keys))
+
+
+@pytest.mark.parametrize(
+    ("rules", "value"),
+    [
+        ({"type": ["null", "integer"], "minimum": 2, "maximum": 4}, 3),
+        ({"type": "integer", "exclusiveMinimum": 0}, 1),
+        ({"type": "integer", "exclusiveMaximum": 0}, -1),
+        ({"type": "number", "minimum": 0.25, "maximum": 0.5}, 0.375),
+        ({"type": "array", "prefixItems": [{"type": "integer"}, {"const": "a"}]}, [0, "a"]),
+    ],
+)
+def test_the_dry_run_follows_a_schema(job, rules, value):
+    keys = method(f"assert (await ask({rules}))['x'] == {value}")
+    assert estimate(job(**keys))[0].whole.use[Case.EXPECTED]["agent", "ask"].calls == 4

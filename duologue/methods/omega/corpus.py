@@ -57,18 +57,21 @@ class CorpusTask(Struct, frozen=True):
             routing = structs.replace(routing, variant="dsi")
         recipe = structs.replace(self.recipe, routing=routing, max_attempts=num_attempts)
 
-        def edit(rating: int, ask: Ask, reply: Any) -> Any:
+        def edit(rating: int, closes: bool, ask: Ask, reply: Any) -> Any:
             question = ask.question
             if isinstance(question, Rate):
                 scores = dict.fromkeys(reply, rating) | {"has_more": 1}
                 return {key: reply[key] | {"score": score} for key, score in scores.items()}
             if isinstance(question, Speak) and "proposal" in reply:
-                is_last = question.turn == self.env.max_turns - 1
+                is_last = closes and question.turn == self.env.max_turns - 1
                 return reply | {"proposal": question.notes["options"][-1 if is_last else 0]}
             return reply
 
         unit, above_low = structs.replace(self, recipe=recipe), min(10, int(routing.low) + 1)
-        return [DryRunPath(unit, partial(edit, rating)) for rating in (0, above_low)]
+        ways = [(0, True), (above_low, True)]
+        # Where any score passes, only a negotiation that never closes takes every attempt.
+        ways += [(0, False)] * (case.is_bound and routing.accept_negotiated <= 0)
+        return [DryRunPath(unit, partial(edit, *way)) for way in ways]
 
     async def run(self, scope: Scope) -> Outcome:
         episodes, attempts, failures = [], [], []
