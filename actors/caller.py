@@ -6,12 +6,10 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
-
-import ray
-from ray.exceptions import RayError
+from typing import NamedTuple
 
 from duologue.actors.channel import ChannelServer
+from duologue.actors.handles import get_actor, ray_errors
 from duologue.actors.limiter import Limiter
 from duologue.actors.load import ActorLoad, CpuMeter
 from duologue.core.model import ChatRequest
@@ -27,7 +25,7 @@ from duologue.serving.rate_limiter import RateLimiter
 LEASE_INTERVAL_S = 0.2
 # A large pool reports less often, to stay within what one limiter can answer.
 MAX_REPORTS_PER_S = 300
-# The share of the interval to wait while permits are changing hands, or a busy gate has none.
+# The share of the interval to wait while permits are changing hands, or a busy caller has none.
 URGENT = 0.15
 DRAIN_POLL_S = 0.05
 
@@ -35,6 +33,8 @@ Leasing = Callable[[Mapping[str, Report]], Awaitable[dict[str, Lease]]]
 
 
 class ModelAccess(NamedTuple):
+    """All that a caller needs to reach a model."""
+
     backend: Backend
     limits: Limits
     timeout_s: float
@@ -63,13 +63,13 @@ class Caller(ChannelServer):
     ) -> None:
         super().__init__(self.answer)
         allow_many_sockets()
-        self._prompts = prompts
+        self._prompts, self._backends = prompts, [one.backend for one in models.values()]
         self._models = {
             name: one.behind(RateLimiter(one.limits, num_callers)) for name, one in models.items()
         }
         self._cpu, self._sampled_at = CpuMeter(), time.monotonic()
         self._lease_interval_s = max(LEASE_INTERVAL_S, num_callers / MAX_REPORTS_PER_S)
-        lease = _from_limiter(limiter, index) if limiter else _from_itself(models)
+        lease = partial(get_actor(limiter).lease.remote, index) if limiter else _from_itself(models)
         self._leasing = asyncio.ensure_future(self._lease_forever(lease))
 
     async def drain(self) -> None:
@@ -79,6 +79,12 @@ class Caller(ChannelServer):
             rate_limiter.close()
         while any(rate_limiter.num_open for rate_limiter in rate_limiters):
             await asyncio.sleep(DRAIN_POLL_S)
+
+    async def close(self) -> None:
+        """For a caller whose process goes on."""
+        self._leasing.cancel()
+        for backend in self._backends:
+            await backend.close()
 
     async def answer(self, ask: Ask) -> Answer:
         return await answer(ask, self._prompts, self._models)
@@ -101,7 +107,8 @@ class Caller(ChannelServer):
             self._sample_rate_limiters()
             reports = {name: model.rate_limiter.report() for name, model in self._models.items()}
             wait_s = self._lease_interval_s
-            with suppress(RayError):  # Permits stay as they are while the limiter restarts.
+            # Permits stay as they are while the limiter restarts.
+            with suppress(*ray_errors("RayError")):
                 leases = await ask_for_leases(reports)
                 for name, lease in leases.items():
                     self._models[name].rate_limiter.accept(lease)
@@ -121,11 +128,6 @@ class JudgeActor(Caller):
     """Takes the judges' questions, whose long prompts and replies then delay no turn."""
 
     role = "judge"
-
-
-def _from_limiter(name: str, rate_limiter: int) -> Leasing:
-    limiter: Any = ray.get_actor(name)
-    return partial(limiter.lease.remote, rate_limiter)
 
 
 def _from_itself(models: Mapping[str, ModelAccess]) -> Leasing:

@@ -14,8 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
-from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError
-
+from duologue.actors.handles import own_actor_id, ray_errors
 from duologue.errors import DuologueError
 
 # How long a new call, and then its reply, is held for others to join it.
@@ -52,8 +51,9 @@ class ChannelServer:
 
     def __init__(self, handle: Callable[[Any], Awaitable[Any]]) -> None:
         # Thousands of open units make each pass of the collector slow, and it finds little.
-        gc.freeze()
-        gc.set_threshold(GC_ALLOCATIONS)
+        if own_actor_id():
+            gc.freeze()
+            gc.set_threshold(GC_ALLOCATIONS)
         self._handle = handle
         self._clients: dict[str, str] = {}
         self._peers: dict[str, _Peer] = {}
@@ -184,6 +184,6 @@ class Channel:
 
 def is_actor_loss(error: Exception) -> bool:
     """Whether Ray is restarting the actor, or lost a reply together with its node."""
-    if isinstance(error, RayActorError):
+    if isinstance(error, ray_errors("RayActorError")):
         return not error.actor_init_failed
-    return isinstance(error, ObjectLostError | OutOfMemoryError)
+    return isinstance(error, ray_errors("ObjectLostError", "OutOfMemoryError"))

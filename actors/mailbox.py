@@ -4,13 +4,15 @@ A job holds a `MailboxSender` before Ray has its settings, so only functions imp
 """
 
 import asyncio
-from collections.abc import Callable
+import sys
+from concurrent.futures import Future
 from typing import Any
 from uuid import uuid4
 
 from msgspec import Struct
 
 from duologue.agents.person import Notice, PersonGone
+from duologue.threads import BackgroundLoop
 
 
 class Mailbox:
@@ -50,6 +52,10 @@ class Mailbox:
             self._changed.notify_all()
 
 
+# Those of `engine: inline`, by name.
+_INLINE: dict[str, tuple[BackgroundLoop, Mailbox]] = {}
+
+
 class MailboxSender(Struct, frozen=True):
     """The runner's end of a `Mailbox`."""
 
@@ -60,18 +66,20 @@ class MailboxSender(Struct, frozen=True):
         return cls(f"duologue-{uuid4().hex[:8]}-mailbox")
 
     async def tell(self, unit_id: str, notice: Notice) -> Any:
-        import ray
-
-        is_answered, value = await ray.get_actor(self.name).tell.remote(unit_id, notice)
+        is_answered, value = await asyncio.wrap_future(_call(self.name, "tell", unit_id, notice))
         if not is_answered:
             raise PersonGone("The person's input has ended.")
         return value
 
 
 class MailboxReceiver:
-    """The terminal's end of a `Mailbox`, for a thread that may outlive the connection to Ray."""
+    """The terminal's end of a `Mailbox`, for a thread that may outlive the job."""
 
-    def __init__(self, sender: MailboxSender) -> None:
+    def __init__(self, sender: MailboxSender, engine: str) -> None:
+        self._name, self._actor = sender.name, None
+        if engine == "inline":
+            _INLINE[sender.name] = BackgroundLoop(), Mailbox()
+            return
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -87,25 +95,26 @@ class MailboxReceiver:
         ).remote()
 
     def next(self, unit_id: str) -> Notice:
-        return _call(self._actor.next.remote, unit_id)
+        return _call(self._name, "next", unit_id).result()
 
     def answer(self, unit_id: str, notice: Notice, value: Any) -> None:
-        _call(self._actor.answer.remote, unit_id, notice, value)
+        _call(self._name, "answer", unit_id, notice, value).result()
 
     def close(self) -> None:
-        _call(self._actor.close.remote)
+        _call(self._name, "close").result()
 
     def remove(self) -> None:
-        import ray
-
-        if ray.is_initialized():
+        if inline := _INLINE.pop(self._name, None):
+            inline[0].close()
+        elif self._actor and (ray := sys.modules["ray"]).is_initialized():
             ray.kill(self._actor)
 
 
-def _call(method: Callable[..., Any], *args: Any) -> Any:
+def _call(name: str, method: str, *args: Any) -> Future[Any]:
     """Without a connection Ray would start a cluster. A future, unlike `ray.get`, outlives one."""
-    import ray
-
-    if not ray.is_initialized():
+    if inline := _INLINE.get(name):
+        loop, mailbox = inline
+        return loop.submit(getattr(mailbox, method)(*args))
+    if not ((ray := sys.modules.get("ray")) and ray.is_initialized()):
         raise PersonGone("The job has ended.")
-    return method(*args).future().result()
+    return getattr(ray.get_actor(name), method).remote(*args).future()

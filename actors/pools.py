@@ -3,22 +3,21 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
 from duologue.actors.caller import AgentActor, JudgeActor, ModelAccess
 from duologue.actors.controller import ControllerActor
+from duologue.actors.handles import LocalActor
 from duologue.actors.limiter import Limiter
 from duologue.actors.runner import LoneRunner, Runner
 from duologue.actors.writer import Writer
 from duologue.config.schema import ClusterConfig
 from duologue.core.services import Services
 from duologue.prompts import Prompts
+from duologue.serving.services import EmbedderClient
 from duologue.store.folder import Folder
 
 # Nominal, so that the actors fit beside the models even on 2 cores.
@@ -119,11 +118,13 @@ def actor_pools(
     plugin_timeout_s: float | None = None,
 ) -> Iterator[Pools]:
     """Starts the actors, and kills them on exit. Give `plugin_timeout_s` only with plug-ins."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
     job = uuid4().hex[:8]
     started: dict[str, Any] = {}
 
     def start(kind: type, role: str, *args: Any, **options: Any) -> str:
-        """Gives a name: Ray warns that it cannot restart an actor that was built with a handle."""
         name = f"duologue-{job}-{role}"
         defaults = {
             "num_cpus": ACTOR_CPUS,
@@ -199,6 +200,29 @@ def actor_pools(
     finally:
         for actor in reversed(started.values()):
             ray.kill(actor)
+
+
+@asynccontextmanager
+async def inline_pools(
+    prompts: Prompts,
+    models: Mapping[str, ModelAccess],
+    services: Services | None,
+    folders: Sequence[Folder],
+    schemas: Mapping[str, Any],
+    max_tries: int,
+    *,
+    plugin_timeout_s: float | None,
+) -> AsyncIterator[Pools]:
+    """The same runner, controller and writer, as objects on the running event loop."""
+    writer = LocalActor(Writer([folder.address for folder in folders], schemas))
+    controllers = [LocalActor(ControllerActor(prompts, services))] if services else []
+    runner = LoneRunner(prompts, models, controllers, writer, max_tries, plugin_timeout_s)
+    try:
+        yield Pools([handle := LocalActor(runner)], [handle], writer)
+    finally:
+        await runner.close()
+        if services and isinstance(services.embedder, EmbedderClient):
+            await services.embedder.close()
 
 
 def _share(pool: Sequence[str], runner: int, num_runners: int) -> Sequence[str]:

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-import ray
 from msgspec import structs
 
 from duologue.actors.caller import Caller, ModelAccess
 from duologue.actors.channel import ActorLost, Channel, ChannelServer
+from duologue.actors.handles import ActorRef, get_actor, own_actor_id
 from duologue.actors.load import ActorLoad, CpuMeter
 from duologue.actors.tally import Tallies, tally_call
 from duologue.core.decisions import Decide, Decided
@@ -41,17 +41,17 @@ class Runner(ChannelServer):
         self,
         agents: Sequence[str],
         judges: Sequence[str],
-        controllers: Sequence[str],
-        writer: str,
+        controllers: Sequence[ActorRef],
+        writer: ActorRef,
         max_tries: int,
         plugin_timeout_s: float | None = None,
     ) -> None:
         super().__init__(self._run)
-        me = str(ray.get_runtime_context().get_actor_id())
-        self._agents = [Channel(ray.get_actor(name), me) for name in agents]
-        self._judges = [Channel(ray.get_actor(name), me, JUDGE_LINGER_S) for name in judges]
-        self._controllers = [Channel(ray.get_actor(name), me) for name in controllers]
-        self._writer = ray.get_actor(writer)
+        me = own_actor_id() or "inline"
+        self._agents = [Channel(get_actor(name), me) for name in agents]
+        self._judges = [Channel(get_actor(name), me, JUDGE_LINGER_S) for name in judges]
+        self._controllers = [Channel(get_actor(name), me) for name in controllers]
+        self._writer = get_actor(writer)
         self._max_tries = max_tries
         self._unjournalled: dict[int, list[Entry]] = {}
         self._usage: Tallies = {}
@@ -63,6 +63,7 @@ class Runner(ChannelServer):
             # In the default pool, a few threads that hang would hold up every other unit's.
             threads = ThreadPoolExecutor(MAX_PLUGIN_THREADS)
             asyncio.get_event_loop().set_default_executor(threads)
+        if plugin_timeout_s and agents:  # Only such a runner has its process to itself.
             self._watchdog = asyncio.ensure_future(_exit_if_blocked(plugin_timeout_s))
 
     async def take_usage(self) -> Tallies:
@@ -125,21 +126,25 @@ class Runner(ChannelServer):
 
 
 class LoneRunner(Runner):
-    """A small job's only runner, which calls the models itself."""
+    """The only runner of a small job or of an inline one. It calls the models itself."""
 
     def __init__(
         self,
         prompts: Prompts,
         models: Mapping[str, ModelAccess],
-        controllers: Sequence[str],
-        writer: str,
+        controllers: Sequence[ActorRef],
+        writer: ActorRef,
         max_tries: int,
+        plugin_timeout_s: float | None = None,
     ) -> None:
-        super().__init__((), (), controllers, writer, max_tries)
+        super().__init__((), (), controllers, writer, max_tries, plugin_timeout_s)
         self._caller = Caller(0, 1, prompts, models, limiter=None)
 
     async def drain(self) -> None:
         await self._caller.drain()
+
+    async def close(self) -> None:
+        await self._caller.close()
 
     async def take_load(self) -> ActorLoad:
         of_calls = await self._caller.take_load()

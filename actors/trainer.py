@@ -2,20 +2,17 @@
 
 import gc
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-import ray
-from ray.util.queue import Queue
 
 from duologue.actors.caller import ModelAccess
 from duologue.config.training import LossValidation
 from duologue.errors import DuologueError
-from duologue.serving.replicas import Device
+from duologue.serving.device import Device
 from duologue.training.chats import Chat
 from duologue.training.conversations import Conversations
 from duologue.training.examples import Examples
-from duologue.training.trial import Report, Started, Trial
+from duologue.training.trial import Checkpoint, Report, Started, Trial
 
 # A fraction, so that workers fit beside a judge even on 2 cores.
 WORKER_CPUS = 0.25
@@ -24,7 +21,8 @@ WORKER_CPUS = 0.25
 class TrainRequest(NamedTuple):
     """All that a worker needs to run a trial. It reads no run folder, and writes only to `reports`.
 
-    `examples` and `checkpoint` refer to the object store. `gpus` is each worker's share of one.
+    `examples` and `checkpoint` refer to the object store, and `reports` is a Ray queue. `gpus` is
+    each worker's share of one.
     """
 
     trial: Trial
@@ -32,7 +30,7 @@ class TrainRequest(NamedTuple):
     checkpoint: Any
     conversations: tuple[Conversations, ModelAccess] | None
     gpus: float
-    reports: Queue
+    reports: Any
 
     def send(self, report: Report | DuologueError) -> None:
         """Packed, so that the queue's actor need not import what a report is made of."""
@@ -65,20 +63,35 @@ class TrainerActor:
 
 def work(request: TrainRequest) -> None:
     """One worker's part of a trial. An error that is meant for the user travels as a report."""
-    from duologue.training.fit import by_held_out_loss, fit
+    import ray
 
-    trial, validate = request.trial, None
     request.send(Started())
-    Device(request.gpus, num_on_cpu=trial.config.workers).claim()
+    Device(request.gpus, num_on_cpu=request.trial.config.workers).claim()
     examples, checkpoint = ray.get([request.examples, request.checkpoint])
     try:
-        if request.conversations:
-            from duologue.actors.trainer_validation import by_conversation
-
-            setup, judge = request.conversations
-            validate = by_conversation(setup, trial.base, judge)
-        elif isinstance(trial.config.validation, LossValidation):
-            validate = by_held_out_loss(examples.held_out, trial.config.batch_size)
-        fit(trial, examples, validate, checkpoint, request.send, on_gpu=bool(request.gpus))
+        run_trial(
+            request.trial, examples, checkpoint, request.conversations, request.send, request.gpus
+        )
     except DuologueError as error:
         request.send(error)
+
+
+def run_trial(
+    trial: Trial,
+    examples: Examples,
+    checkpoint: Checkpoint | None,
+    conversations: tuple[Conversations, ModelAccess] | None,
+    send: Callable[[Report], None],
+    gpus: float,
+) -> None:
+    from duologue.training.fit import by_held_out_loss, fit
+
+    validate = None
+    if conversations:
+        from duologue.actors.trainer_validation import by_conversation
+
+        setup, judge = conversations
+        validate = by_conversation(setup, trial.base, judge)
+    elif isinstance(trial.config.validation, LossValidation):
+        validate = by_held_out_loss(examples.held_out, trial.config.batch_size)
+    fit(trial, examples, validate, checkpoint, send, on_gpu=bool(gpus))

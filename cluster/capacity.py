@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import islice
 from typing import NamedTuple
 
@@ -28,8 +30,11 @@ class Gpu(NamedTuple):
         return wanted is None or unknown or self.accelerator_type == wanted
 
 
-def cluster_gpus() -> list[Gpu]:
-    """Every GPU that the cluster has, or that its autoscaler may add."""
+def cluster_gpus(engine: str = "ray") -> list[Gpu]:
+    """Every GPU that the cluster has, or that its autoscaler may add. Inline, torch's first."""
+    if engine == "inline":
+        torch = find_spec("torch") and import_module("torch")
+        return [Gpu(None)] if torch and torch.cuda.is_available() else []
     import ray
     from ray._private.state import state
 

@@ -58,15 +58,20 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"duologue.{_CLASSES[name]}"), name)
 
 
-def run(config: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Run:
+def run(
+    config: str | PathLike[str] | Mapping[str, Any],
+    overrides: Sequence[str] | Mapping[str, Any] = (),
+) -> Run:
     """Run or resume the job in a YAML file, a preset or a mapping, and return its run folder.
 
-    `overrides` are `key=value` strings, as on the command line. Units that fail are counted in
-    the result's `counts`; only a fault that stops the job raises.
+    `overrides` are `key=value` strings, as on the command line, or a mapping from those keys to
+    values. Units that fail are counted in the result's `counts`; only a fault that stops the job
+    raises.
     """
+    from duologue.config.loading import as_override_texts
     from duologue.jobs.launch import launch
 
-    return launch(config, overrides).run
+    return launch(config, as_override_texts(overrides)).run
 
 
 def open_run(path: str | PathLike[str]) -> Run:

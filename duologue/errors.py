@@ -60,3 +60,7 @@ def suggest(word: object, choices: Iterable[str]) -> str:
         return "None is defined."
     more = ", ..." if len(known) > MAX_CHOICES_LISTED else ""
     return f"Choose from: {', '.join(known[:MAX_CHOICES_LISTED])}{more}."
+
+
+def last_line(error: str) -> str:
+    return error.strip().rpartition("\n")[2][:500]

@@ -12,15 +12,17 @@ from functools import lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from threading import current_thread, main_thread
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from duologue.core.places import Places
 from duologue.errors import Failure, InputError
 from duologue.files import read_text
 from duologue.hashing import digest
 from duologue.keys import masked_log
+from duologue.live_classes import ByValue, class_named, source_of
 
 T = TypeVar("T")
 
@@ -51,6 +53,14 @@ class Plugin(Struct, frozen=True):
     def can_run(self) -> bool:
         return False
 
+    @property
+    def code(self) -> str:
+        """The text that `source` is the hash of, where it is known."""
+        return ""
+
+    def is_own_frame(self, frame: FrameType) -> bool:
+        return False
+
     def for_record(self) -> "Plugin":
         return Plugin(self.path, self.source, self.options)
 
@@ -71,6 +81,7 @@ class Plugin(Struct, frozen=True):
 
         async def run() -> T | Failure:
             _WAITS.set(waits)
+            Places.restart()
             try:
                 with self.blamed():
                     return await method()
@@ -107,9 +118,8 @@ class Plugin(Struct, frozen=True):
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and current_thread() is main_thread():
                 raise
-            module = self.path.partition(":")[0]
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [f", line {frame.lineno}" for frame in frames if frame.filename == module]
+            frames = traceback.walk_tb(error.__traceback__)
+            lines = [f", line {line}" for frame, line in frames if self.is_own_frame(frame)]
             message = f"{self.path}{''.join(lines[-1:])}: {type(error).__name__}: {error}"
             detail = masked_log(message, ())[:MAX_ERROR_CHARS].encode(errors="replace").decode()
             raise Failure("plugin_error", detail) from None
@@ -122,17 +132,40 @@ class _WithCode(Plugin, frozen=True):
     """Carries its module's text, so that every node runs the very text that was hashed."""
 
     text: str
+    # Where the text came from, for debuggers.
+    file: str
 
     @property
     def can_run(self) -> bool:
         return True
 
+    @property
+    def code(self) -> str:
+        return self.text
+
+    def is_own_frame(self, frame: FrameType) -> bool:
+        return frame.f_code.co_filename == self.file
+
     def load(self) -> Any:
         if refusal := _REFUSAL.get():
             raise refusal
-        module, _, name = self.path.partition(":")
         with self.blamed():
-            return getattr(_load(module, self.text), name)
+            return self._class()
+
+    def _class(self) -> Any:
+        return getattr(_load(self.file, self.text), self.path.partition(":")[2])
+
+
+class _Live(_WithCode, frozen=True):
+    """A class that the config held as an object. In this process, that very class is run."""
+
+    cls: ByValue
+
+    def is_own_frame(self, frame: FrameType) -> bool:
+        return frame.f_globals.get("__name__") == self.path.partition(":")[0]
+
+    def _class(self) -> Any:
+        return self.cls.get()
 
 
 @contextmanager
@@ -174,8 +207,14 @@ def _module_file(path: str, key: str) -> Path:
 
 
 def read_plugin(path: str, options: dict[str, Any], key: str) -> Plugin:
-    text = read_text(_module_file(path, key))
-    return _WithCode(path, digest(text), json.dumps(options, sort_keys=True), text)
+    given = json.dumps(options, sort_keys=True)
+    if cls := class_named(path):
+        text, held = source_of(cls), ByValue(cls, cls.__module__, path)
+        return _Live(path.partition("@")[0], digest(text), given, text, "", held)
+    if "@" in path:
+        raise InputError(f"{key}: {path} was a class of another process. Give the class again.")
+    text = read_text(file := _module_file(path, key))
+    return _WithCode(path, digest(text), given, text, str(file))
 
 
 def find_plugin(path: str, options: dict[str, Any], key: str, method: str, given: str) -> Plugin:
@@ -204,10 +243,10 @@ def takes_arguments(method: Callable[..., Any], count: int) -> bool:
 
 
 @lru_cache
-def _load(name: str, source: str) -> ModuleType:
+def _load(file: str, source: str) -> ModuleType:
     module = ModuleType(f"duologue_plugin_{digest(source)}")
     sys.modules[module.__name__] = module  # Dataclasses look their module up there.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)  # For what it imports. Last, so that it hides nothing.
-    exec(compile(source, name, "exec"), module.__dict__)
+    exec(compile(source, file, "exec"), module.__dict__)
     return module

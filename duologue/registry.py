@@ -61,9 +61,9 @@ def kind_of(manifest: Manifest) -> type[JobKind]:
     )
 
 
-def controller_method() -> Method:
-    """The method that provides `policies.NAME.controller`."""
+def provider_of(key: str) -> Method:
+    """The method that provides this key of a policy: `controller` or `search`."""
     for method in methods():
-        if method.stored_controller:
+        if method.policy_key == key:
             return method
-    raise InputError("No method in duologue/registry.py provides controllers.")
+    raise InputError(f"No method in duologue/registry.py provides a policy's {key}.")

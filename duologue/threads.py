@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from threading import Thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -25,13 +26,38 @@ def run_async(work: Coroutine[Any, Any, T], on_interrupt: Callable[[], None] | N
 
     with ThreadPoolExecutor(1) as thread:
         try:
-            future = thread.submit(run)
-            while not wait([future], WAKE_S).done:
-                pass
-            return future.result()
+            return result_of(thread.submit(run))
         except KeyboardInterrupt:
             if on_interrupt:
                 on_interrupt()
             elif not loop.is_closed():
                 loop.call_soon_threadsafe(task.cancel)
             raise
+
+
+def result_of(future: Future[T]) -> T:
+    """Waits in a way that Ctrl-C can end."""
+    while not wait([future], WAKE_S).done:
+        pass
+    return future.result()
+
+
+class BackgroundLoop:
+    """An event loop on a thread of its own, which any other thread or loop can give work to."""
+
+    def __init__(self) -> None:
+        self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
+        self._thread = Thread(target=self._run, name="duologue", daemon=True)
+        self._thread.start()
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def close(self) -> None:
+        """Cancels what is still running."""
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._closing.wait())

@@ -6,10 +6,7 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
-import ray
 from msgspec import Struct
-
-from duologue.serving.replicas import ServeBackend, call_directly, deployments
 
 TIMEOUT_S = 2.0
 
@@ -43,6 +40,12 @@ def read_engine_stats(backend: object, timeout_s: float = TIMEOUT_S) -> dict[str
     does not answer in time is left out, and an endpoint has no replicas. A replica that restarts
     gets a new id, and its totals begin again at 0.
     """
+    if own := getattr(backend, "engine_stats", None):  # It is in this process.
+        return {"inline": own()}
+    import ray
+
+    from duologue.serving.replicas import ServeBackend, call_directly, deployments
+
     if not isinstance(backend, ServeBackend) or not ray.is_initialized():
         return {}
     deadline = time.monotonic() + timeout_s
@@ -61,10 +64,10 @@ def read_engine_stats(backend: object, timeout_s: float = TIMEOUT_S) -> dict[str
 
 def gpu_readings(uuids: Sequence[str]) -> dict[str, Any]:
     """The GPU fields of `EngineStats` for these devices of this node, from NVIDIA's NVML."""
-    from ray._private.thirdparty.pynvml import pynvml as nvml
-
     if not uuids:
         return {}
+    from ray._private.thirdparty.pynvml import pynvml as nvml
+
     try:
         nvml.nvmlInit()
         devices = [nvml.nvmlDeviceGetHandleByUUID(uuid) for uuid in uuids]

@@ -16,10 +16,12 @@ from duologue.config.models import LocalModel, Replicated, VllmModel
 from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder, SurrogateDeployment
 from duologue.errors import RunError
 from duologue.serving.adapter_upload import UploadedAdapters, uploaded_adapters
-from duologue.serving.local import local_application
+from duologue.serving.device import Device
+from duologue.serving.embedders import EmbeddingEndpoint
+from duologue.serving.local import LocalReplica
 from duologue.serving.replica_logs import FETCH_TIMEOUT_S
-from duologue.serving.replicas import Device, ServeBackend, deployments
-from duologue.serving.services import embedder_application, surrogate_application
+from duologue.serving.replicas import ServeBackend, affinity_router, batching_options, deployments
+from duologue.serving.services import EmbedderReplica, SurrogateReplica
 from duologue.serving.sharing import cleanup_actor, pass_on_environment, start_serve
 from duologue.serving.startup import StartupWatch
 from duologue.serving.vllm import vllm_application
@@ -127,3 +129,29 @@ def _with_engine_error(error: RunError, watches: Mapping[str, StartupWatch]) -> 
             ):
                 return fuller
     return None
+
+
+def local_application(
+    config: LocalModel, device: Device, adapters: UploadedAdapters
+) -> serve.Application:
+    options = batching_options(config.replicas, config.max_batch_size, device.gpus)
+    return serve.deployment(**options)(LocalReplica).bind(config, device, adapters.fetch)
+
+
+def embedder_application(
+    config: LocalEmbedder | EndpointEmbedder, device: Device
+) -> serve.Application:
+    # Made here, since the key is in the driver's environment.
+    endpoint = EmbeddingEndpoint(config) if isinstance(config, EndpointEmbedder) else None
+    replicas = config.replicas if isinstance(config, LocalEmbedder) else 1
+    options = batching_options(replicas, config.max_batch_size, device.gpus)
+    return serve.deployment(**options)(EmbedderReplica).bind(config, endpoint, device)
+
+
+def surrogate_application(
+    config: SurrogateDeployment, saved: Mapping[str, Any], device: Device
+) -> serve.Application:
+    options = batching_options(config.replicas, config.max_batch_size, device.gpus)
+    if config.replicas > 1:  # A warm start finds its agent's last weights on one replica.
+        options["request_router_config"] = affinity_router()
+    return serve.deployment(**options)(SurrogateReplica).bind(config, saved, device)

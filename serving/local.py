@@ -1,17 +1,16 @@
-"""The `local` back end: transformers behind Ray Serve, with requests batched."""
+"""The `local` back end: a transformers model, with its requests batched."""
 
 import asyncio
 from collections import Counter
-
-from ray import serve
+from collections.abc import Callable, Iterable
 
 from duologue.config.models import LocalModel
 from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import ModelError
-from duologue.serving.adapter_upload import UploadedAdapters
 from duologue.serving.batching import Batcher
+from duologue.serving.device import Device
 from duologue.serving.engine_stats import EngineStats, gpu_readings, gpu_uuid
-from duologue.serving.replicas import Device, batching_options
+from duologue.store.adapter import Adapter
 
 # Long enough for the next turns of the batch just answered to arrive, and short beside a turn.
 BATCH_WAIT_S = 0.1
@@ -20,13 +19,16 @@ BATCH_WAIT_S = 0.1
 class LocalReplica:
     """Holds the weights and nothing else, so a restart loses only the calls in flight."""
 
-    def __init__(self, config: LocalModel, device: Device, adapters: UploadedAdapters) -> None:
+    def __init__(
+        self, config: LocalModel, device: Device, adapters: Callable[[], Iterable[Adapter]]
+    ) -> None:
         from duologue.serving.local_engine import LocalEngine
 
         with device.starting():
             claimed = device.claim()
-            self._engine = LocalEngine(config, claimed, adapters.fetch())
-        self._gpus = [uuid] if (uuid := gpu_uuid(claimed)) else []
+            self._engine = LocalEngine(config, claimed, adapters())
+        # GPUs are read through a module of Ray's.
+        self._gpus = [uuid] if not device.is_inline and (uuid := gpu_uuid(claimed)) else []
         self._prompt_tokens = self._generation_tokens = 0
         self._batcher = Batcher(self._generate, config.max_batch_size, BATCH_WAIT_S)
 
@@ -53,10 +55,3 @@ class LocalReplica:
                 self._prompt_tokens += reply.prompt_tokens or 0
                 self._generation_tokens += reply.completion_tokens or 0
         return results
-
-
-def local_application(
-    config: LocalModel, device: Device, adapters: UploadedAdapters
-) -> serve.Application:
-    options = batching_options(config.replicas, config.max_batch_size, device.gpus)
-    return serve.deployment(**options)(LocalReplica).bind(config, device, adapters)

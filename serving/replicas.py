@@ -1,14 +1,12 @@
 """What all Serve deployments of models share, and the client that calls them."""
 
-import os
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import psutil
 import ray
 from filelock import FileLock
 from ray import serve
@@ -21,7 +19,7 @@ from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import DeploymentDetails, ReplicaDetails
 
 from duologue.core.model import ChatReply, ChatRequest
-from duologue.errors import ModelError
+from duologue.errors import ModelError, last_line
 from duologue.serving.backend import TransientError
 
 # A fraction, so that several models and the actors all fit on a 2-core machine.
@@ -85,29 +83,6 @@ def _follow_node_to_loopback() -> None:
         )
 
 
-class Device(NamedTuple):
-    """A replica's share of a GPU, or else how many replicas share the CPU's cores."""
-
-    gpus: float
-    num_on_cpu: int
-
-    def starting(self) -> AbstractContextManager[None]:
-        return starting_replica(ray.get_gpu_ids() if 0 < self.gpus < 1 else ())
-
-    def claim(self) -> str:
-        """Call in the replica. Ray would give torch one thread, as it reserves less than a core."""
-        import torch
-
-        if self.gpus:
-            return "cuda"
-        allowed = (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        )
-        usable = min(allowed or 1, max(2, psutil.cpu_count(logical=False) or 1))
-        torch.set_num_threads(max(1, usable // self.num_on_cpu))
-        return "cpu"
-
-
 def affinity_router() -> RequestRouterConfig:
     """Sends requests with the same `affinity` to the same replica, unless it is full."""
     # With the default of 100 points on the ring, replicas' shares differ by about a tenth.
@@ -160,7 +135,3 @@ class ServeBackend:
 
     async def close(self) -> None:
         self._handle = None
-
-
-def last_line(error: str) -> str:
-    return error.strip().rpartition("\n")[2][:500]

@@ -1,4 +1,4 @@
-"""The embedder and the reward surrogate as Serve deployments, and the clients that call them."""
+"""The embedder and the reward surrogate as replicas, and the clients that call them."""
 
 import asyncio
 from collections import Counter
@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import numpy as np
-from ray import serve
 
 from duologue import registry
 from duologue.config.services import EndpointEmbedder, LocalEmbedder, SurrogateDeployment
@@ -18,9 +17,13 @@ from duologue.core.embedder import Floats
 from duologue.errors import Failure, ModelError
 from duologue.serving.backend import TransientError
 from duologue.serving.batching import Batcher
+from duologue.serving.device import Device
 from duologue.serving.embedders import Cached, EmbeddingEndpoint, Encoder
 from duologue.serving.faults import THROTTLES, Health, Retries
-from duologue.serving.replicas import Device, ServeBackend, affinity_router, batching_options
+
+if TYPE_CHECKING:
+    from duologue.serving.inline import InlineBackend
+    from duologue.serving.replicas import ServeBackend
 
 # Short beside a turn. Under load, a batch fills while the one before it is at work.
 BATCH_WAIT_S = 0.02
@@ -43,10 +46,15 @@ class EmbedderReplica:
             else:
                 assert endpoint
                 self._embedder = Cached(endpoint, batch_size=config.max_batch_size)
+        self._endpoint = endpoint
         self._batcher = Batcher(self._embed_batch, config.max_batch_size, BATCH_WAIT_S)
 
     async def batch_sizes(self) -> Counter[int]:
         return self._batcher.sizes
+
+    async def close(self) -> None:
+        if self._endpoint:
+            await self._endpoint.http.close()
 
     async def embed(self, texts: list[str]) -> Any:
         return await self._batcher(texts)
@@ -69,7 +77,7 @@ class SurrogateReplica:
     def __init__(
         self, config: SurrogateDeployment, saved: Mapping[str, Any], device: Device
     ) -> None:
-        engine = registry.controller_method().surrogate_engine()
+        engine = registry.provider_of("controller").surrogate_engine()
         with device.starting():
             self._engine = engine(device.claim(), int(config.memory_gb * GB), saved)
         self._thread = ThreadPoolExecutor(1)
@@ -90,32 +98,13 @@ class SurrogateReplica:
         return await asyncio.wrap_future(self._thread.submit(self._engine.fit, requests))
 
 
-def embedder_application(
-    config: LocalEmbedder | EndpointEmbedder, device: Device
-) -> serve.Application:
-    # Made here, since the key is in the driver's environment.
-    endpoint = EmbeddingEndpoint(config) if isinstance(config, EndpointEmbedder) else None
-    replicas = config.replicas if isinstance(config, LocalEmbedder) else 1
-    options = batching_options(replicas, config.max_batch_size, device.gpus)
-    return serve.deployment(**options)(EmbedderReplica).bind(config, endpoint, device)
-
-
-def surrogate_application(
-    config: SurrogateDeployment, saved: Mapping[str, Any], device: Device
-) -> serve.Application:
-    options = batching_options(config.replicas, config.max_batch_size, device.gpus)
-    if config.replicas > 1:  # A warm start finds its agent's last weights on one replica.
-        options["request_router_config"] = affinity_router()
-    return serve.deployment(**options)(SurrogateReplica).bind(config, saved, device)
-
-
 class _Client:
     """Sends a call again after a fault, as `serving.faults` decides."""
 
     def __init__(
         self,
         name: str,
-        backend: ServeBackend,
+        backend: "ServeBackend | InlineBackend",
         config: LocalEmbedder | EndpointEmbedder | SurrogateDeployment,
     ) -> None:
         self._name = name
@@ -127,6 +116,9 @@ class _Client:
     def _health(self) -> Health:
         probe = self._probe if isinstance(self._config, EndpointEmbedder) else None
         return Health(lambda: self._num_answers, probe, self._config.outage_s)
+
+    async def close(self) -> None:
+        await self._backend.close()
 
     async def _probe(self) -> None:
         """With a new text each time, which no cache can answer."""

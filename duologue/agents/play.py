@@ -1,20 +1,17 @@
 """The unit that plays one episode."""
 
-import json
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from typing import ClassVar
 
 from msgspec import Struct, structs
 
 from duologue.agents.controller import Steerable
-from duologue.agents.guidance import Guidance
 from duologue.agents.plugged_agent import seat_agent
 from duologue.agents.policy import Policy
 from duologue.core.cases import Case
-from duologue.core.decisions import Decision
 from duologue.core.dry_run import DryRunPath
 from duologue.core.environment import Environment
-from duologue.core.episode import Action, Episode
+from duologue.core.episode import Episode
 from duologue.core.rollout import rollout
 from duologue.core.scope import Scope
 from duologue.core.tasks import Task
@@ -22,8 +19,8 @@ from duologue.core.units import Outcome
 from duologue.hashing import derive_seed, digest
 from duologue.judging.judging import Judging, Scorer
 
-# The last step of the place of the decision that holds an episode's notes.
-NOTES = "notes"
+# The `stop_reason` of an episode that a session left before its end.
+UNFINISHED = "unfinished"
 
 
 def models_of(policies: Sequence[Policy]) -> tuple[str, ...]:
@@ -63,7 +60,12 @@ class Play(Struct, frozen=True):
         return models_of(self.policies)
 
     def agent(self, seat: int) -> Steerable:
-        return seat_agent(self.policies[seat], self.task, seat, self.env)
+        return seat_agent(self.policies[seat], self.task, seat, self.env, self.id)
+
+    @property
+    def until(self) -> Callable[[Episode], Awaitable[bool]] | None:
+        """What ends it early, if anything does."""
+        return None
 
     def dry_run_paths(self, case: Case) -> list[DryRunPath]:
         envs = self.env.worst_cases() if case.is_bound else [self.env]
@@ -75,7 +77,7 @@ class Play(Struct, frozen=True):
         controller = next((one.controller for one in self.policies if one.controller), None)
         steering = controller.steer(task, self.policies, env, scope) if controller else None
         players = [steering.wrap(one, n) if steering else one for n, one in enumerate(agents)]
-        episode, actions, failure = await rollout(env, Episode(task), players, scope)
+        episode, actions, failure = await rollout(env, Episode(task), players, scope, self.until)
         row = {
             "episode_id": self.id,
             "task_id": task.id,
@@ -84,11 +86,12 @@ class Play(Struct, frozen=True):
             "repeat": self.repeat,
             "tested_seat": self.tested_seat,
             "status": "failed" if failure else "ok",
-            "stop_reason": failure.reason if failure else env.stop_reason(episode),
+            "stop_reason": failure.reason if failure else env.stop_reason(episode) or UNFINISHED,
             "error": failure.detail if failure else None,
+            "oracle": any(one.search and one.search.tools.oracle for one in self.policies),
             "num_turns": episode.num_turns,
             "turns": [
-                structs.asdict(move) | {"thought": action.thought}
+                structs.asdict(move) | {"thought": action.thought, "notes": action.notes}
                 for move, action in zip(episode.moves, actions, strict=True)
             ],
         }
@@ -98,41 +101,3 @@ class Play(Struct, frozen=True):
             for table, rows in (steering.rows() if steering else {}).items()
         }
         return Outcome({"episodes": [row], **tables}, () if failure else judgings, failure)
-
-
-class _WithNotes(NamedTuple):
-    agent: Steerable
-    notes: str
-
-    async def act(self, episode: Episode, scope: Scope, guidance: Guidance | None = None) -> Action:
-        """A controller's advice keeps its own place, and the notes go before it."""
-        if guidance:
-            guidance = structs.replace(guidance, before=self.notes)
-        return await self.agent.act(
-            episode, scope, guidance or Guidance(None, self.notes, "persona")
-        )
-
-
-class NotedPlay(Play, frozen=True, kw_only=True):
-    """An episode within a larger unit, in which each seat may read some private notes."""
-
-    episode_id: str
-    notes: tuple[str, ...]
-
-    @property
-    def id(self) -> str:
-        return self.episode_id
-
-    def with_notes(self, agent: Steerable, seat: int) -> Steerable:
-        return _WithNotes(agent, self.notes[seat]) if self.notes[seat] else agent
-
-    def agent(self, seat: int) -> Steerable:
-        return self.with_notes(super().agent(seat), seat)
-
-    async def run(self, scope: Scope) -> Outcome:
-        async def fill(blank: Decision) -> Decision:
-            return structs.replace(blank, value=json.dumps(self.notes))
-
-        # Recorded, so that the prompts can be shown without the user's code.
-        await scope.receive(NOTES, self.notes, fill)
-        return await super().run(scope)

@@ -1,75 +1,97 @@
-"""The agent that lets a user's class choose each action."""
+"""The agents that choose through a `Turn`: a user's class, and a policy's search."""
 
-from dataclasses import dataclass, field
-from typing import Any
+import asyncio
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from msgspec import structs
 
 from duologue.agents.controller import Steerable
 from duologue.agents.guidance import Guidance
 from duologue.agents.policy import Policy, PromptedAgent
+from duologue.agents.tools import DEFAULT_MAX_ASKS, Searcher
+from duologue.agents.turn import Turn
+from duologue.agents.turn_calls import Position
 from duologue.core.environment import Environment
-from duologue.core.episode import Action, Episode, Move
+from duologue.core.episode import Action, Episode
+from duologue.core.places import Places
 from duologue.core.scope import Scope
 from duologue.core.tasks import Task
-from duologue.core.views import View
 from duologue.errors import BadReply
-from duologue.plugin import Plugin, waiting_for_model
-
-
-@dataclass
-class Turn:
-    """All that a user's class is given: what its seat may see, and the policy's model."""
-
-    number: int
-    seat: int
-    view: View
-    moves: tuple[Move, ...]
-    seed: int
-    _agent: PromptedAgent = field(repr=False)
-    _episode: Episode = field(repr=False)
-    _scope: Scope = field(repr=False)
-    _guidance: Guidance | None = field(repr=False)
-    _answer: Action | None = field(default=None, repr=False)
-
-    async def ask_model(self) -> dict[str, str]:
-        """The action that the policy's model chooses. Asking twice in a turn gives the same one."""
-        if not self._answer:
-            with waiting_for_model():
-                self._answer = await self._agent.act(self._episode, self._scope, self._guidance)
-        return {"action_type": self._answer.action_type, "argument": self._answer.argument}
 
 
 class PluggedAgent:
-    def __init__(self, plugin: Plugin, prompted: PromptedAgent) -> None:
-        self._plugin = plugin
-        self._prompted = prompted
+    """Lets a user's class choose each action. One instance of the class serves the episode."""
+
+    def __init__(self, policy: Policy, prompted: PromptedAgent, env: Environment) -> None:
+        assert policy.plugin
+        assert policy.tools
+        self._plugin, self._tools, self._prompted, self._env = (
+            policy.plugin,
+            policy.tools,
+            prompted,
+            env,
+        )
         self._instance: Any = None
 
     async def act(self, episode: Episode, scope: Scope, guidance: Guidance | None = None) -> Action:
-        agent = self._prompted
-        if scope.ledger.dry_run:  # The class may be slow or cost money, so it is only counted.
-            return await agent.act(episode, scope, guidance)
+        if dry_run := scope.ledger.dry_run:
+            return await self._count(episode, scope, guidance, is_bound=dry_run.is_bound)
         if self._instance is None:
             self._instance = self._plugin.create()
-        turn = Turn(
-            episode.num_turns,
-            agent.seat,
-            agent.view,
-            episode.moves,
-            scope.seed,
-            agent,
-            episode,
-            scope,
-            guidance,
-        )
+        turn = Turn(Position(self._prompted, self._env, episode, guidance), scope, self._tools)
         try:
             chosen = await self._plugin.call(lambda: self._instance.act(turn))
             with self._plugin.blamed():
-                thought = turn._answer.thought if turn._answer else None
-                return agent.question(episode, thought=thought).parse(chosen)
+                return turn._chosen(chosen)
         except BadReply as bad:
             raise self._plugin.failure(f"returned no valid action. {bad.detail}") from None
 
+    async def _count(
+        self, episode: Episode, scope: Scope, guidance: Guidance | None, *, is_bound: bool
+    ) -> Action:
+        """A class may be slow or cost money, so a dry run makes its `max_asks` calls in its place.
 
-def seat_agent(policy: Policy, task: Task, seat: int, env: Environment) -> Steerable:
+        They are shared evenly among its models. For a bound, each model may get them all.
+        """
+        agent, tools = self._prompted, self._tools
+        most = tools.max_asks or DEFAULT_MAX_ASKS * is_bound
+        plain = structs.replace(agent.policy.sampling, adapter=None)
+        others = (
+            structs.replace(agent.policy, model=one, sampling=plain) for one in tools.other_models
+        )
+        agents = [agent, *(structs.replace(agent, policy=one) for one in others)]
+        num_left = max(0, most - (2 if agent.policy.thought else 1))
+        for number, one in enumerate(agents):
+            share = (num_left + number) // len(agents)
+            for _ in range((most if number else num_left) if is_bound else share):
+                await scope.with_roles(agent="tracked").ask(one.question(episode, guidance))
+        return await agent.act(episode, scope, guidance)
+
+
+class SearchingAgent(NamedTuple):
+    """Lets the policy's search choose each action."""
+
+    search: Searcher
+    prompted: PromptedAgent
+    env: Environment
+    episode_id: str
+
+    async def act(self, episode: Episode, scope: Scope, guidance: Guidance | None = None) -> Action:
+        at = Position(self.prompted, self.env, episode, guidance)
+        turn = Turn(at, scope, self.search.tools, self.episode_id)
+
+        async def choose() -> Mapping[str, Any]:
+            Places.restart()
+            return await self.search.act(turn)
+
+        return turn._chosen(await asyncio.create_task(choose()))
+
+
+def seat_agent(
+    policy: Policy, task: Task, seat: int, env: Environment, episode_id: str
+) -> Steerable:
     prompted = policy.take_seat(task, seat, env)
-    return PluggedAgent(policy.plugin, prompted) if policy.plugin else prompted
+    if policy.search:
+        return SearchingAgent(policy.search, prompted, env, episode_id)
+    return PluggedAgent(policy, prompted, env) if policy.plugin else prompted

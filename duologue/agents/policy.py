@@ -11,6 +11,7 @@ from duologue import registry
 from duologue.agents.controller import Controller
 from duologue.agents.guidance import Guidance
 from duologue.agents.thought import SECOND_ORDER_MOVES, Thought
+from duologue.agents.tools import Searcher, Tools
 from duologue.core.environment import Environment
 from duologue.core.episode import WORDLESS_TYPES, Action, ActionType, Episode, Move
 from duologue.core.forms import OneOf, Words, schema_of
@@ -41,6 +42,9 @@ class Policy(Struct, frozen=True):
     plugin: Plugin | None = None
     controller: Controller | None = None
     thought: Thought | None = None
+    search: Searcher | None = None
+    # For a user's class. It is not recorded, so `max_asks` can be raised later.
+    tools: Tools | None = None
 
     @property
     def is_person(self) -> bool:
@@ -55,12 +59,14 @@ class Policy(Struct, frozen=True):
         if self.is_person:
             return [SCENE]
         thinking = [self.thought.template] if self.thought else []
-        return [self.template, *thinking, *(self.controller.templates if self.controller else ())]
+        parts = (self.controller, self.search, self.tools)
+        return [self.template, *thinking, *(name for one in parts if one for name in one.templates)]
 
     @property
     def helpers(self) -> Mapping[str, Any]:
         """The other models at work for it, by role."""
-        return self.controller.helpers if self.controller else {}
+        parts = (self.controller, self.search, self.tools)
+        return {role: helper for one in parts if one for role, helper in one.helpers.items()}
 
     @property
     def uses_embedder(self) -> bool:
@@ -70,10 +76,11 @@ class Policy(Struct, frozen=True):
     def from_record(cls, settings: Mapping[str, Any]) -> "Policy":
         """From its settings in run.json."""
 
-        def controller(_: type, record: Any) -> Controller:
-            return msgspec.convert(record, registry.controller_method().stored_controller)
+        def part(base: type, record: Any) -> Any:
+            key = "controller" if base is Controller else "search"
+            return msgspec.convert(record, registry.provider_of(key).stored_policy_key)
 
-        return msgspec.convert(settings, cls, dec_hook=controller)
+        return msgspec.convert(settings, cls, dec_hook=part)
 
     def for_record(self) -> "Policy":
         """With its plug-ins' hashes, and without their code."""
@@ -81,14 +88,16 @@ class Policy(Struct, frozen=True):
             self,
             plugin=self.plugin.for_record() if self.plugin else None,
             controller=self.controller.for_record() if self.controller else None,
+            search=self.search.for_record() if self.search else None,
+            tools=None,
         )
 
     def view_of(self, task: Task, seat: int, env: Environment) -> View:
         return env.view(task, seat, self.view, self.goal_tags)
 
     def take_seat(self, task: Task, seat: int, env: Environment) -> "PromptedAgent":
-        # The agent travels with each of its questions, which have no use for a pool of strategies.
-        light = structs.replace(self, controller=None)
+        # The agent travels with each of its questions, which need none of these parts.
+        light = structs.replace(self, controller=None, plugin=None, search=None, tools=None)
         return PromptedAgent(light, self.view_of(task, seat, env), seat, env.action_types)
 
 

@@ -10,6 +10,9 @@ from duologue.core.model import Sampling
 from duologue.core.roles import Role
 from duologue.validation import Checked, Count, Number, Positive, Text
 
+# A class that a config holds as an object also has a hash: see `duologue.live_classes`.
+IMPORT_PATH = r"\w+(\.\w+)*:\w+(@\w+)?"
+
 
 def _check_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,63}", name):
@@ -18,7 +21,7 @@ def _check_name(name: str) -> str:
 
 
 def _check_import_path(path: str) -> str:
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+", path):
+    if not re.fullmatch(IMPORT_PATH, path):
         raise ValueError("Should be an import path such as my_module:MyClass.")
     return path
 

@@ -43,6 +43,7 @@ class FilterOptions(Checked):
 class ExportConfig(FilterOptions):
     source: Annotated[tuple[Text, ...], LISTED, RUN_FOLDER, Field(min_length=1)]
     format: Literal["sft", "dpo"] = "sft"
+    policy: Text | None = None
     variant: Variant | None = None
     min_margin: Annotated[Number, Field(ge=0)] | None = None
     fraction: Annotated[Positive, Field(le=1)] = 1

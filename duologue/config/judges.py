@@ -1,5 +1,6 @@
 """The keys of a judge."""
 
+import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from msgspec import structs
@@ -14,6 +15,7 @@ from duologue.judging.plugged import PluggedJudge
 from duologue.plugin import find_plugin
 from duologue.validation import Checked, Count, Integer, Text
 
+ModelIfAny = Annotated[str, BeforeValidator(lambda name: "" if name is None else name)]
 ScoreBound = Annotated[Integer, Field(ge=-1_000_000, le=1_000_000)]
 _OF_A_MODEL = ("prompt", "temperature", "top_p", "max_tokens", "max_chars", "per_seat", "max_asks")
 
@@ -55,7 +57,7 @@ class JudgeConfig(Prompted):
 
     ROLES: ClassVar = ("judge",)
 
-    model: Annotated[str, BeforeValidator(lambda name: "" if name is None else name)] = ""
+    model: ModelIfAny = ""
     kind: ImportPath | None = None
     options: dict[str, JsonValue] = Field(default_factory=dict)
     max_asks: Count = 1
@@ -85,8 +87,6 @@ class JudgeConfig(Prompted):
 
     @model_validator(mode="after")
     def _all_is_used(self) -> Self:
-        if self.kind and type(self) is not JudgeConfig:
-            raise ValueError("kind: only a judge can be your own class. Remove it.")
         if not (self.model or self.kind):
             raise ValueError("model: Missing. Add it.")
         unused_without = {
@@ -104,17 +104,10 @@ class JudgeConfig(Prompted):
     def label(self) -> str:
         """The value of `judge` in `scores`."""
         cut = f"-first-{self.first_turns}" if self.first_turns else ""
-        return self.name or (self.kind.partition(":")[2] if self.kind else self.model) + cut
+        return self.name or (re.split("[:@]", self.kind)[1] if self.kind else self.model) + cut
 
-    def build(self) -> Judge:
-        judge = self._prompted()
-        if not self.kind:
-            return judge
-        plugin = find_plugin(self.kind, self.options, "judge.kind", "score", "episode")
-        plugged = structs.replace(PluggedJudge(**structs.asdict(judge)), plugin=plugin)
-        if self.model:
-            return structs.replace(plugged, max_asks=self.max_asks)
-        return structs.replace(plugged, prompt="", sampling=Sampling(None, None, 0))
+    def build(self, key: str = "judge") -> Judge:
+        return _with_class(self._prompted(), self, key)
 
     def _prompted(self) -> Judge:
         dimensions = tuple(Dimension(d.name, d.low, d.high, d.rubric) for d in self.dimensions)
@@ -135,24 +128,36 @@ class JudgeConfig(Prompted):
 
 
 class RolloutJudgeConfig(Prompted):
-    """Scores one seat's goal in each call."""
+    """The keys of a judge that scores one seat's goal in each call."""
 
     ROLES: ClassVar = ("judge",)
 
+    model: ModelIfAny = ""
+    kind: ImportPath | None = None
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    max_asks: Count = 1
     prompt: Name = "rollout"
     temperature: Temperature | None = 1.0
     max_tokens: Count = 500
     max_chars: Count = 1000
 
-    def build(self) -> Judge:
+    @model_validator(mode="after")
+    def _has_a_model_or_a_class(self) -> Self:
+        if not (self.model or self.kind):
+            raise ValueError("model: Missing. Add it.")
+        return self
+
+    def build(self, key: str = "judge") -> Judge:
         goal = (SOTOPIA_EVAL["goal"],)
-        return Judge(
-            "rollout",
-            self.model,
-            self.prompt,
-            goal,
-            self.sampling,
-            self.max_chars,
-            per_seat=True,
-            sees_bios=False,
-        )
+        fields = (self.model, self.prompt, goal, self.sampling, self.max_chars)
+        return _with_class(Judge("rollout", *fields, per_seat=True, sees_bios=False), self, key)
+
+
+def _with_class(judge: Judge, config: JudgeConfig | RolloutJudgeConfig, key: str) -> Judge:
+    if not config.kind:
+        return judge
+    plugin = find_plugin(config.kind, config.options, f"{key}.kind", "score", "episode")
+    plugged = structs.replace(PluggedJudge(**structs.asdict(judge)), plugin=plugin)
+    if config.model:
+        return structs.replace(plugged, max_asks=config.max_asks)
+    return structs.replace(plugged, prompt="", sampling=Sampling(None, None, 0))

@@ -1,5 +1,6 @@
 """Reads a config: the file, then `key=value` overrides, then `${...}` references, then checks."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from duologue.config.pipeline import Pipeline, overlay, stages_by_name
 from duologue.config.schema import Config
 from duologue.errors import InputError, suggest
 from duologue.files import read_document, same_name, user_path
+from duologue.live_classes import with_names_for_classes
 from duologue.paths import PACKAGE
 
 ConfigSource = str | PathLike[str] | Mapping[str, Any]
@@ -71,7 +73,7 @@ def read_extended(
     """A config's keys, over those of the config that it `extends`."""
     origin = config_origin(source)
     if isinstance(source, Mapping):
-        data = plain(source)
+        data = with_names_for_classes(plain(source))
     else:
         path = _find(origin, folder)
         data, folder = read_document(path, config_key=""), path.parent
@@ -106,3 +108,14 @@ def _new_folder(name: str) -> str:
         copy += 1
         folder = f"{stem}-{copy}"
     return folder
+
+
+def as_override_texts(overrides: Sequence[str] | Mapping[str, Any]) -> Sequence[str]:
+    """From `key=value` texts, or a mapping from dotted keys to values."""
+    if not isinstance(overrides, Mapping):
+        return [overrides] if isinstance(overrides, str) else overrides
+    values = with_names_for_classes(plain(overrides)).items()
+    try:
+        return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values]
+    except TypeError as error:
+        raise InputError(f"overrides: {error}. Give plain values or classes.") from None

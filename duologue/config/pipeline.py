@@ -14,6 +14,7 @@ from duologue.validation import Checked, Number, Text
 # What one set of models and actors is started with.
 SHARED_KEYS = {
     "job",
+    "engine",
     "models",
     "embedder",
     "prompts",

@@ -1,5 +1,7 @@
 """The keys of a policy."""
 
+import re
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -10,12 +12,14 @@ from pydantic import BeforeValidator, Field, JsonValue, model_validator
 from duologue import registry
 from duologue.agents.policy import Policy
 from duologue.agents.thought import Thought, ThoughtKind
-from duologue.config.common import ImportPath, Prompted, Temperature, shorthand
+from duologue.agents.tools import Tools
+from duologue.config.common import LISTED, ImportPath, Prompted, Temperature, shorthand
+from duologue.config.judges import RolloutJudgeConfig
 from duologue.config.paths import PathKind
 from duologue.core.views import ViewKind
 from duologue.envs.sotopia.markup import GOAL_TAGS, GoalTag
 from duologue.errors import InputError
-from duologue.plugin import find_plugin
+from duologue.plugin import Plugin, find_plugin
 from duologue.store import adapter as adapters
 from duologue.store.adapter import Adapter, read_adapter
 from duologue.validation import Checked, Count, Text
@@ -93,28 +97,55 @@ class PlayerConfig(Prompted):
 def _controller(data: Any) -> Any:
     if data is None:
         return None
-    return registry.controller_method().controller_config(data)
+    return registry.provider_of("controller").policy_key_config(data)
+
+
+def _search(data: Any) -> Any:
+    return None if data is None else registry.provider_of("search").policy_key_config(data)
 
 
 class PolicyConfig(PlayerConfig):
     thought: Annotated[ThoughtConfig, shorthand("kind")] | None = None
     agent: ImportPath | None = None
     agent_options: dict[str, JsonValue] = Field(default_factory=dict)
+    max_asks: Annotated[Count, Field(le=100_000)] | None = None
+    other_models: Annotated[tuple[Text, ...], LISTED] = ()
     controller: Annotated[Any, BeforeValidator(_controller)] = None
+    search: Annotated[Any, BeforeValidator(_search)] = None
 
     @model_validator(mode="after")
     def _options_are_used(self) -> Self:
-        if self.agent_options and not self.agent:
-            raise ValueError("agent_options does nothing without agent, the class to give them to.")
+        for key in ("agent_options", "max_asks", "other_models"):
+            if getattr(self, key) and not self.agent:
+                raise ValueError(f"{key} does nothing without agent, your own class. Remove it.")
+        if self.agent and self.search:
+            raise ValueError(
+                "Both agent and search would choose the action. Remove one. Your class can search "
+                "with turn.sample, turn.simulate and turn.score."
+            )
         return self
 
-    def build(self, name: str) -> Policy:
-        key = f"policies.{name}"
+    def build(self, name: str, models: Collection[str] = ()) -> Policy:
+        """`models` are the names of all the config's models."""
+        key, plugin, tools = f"policies.{name}", None, None
+        if self.agent:
+            plugin = find_plugin(self.agent, self.agent_options, f"{key}.agent", "act", "turn")
+            tools = self._tools(plugin, models)
         return structs.replace(
             self.build_player(name, key),
-            plugin=find_plugin(self.agent, self.agent_options, f"{key}.agent", "act", "turn")
-            if self.agent
-            else None,
+            plugin=plugin,
+            tools=tools,
             controller=self.controller.build(f"{key}.controller") if self.controller else None,
             thought=self.thought.build() if self.thought else None,
+            search=self.search.build(f"{key}.search", self.model) if self.search else None,
         )
+
+    def _tools(self, plugin: Plugin, models: Collection[str]) -> Tools:
+        """A class cannot be dry-run, so its text shows which models have to be started for it."""
+        text = plugin.code + plugin.options
+        looks_ahead = bool(re.search(r"\.(ask|simulate|score)\(", text))
+        quoted = (one for one in models if f'"{one}"' in text or f"'{one}'" in text)
+        others = dict.fromkeys([*self.other_models, *(quoted if looks_ahead else ())])
+        others.pop(self.model, None)
+        judge = RolloutJudgeConfig(model=self.model).build()
+        return Tools(self.max_asks, tuple(others), judge, looks_ahead)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, create_model, model_validator
 
@@ -76,6 +76,7 @@ class Config(Checked):
     KIND: ClassVar["type[JobKind]"]
 
     job: Text = "episodes"
+    engine: Literal["ray", "inline"] = "ray"
     out: Text
     source: Annotated[Text | None, RUN_FOLDER] = None
     seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 0
@@ -113,10 +114,9 @@ class Config(Checked):
 
     @property
     def has_plugins(self) -> bool:
-        """Whether it names a class of the user's, as the job, an agent, a controller or a judge."""
-        controllers = (one.controller for one in self.policies.values() if one.controller)
-        paths = [self.job, *(one.agent for one in self.policies.values())]
-        paths += [one.kind for one in (*controllers, *self.judge)]
+        """Whether it names a class of the user's, anywhere."""
+        keys = ("kind", "agent", "job")
+        paths = [getattr(section, key, None) for _, section in self.sections() for key in keys]
         return any(":" in (path or "") for path in paths)
 
     @property
@@ -142,7 +142,9 @@ class Config(Checked):
     def paired_policies(self) -> list[tuple[Policy, ...]]:
         configs = self.policy_configs()
         pairs = pairs_of(self.pairings, configs)
-        built = {name: configs[name].build(name) for name in dict.fromkeys(chain(*pairs))}
+        built = {
+            name: configs[name].build(name, self.models) for name in dict.fromkeys(chain(*pairs))
+        }
         return [tuple(built[name] for name in pair) for pair in pairs]
 
     def policy_configs(self) -> dict[str, PolicyConfig]:
@@ -157,6 +159,8 @@ class Config(Checked):
             name = getattr(section, "model", None)
             if name and key.partition(".")[0] not in ("models", "embedder"):
                 yield f"{key}.model", name
+            if isinstance(section, PolicyConfig):
+                yield from ((f"{key}.other_models", name) for name in section.other_models)
 
     @model_validator(mode="after")
     def _holds_no_key(self) -> Self:
@@ -185,6 +189,13 @@ class Config(Checked):
             if model not in self.models:
                 raise ValueError(
                     f"{key}: '{model}' is not a name under models. {suggest(model, self.models)}"
+                )
+        for name, one in self.models.items() if self.engine == "inline" else ():
+            is_used = len(self.models) == 1 or name in (used for _, used in self.model_users())
+            if one.backend == "vllm" and is_used:
+                raise ValueError(
+                    f"models.{name}: engine: inline cannot host a vllm model. Use backend: local, "
+                    "or keep it up with `duologue serve` and name that as an endpoint."
                 )
         names = [one.label for one in self.judge] + [one.name for one in self.metric_configs()]
         refuse_repeats(names, "Give each judge and metric its own name.")

@@ -71,6 +71,12 @@ class LossValidation(_Checks):
 class ValidationJudgeConfig(RolloutJudgeConfig):
     temperature: Temperature | None = 0.7
 
+    @model_validator(mode="after")
+    def _is_a_model(self) -> Self:
+        if self.kind:
+            raise ValueError("kind: the judge of a validation cannot be a class. Name a model.")
+        return self
+
 
 class ConversationValidation(_Checks):
     """Without `prompt` or `thought`, the players follow the style of the training data."""

@@ -46,6 +46,7 @@ class Asked(NamedTuple):
 
     question: Question[Any]
     reply_chars: int
+    role: str = "agent"
 
 
 @dataclass
@@ -88,14 +89,14 @@ async def dry_run(
         reply = path.edit(ask, reply) if path.edit else reply
         num_asked[question.role] += 1
         trace.asked.append(
-            Asked(question, len(json.dumps(reply) if question.schema.text else reply))
+            Asked(question, len(json.dumps(reply) if question.schema.text else reply), ask.role)
         )
         with suppress(BadReply):  # A user's schema may hold a rule that the stand-in cannot follow.
             reply = question.parse(reply)
         if n := question.sampling.n:
             # At worst, a server gives one reply where several were asked for.
             reply = [reply] * (1 if case.is_bound else n)
-        names: dict[str, Any] = {"unit_id": unit.id, "place": ask.place, "role": question.role}
+        names: dict[str, Any] = {"unit_id": unit.id, "place": ask.place, "role": ask.role}
         return Answer(Call(**names, model=question.model, request_hash="", status="ok"), reply)
 
     async def solve(request: Decide) -> Decided:

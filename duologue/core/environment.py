@@ -35,6 +35,10 @@ class Environment(Struct, frozen=True):
         """Why the episode is over, or `None` if it goes on."""
         raise NotImplementedError
 
+    def imagine(self, episode: Episode, seat: int, view: View, seed: int) -> Episode:
+        """An episode that agrees with this seat's view, and holds nothing that it may not see."""
+        raise NotImplementedError
+
     def max_moves_of(self, seat: int) -> int:
         """How many moves this seat makes in an episode of full length and the usual order."""
         raise NotImplementedError

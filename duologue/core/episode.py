@@ -13,11 +13,15 @@ WORDLESS_TYPES = ("none", "leave")
 
 
 class Action(Struct, frozen=True):
-    """`thought` is what led to it. A `Move` has none, so no episode can show one to anybody."""
+    """What a player chose. `thought` led to it, and `notes` are an agent's own values, as JSON.
+
+    A `Move` has neither, so no episode can show them to anybody.
+    """
 
     action_type: ActionType
     argument: str = ""
     thought: str | None = None
+    notes: str | None = None
 
 
 class Move(Struct, frozen=True):
@@ -30,6 +34,8 @@ class Move(Struct, frozen=True):
 
 
 class Episode(Struct, frozen=True):
+    """A task and the moves made in it so far. It is immutable, so a branch is a new value."""
+
     task: Task
     moves: tuple[Move, ...] = ()
 

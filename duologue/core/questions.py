@@ -75,6 +75,11 @@ class Ask(Struct, frozen=True):
     rejected: Call | None = None
     recorded: tuple[Call, ...] = ()
 
+    @property
+    def role(self) -> str:
+        """The role that the call is recorded under, which a place gives before the try."""
+        return self.place.rsplit("/", 2)[-2]
+
     def request(self, prompts: Prompts) -> ChatRequest:
         question = self.question
         prompt = question.prompt(prompts)
@@ -134,7 +139,7 @@ async def answer(ask: Ask, prompts: Prompts, models: Mapping[str, Model]) -> Ans
     facts: dict[str, Any] = {
         "unit_id": ask.unit_id,
         "place": ask.place,
-        "role": question.role,
+        "role": ask.role,
         "model": question.model,
         "request_hash": request_hash,
         "attempts": delivery.attempts,

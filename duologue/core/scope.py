@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from msgspec import Struct
+import msgspec
+from msgspec import Struct, structs
 
 from duologue.core.decisions import Decide, Decided, Decision, Problem
 from duologue.core.environment import Environment
@@ -33,6 +34,7 @@ class DryRunState:
     """Marks a unit's run as a dry run, in which a stand-in gives every reply."""
 
     turn_limit: int
+    is_bound: bool = False
     # The users' classes that have had their trial. `None` if no class is to be run.
     tried: set[object] | None = None
     # The `max_turns` of an episode that was cut short at `turn_limit`.
@@ -70,6 +72,7 @@ class Ledger:
         self.seed = seed
         self.max_tries = max_tries
         self.dry_run = dry_run
+        self.rows: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
         self.calls: list[Call] = []
         self.decisions: list[Decision] = []
         self._respond = respond
@@ -119,6 +122,16 @@ class Ledger:
             call.status in FATAL_REASONS or (is_needed and call in self.history.stored)
         )
 
+    def recorded_below(self, path: str, role: str) -> list[tuple[str, str]]:
+        """The path and the JSON of each stored `Scope.record` of this role below `path`."""
+        return [
+            (one.place.removesuffix(role), one.value)
+            for one in self.history.stored
+            if isinstance(one, Decision)
+            and one.place.startswith(path)
+            and one.place.endswith(f"/{role}")
+        ]
+
     def all_calls(self) -> list[Call]:
         """With the stored calls that a mended template or class left behind: they were paid for."""
         stored = [entry for entry in self.history.stored if isinstance(entry, Call)]
@@ -138,13 +151,32 @@ class Scope:
     path: str = ""
     # A seed in place of the unit's, and the length of the path at which it took over.
     origin: tuple[int, int] | None = None
+    # Other names under which the questions of some roles are placed and recorded.
+    roles: Mapping[str, str] | None = None
 
     def at(self, *steps: int | str) -> "Scope":
-        return Scope(self.ledger, self.path + "".join(f"{step}/" for step in steps), self.origin)
+        return Scope(
+            self.ledger, self.path + "".join(f"{step}/" for step in steps), self.origin, self.roles
+        )
 
     def reseeded(self, seed: int) -> "Scope":
         """Below this place, draws are those of a unit of its own with this seed."""
-        return Scope(self.ledger, self.path, (seed, len(self.path)))
+        return Scope(self.ledger, self.path, (seed, len(self.path)), self.roles)
+
+    def with_roles(self, **roles: str) -> "Scope":
+        return Scope(self.ledger, self.path, self.origin, roles)
+
+    def add_row(self, table: str, row: Mapping[str, Any]) -> None:
+        """For a row that is made deep within a unit. It is stored with the unit's other rows."""
+        self.ledger.rows[table].append(row)
+
+    async def record(self, role: str, value: object) -> None:
+        """Keeps a user's input to a call, so its prompt can be rebuilt without the user's code."""
+
+        async def fill(blank: Decision) -> Decision:
+            return structs.replace(blank, value=msgspec.json.encode(value).decode())
+
+        await self.receive(role, value, fill)
 
     @property
     def seed(self) -> int:
@@ -195,8 +227,9 @@ class Scope:
     async def _ask(self, question: Question[T], *, is_needed: bool) -> T:
         rejected: Call | None = None
         try_index = num_tries = 0
+        role = self.roles.get(question.role, question.role) if self.roles else question.role
         while True:
-            place = f"{self.path}{question.role}/{try_index}"
+            place = f"{self.path}{role}/{try_index}"
             answer = await self.ledger.attempt(question, place, self._seed_at(place), rejected)
             call = answer.call
             if call.status == "ok":

@@ -73,7 +73,12 @@ async def run_unit(unit: Unit, ledger: Ledger) -> Result:
         outcome = await unit.run(Scope(ledger))
     except Failure as error:
         outcome = Outcome(failure=error)
-    rows = {**outcome.rows, "calls": ledger.all_calls(), "decisions": ledger.decisions}
+    rows = {
+        **ledger.rows,
+        **outcome.rows,
+        "calls": ledger.all_calls(),
+        "decisions": ledger.decisions,
+    }
     packed = msgspec.msgpack.encode({table: rows[table] for table in rows if rows[table]})
     failure = outcome.failure
     reason, detail = (failure.reason, failure.detail) if failure else (None, None)

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Container
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, ClassVar
 
+import msgspec
 from msgspec import Struct, structs
 
 from duologue.core.decisions import Decision
@@ -65,6 +67,9 @@ class Judge(Struct, frozen=True):
     def uses_embedder(self) -> bool:
         return False
 
+    def for_record(self) -> "Judge":
+        return self
+
     async def rows(self, episode: Episode, scope: Scope) -> dict[str, list[dict[str, Any]]]:
         return {"scores": [structs.asdict(score) for score in await self.score(episode, scope)]}
 
@@ -97,6 +102,23 @@ class Judge(Struct, frozen=True):
         await self._ask_as_recorded(episode, scope)
         raise Failure("not_recorded", f"only {self.plugin.path} can give these scores")
 
+    async def score_within(self, episode: Episode, scope: Scope) -> list[Score]:
+        """For a judge within a larger unit, whose later calls depend on the scores.
+
+        A class's scores are journalled, so the unit can be resumed and shown without the class.
+        """
+        if not self.plugin:
+            return await self.ask(episode, scope)
+        given = await if_possible(self.score(episode, scope))
+
+        async def fill(blank: Decision) -> Decision:
+            if isinstance(given, Failure):
+                raise given
+            return structs.replace(blank, value=msgspec.json.encode(given).decode())
+
+        request = (self.for_record().plugin, episode.moves)
+        return msgspec.json.decode(await scope.receive("scores", request, fill), type=list[Score])
+
     async def ask(self, episode: Episode, scope: Scope, note: str = "") -> list[Score]:
         if not self.per_seat:
             return await scope.ask(self.question(episode, note=note))
@@ -107,10 +129,8 @@ class Judge(Struct, frozen=True):
 
     async def _ask_as_recorded(self, episode: Episode, scope: Scope) -> None:
         """What a user's class asked, so that its prompts can be shown without its code."""
-        for entry in scope.ledger.history.stored:
-            if isinstance(entry, Decision):
-                here = Scope(scope.ledger, entry.place.removesuffix(NOTE))
-                await if_possible(self.ask(episode, here, json.loads(entry.value)))
+        for path, note in scope.ledger.recorded_below(scope.path, NOTE):
+            await if_possible(self.ask(episode, replace(scope, path=path), json.loads(note)))
 
 
 class ScoreEpisode(Struct, frozen=True):

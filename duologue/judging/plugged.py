@@ -1,6 +1,5 @@
 """The judge that lets a user's class give the scores."""
 
-import json
 import reprlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,7 +8,6 @@ from typing import Any
 
 from msgspec import structs
 
-from duologue.core.decisions import Decision
 from duologue.core.episode import Episode, Move
 from duologue.core.replies import expect_text, expect_whole
 from duologue.core.scope import DryRunState, Scope
@@ -27,7 +25,7 @@ _AskModel = Callable[[str], Awaitable[list[Score]]]
 
 @dataclass(frozen=True)
 class Finished:
-    """All that a user's class is given: what a judge may see, and the judge's model."""
+    """What a user's judge class is given: all that a judge may see, and the judge's model."""
 
     view: View
     moves: tuple[Move, ...]
@@ -62,13 +60,9 @@ class PluggedJudge(Judge, frozen=True):
 
         async def ask(note: str) -> list[Score]:
             """The place goes by the note, since the class may ask in branches of its own."""
-
-            async def fill(blank: Decision) -> Decision:
-                return structs.replace(blank, value=json.dumps(note))
-
             uses[label := digest(note)[:6]] += 1
             here = scope.at(f"{label}-{uses[label]}")
-            await here.receive(NOTE, note, fill)
+            await here.record(NOTE, note)
             return await prompted.ask(episode, here, note)
 
         return await self._score_by_class(episode, scope.seed, ask)

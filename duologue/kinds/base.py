@@ -1,6 +1,5 @@
 """`JobKind`: the one description of a kind of job."""
 
-import pickle
 import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -178,7 +177,10 @@ class JobKind(StoredRunHooks):
 
     @cached_property
     def policies(self) -> dict[str, Policy]:
-        return {name: one.build(name) for name, one in self.config.policy_configs().items()}
+        return {
+            name: one.build(name, self.config.models)
+            for name, one in self.config.policy_configs().items()
+        }
 
     @cached_property
     def judges(self) -> Sequence[Scorer]:
@@ -391,5 +393,5 @@ class JobKind(StoredRunHooks):
 
 def _by_size(units: Sequence[Unit], _: Sequence[Task], case: Case | None) -> list[Unit]:
     """A unit's size is mostly that of its task."""
-    ordered = sorted(units, key=lambda unit: len(pickle.dumps(unit)))
+    ordered = sorted(units, key=lambda unit: len(repr(unit)))
     return spread(ordered) + ordered[-1:] * bool(case and case.is_bound)

@@ -1,18 +1,19 @@
 """What a user's own unit is given to do its work with."""
 
 import reprlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 from msgspec import Struct
 
-from duologue.agents.play import NotedPlay
+from duologue.agents.custom_play import Changes, CustomPlay
 from duologue.agents.policy import Policy
 from duologue.core.environment import Environment
 from duologue.core.episode import Episode
-from duologue.core.model import Sampling, Schema
+from duologue.core.model import Sampling
+from duologue.core.places import Places
 from duologue.core.prompt import Prompt
 from duologue.core.scope import Scope
 from duologue.core.tasks import NUM_SEATS, Task
@@ -38,13 +39,13 @@ class Shared(Struct, frozen=True):
 class UnitContext:
     """Every call made through it is journalled, replayed on a resume, limited and budgeted.
 
-    A call is known by its arguments, so calls may be made in any order, or at once.
+    Calls may be made at once, with `asyncio.gather`.
     """
 
     def __init__(self, scope: Scope, shared: Shared, plugin: Plugin) -> None:
         self.seed = scope.seed
         self._scope, self._shared, self._plugin = scope, shared, plugin
-        self._uses: Counter[str] = Counter()
+        self._places = Places()
         self._rows: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
         self._judgings: list[Unit] = []
 
@@ -63,8 +64,12 @@ class UnitContext:
         """
         if not len(policies) == len(notes) == NUM_SEATS or isinstance(notes, str):
             raise ValueError(f"play takes {NUM_SEATS} policies, and a text of notes for each")
+        if not (isinstance(task, Task) and all(isinstance(one, Policy) for one in policies)):
+            raise TypeError("play takes one of the job's `tasks`, and values of its `policies`")
         shared, names = self._shared, [policy.name for policy in policies]
-        id = digest(self._scope.ledger.unit_id, self._label(task.id, names, notes, repeat))
+        id = digest(
+            self._scope.ledger.unit_id, self._places.next("play", task.id, names, notes, repeat)
+        )
         seated = (
             task,
             tuple(policies),
@@ -74,7 +79,7 @@ class UnitContext:
             shared.env,
             shared.judges,
         )
-        play = NotedPlay(*seated, episode_id=id, notes=tuple(map(one_line, notes)))
+        play = CustomPlay(*seated, episode_id=id, changes=Changes(tuple(map(one_line, notes))))
         with waiting_for_model():
             outcome = await play.run(self._scope.at(id).reseeded(play.seed))
         for table, rows in outcome.rows.items():
@@ -90,7 +95,9 @@ class UnitContext:
         if not isinstance(judge, Judge):
             raise self._plugin.failure("called score. Give the config a judge.")
         with waiting_for_model():
-            scores = await judge.score(episode, self._scope.at(self._label(episode)))
+            scores = await judge.score_within(
+                episode, self._scope.at(self._places.next("score", episode))
+            )
         seats = range(NUM_SEATS)
         return [{one.dimension: one.score for one in scores if one.seat == seat} for seat in seats]
 
@@ -108,12 +115,12 @@ class UnitContext:
         name, adapter = (
             (model, None) if isinstance(model, str) else (model.model, model.sampling.adapter)
         )
-        form = Schema.of("reply", dict(schema)) if schema else Schema("reply", "", max_chars)
-        question = Prompt(
-            "ask", name, prompt, Sampling(temperature, None, max_tokens, adapter), form
-        )
+        sampling = Sampling(temperature, None, max_tokens, adapter)
+        question = Prompt.of(prompt, name, sampling, schema, max_chars)
         with waiting_for_model():
-            return await self._scope.at(self._label(name, prompt, form)).ask(question)
+            return await self._scope.at(
+                self._places.next("ask", name, prompt, question.schema)
+            ).ask(question)
 
     def add_row(self, table: str, /, **columns: Any) -> None:
         """Adds a row to one of the job's tables. It is stored when the unit has finished."""
@@ -142,7 +149,3 @@ class UnitContext:
             return Outcome(self._rows, self._judgings)
         failed = [row for row in self._rows["episodes"] if row["status"] != "ok"]
         return Outcome({"episodes": failed}, failure=failure)
-
-    def _label(self, *request: object) -> str:
-        self._uses[label := digest(request)[:8]] += 1
-        return f"{label}-{self._uses[label]}"

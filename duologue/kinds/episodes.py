@@ -9,6 +9,7 @@ import polars as pl
 
 from duologue.agents.play import Play
 from duologue.agents.policy import Policy
+from duologue.agents.tools import DEFAULT_MAX_ASKS
 from duologue.analysis.summary import seats
 from duologue.config.pairings import Against, pairs_of
 from duologue.config.schema import Config
@@ -80,6 +81,12 @@ class EpisodesJob(JobKind):
         manifest.plan_seats(self._seats_of_config() if is_new else self._seats_when_done())
 
     def plan_notes(self) -> Iterator[str]:
+        for policy in dict.fromkeys(chain(*self._pairings)):
+            if policy.tools and not policy.tools.max_asks:
+                yield (
+                    f"Policy {policy.name} has no max_asks. It is expected to ask its model once a "
+                    f"turn, and at most {DEFAULT_MAX_ASKS} times."
+                )
         if self._num_others > 0:
             yield (
                 f"{self.stored.folder.label} also holds {self._num_others:,} episodes that are not "

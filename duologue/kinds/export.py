@@ -178,7 +178,10 @@ def collect(settings: ExportConfig) -> Dataset:
         num_rows=len(shuffled),
         style=style,
         sources=sources,
-        settings=settings.model_dump(mode="json", exclude={"source", "file_type"}),
+        settings=settings.model_dump(
+            mode="json",
+            exclude={"source", "file_type"} | (set() if settings.policy else {"policy"}),
+        ),
         filters=tally.filters(),
         num_evaluation_scenarios=num_evaluation,
         credit=" ".join(filter(None, credits)) or None,

@@ -9,8 +9,11 @@ import pyarrow as pa
 
 from duologue.agents.policy import Policy
 from duologue.analysis.blocks import Annotation, Section
+from duologue.config.export import ExportConfig
 from duologue.config.schema import Config
+from duologue.core.tasks import Task
 from duologue.kinds.base import JobKind
+from duologue.kinds.examples import Collected, FilterCounts
 from duologue.store.manifest import Manifest
 from duologue.store.snapshot import Snapshot
 from duologue.terminal import Printable
@@ -30,12 +33,13 @@ class Method:
     episode_tables: Sequence[str] = ()
     # Those that any job which plays episodes may fill.
     play_tables: Sequence[str] = ()
-    # The types that its controllers and its metrics are read from run.json as.
-    stored_controller: Any = None
+    # The key that it adds to a policy, and the types that this and its metrics are stored as.
+    policy_key: str | None = None
+    stored_policy_key: Any = None
     stored_metrics: Any = None
 
-    def controller_config(self, data: Any) -> Any:
-        """Validates `policies.NAME.controller`. The result has `build(key)`."""
+    def policy_key_config(self, data: Any) -> Any:
+        """Validates the value of `policy_key`. The result has a method `build`."""
         raise NotImplementedError
 
     def surrogate_engine(self) -> Any:
@@ -60,6 +64,22 @@ class Method:
     ) -> Iterable[Annotation]:
         """For one episode's transcript, from its rows in `episode_tables`."""
         return ()
+
+    def branch_index(self, snapshot: Snapshot) -> pl.LazyFrame | None:
+        """The `id`, `unit_id` and `status` of each branching conversation, for the report."""
+        return None
+
+    def branches(
+        self, snapshot: Snapshot, chosen: pl.DataFrame
+    ) -> Iterable[tuple[Task, dict[str, Any]]]:
+        """Some rows of `branch_index`, as the report's browser takes them."""
+        return ()
+
+    def training_examples(
+        self, snapshot: Snapshot, manifest: Manifest, wanted: ExportConfig, counts: FilterCounts
+    ) -> Collected | None:
+        """Those that it made within a run of episodes, if any."""
+        return None
 
     def report(self, study: "Study", baseline: str | None) -> Iterable[Section]:
         """Its sections of the report. One with no blocks is left out."""

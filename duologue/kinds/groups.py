@@ -49,7 +49,7 @@ def traces_of(
 ) -> list[Trace]:
     """A dry run of each path through each unit."""
     paths = [path for unit in units for path in paths_of(unit, case)]
-    return _run(paths, case, state or DryRunState(TURN_LIMIT), is_varied)
+    return _run(paths, case, state or DryRunState(TURN_LIMIT, case.is_bound), is_varied)
 
 
 def _run(
@@ -100,7 +100,7 @@ class Survey:
         self, groups: Sequence[UnitGroup], tasks: Sequence[Task], prompts: Prompts
     ) -> None:
         self.whole, self.left = Needs(), Needs()
-        state, checked = DryRunState(TURN_LIMIT, tried=set()), set[object]()
+        state, checked = DryRunState(TURN_LIMIT, is_bound=False, tried=set()), set[object]()
         for group in groups:
             is_left = group.left or (group.may_follow and any(one.left for one in groups))
             examples = group.examples(tasks[:1], None) if group.total or is_left else ()
@@ -173,8 +173,8 @@ def _varied(tasks: Iterable[Task]) -> list[Task]:
 
 def _render(traces: Iterable[Trace], prompts: Prompts) -> None:
     for trace in (one for whole in traces for one in whole.with_follow_ups()):
-        for question, _ in trace.asked:
-            prompt_of(question, prompts)
+        for asked in trace.asked:
+            prompt_of(asked.question, prompts)
 
 
 def episodes_of_dry_runs(groups: Sequence[UnitGroup], tasks: SampleTasks) -> SampleEpisodes | None:

@@ -7,6 +7,7 @@ from duologue.agents.policy import Policy
 from duologue.config.schema import Config
 from duologue.core.roles import Role
 from duologue.hashing import digest
+from duologue.judging.judge import Judge
 from duologue.judging.judging import Scorer
 from duologue.judging.plugged import PluggedJudge
 from duologue.prompts import Prompts
@@ -39,7 +40,9 @@ def _model(player: Described, config: Config) -> dict[str, Any]:
 def _helpers(player: Described, config: Config) -> dict[str, Any]:
     """What the other models that decide a policy's play, or a metric, are."""
     roles = player.helpers if isinstance(player, Policy) else {}
-    helpers = {role: config.models[one.model].fingerprint() for role, one in roles.items()}
+    helpers = {
+        role: config.models[one.model].fingerprint() for role, one in roles.items() if one.model
+    }
     if getattr(player, "uses_embedder", False):
         helpers["embedder"] = config.embedder.fingerprint()
     return helpers
@@ -47,4 +50,4 @@ def _helpers(player: Described, config: Config) -> dict[str, Any]:
 
 def _without_source(player: Described) -> Described:
     """A run folder holds a plug-in's hash, and never code."""
-    return player.for_record() if isinstance(player, Policy | PluggedJudge) else player
+    return player.for_record() if isinstance(player, Policy | Judge) else player

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 import polars as pl
@@ -19,9 +19,6 @@ from duologue.store.folder import Folder
 from duologue.store.manifest import Fingerprint, Manifest
 from duologue.store.snapshot import Snapshot, damaged
 from duologue.terminal import Printable, make_table
-
-if TYPE_CHECKING:
-    from duologue.analysis.study import StudyRun
 
 SUMMARY = "summary.json"
 
@@ -70,16 +67,6 @@ class StoredRunHooks:
         return await replay_play(snapshot, fingerprint, row, task)
 
     @classmethod
-    def branch_index(cls, run: "StudyRun") -> pl.LazyFrame:
-        """The `unit_id` and `status` of each branching conversation that the report can show."""
-        return pl.LazyFrame(schema={"unit_id": pl.String, "status": pl.String})
-
-    @classmethod
-    def branches(cls, run: "StudyRun", ids: pl.Series) -> Iterable[tuple[Task, dict[str, Any]]]:
-        """Some of `branch_index`, as the report's browser takes them."""
-        return ()
-
-    @classmethod
     def products(cls, folder: Folder) -> Iterable[str]:
         """For the report's overview: what the job left as files, as in "kept 10 scenarios"."""
         return ()
@@ -88,9 +75,12 @@ class StoredRunHooks:
     def training_examples(
         cls, snapshot: Snapshot, manifest: Manifest, wanted: ExportConfig, counts: FilterCounts
     ) -> Collected:
+        for method in registry.methods():
+            if found := method.training_examples(snapshot, manifest, wanted, counts):
+                return found
         raise InputError(
             f"{snapshot.folder.label}: is a run of job: {manifest.fingerprint.job}. Training "
-            "examples come from job: lookahead and job: corpus."
+            "examples come from job: lookahead, job: corpus and policies that search."
         )
 
 

@@ -1,7 +1,6 @@
 """Loads `job: module:Class`, and gives the user's plain units what the engine needs of them."""
 
 import dataclasses
-import pickle
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,7 @@ from pydantic import BaseModel
 from duologue import registry
 from duologue.agents.play import Play, models_of
 from duologue.agents.policy import Policy
+from duologue.config.common import IMPORT_PATH
 from duologue.config.schema import config_class
 from duologue.core.scope import Scope
 from duologue.core.tasks import Task
@@ -26,6 +26,7 @@ from duologue.kinds.base import JobKind
 from duologue.kinds.context import Shared, UnitContext
 from duologue.kinds.groups import UnitGroup
 from duologue.kinds.stored import write_summary
+from duologue.live_classes import ByValue
 from duologue.logs import log
 from duologue.plugin import Plugin, read_plugin, takes_arguments
 from duologue.store.reserved import reserved_names
@@ -47,14 +48,14 @@ class Settings(Checked):
 
 
 class UserUnit(Struct, frozen=True):
-    """Carries the user's unit pickled, since a runner must load the user's module to read it."""
+    """A user's unit, with the id, seed and models that were worked out from its fields."""
 
     id: str
     kind: str
     seed: int
     models: tuple[str, ...]
     plugin: Plugin
-    pickled: bytes
+    unit: ByValue
     shared: Shared
 
     async def run(self, scope: Scope) -> Outcome:
@@ -62,7 +63,7 @@ class UserUnit(Struct, frozen=True):
 
         async def run() -> None:
             self.plugin.load()
-            await pickle.loads(self.pickled).run(context)
+            await self.unit.get().run(context)
 
         try:
             await self.plugin.call(run)
@@ -136,8 +137,11 @@ class UserKind(JobKind):
             one.model for one in self._shared.judges[:1] if one.model
         )
         models += tuple(one for one in self._models if one not in models)
-        unit_seed, pickled = derive_seed(seed, key(fields, False)), pickle.dumps(unit)
-        return UserUnit(id, self.name, unit_seed, models, self.plugin, pickled, self._shared)
+        # A module that was loaded from its text is loaded again on the runner.
+        module = self.plugin.path.partition(":")[0]
+        unit_seed = derive_seed(seed, key(fields, False))
+        held = ByValue(unit, module if type(unit).__module__ == module else "")
+        return UserUnit(id, self.name, unit_seed, models, self.plugin, held, self._shared)
 
     def judging_groups(self, num_others: int = 0) -> list[UnitGroup]:
         """A dry run may miss the branch that plays an episode."""
@@ -168,7 +172,7 @@ class UserKind(JobKind):
 
 
 def load_kind(path: str, key: str) -> type[JobKind]:
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+", path):
+    if not re.fullmatch(IMPORT_PATH, path):
         raise InputError(f"{key}: Should be an import path such as my_module:MyClass.")
     try:
         return _kind_of(read_plugin(path, {}, key))

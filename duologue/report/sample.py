@@ -41,9 +41,9 @@ def choose_episodes(episodes: pl.DataFrame, limit: int) -> pl.DataFrame:
 def choose_contexts(contexts: pl.DataFrame, limit: int) -> pl.DataFrame:
     if contexts.height <= limit:
         return contexts
-    others = contexts.sort(pl.struct("run", "unit_id").hash(SEED))
-    both = pl.concat([_failures(contexts, "unit_id", limit), others.head(limit)])
-    return both.unique(["run", "unit_id"], maintain_order=True)[:limit]
+    others = contexts.sort(pl.struct("run", "id").hash(SEED))
+    both = pl.concat([_failures(contexts, "id", limit), others.head(limit)])
+    return both.unique(["run", "id"], maintain_order=True)[:limit]
 
 
 def _failures(rows: pl.DataFrame, key: str, limit: int) -> pl.DataFrame:

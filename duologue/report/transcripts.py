@@ -34,13 +34,17 @@ def read_transcripts(study: Study, limit: int) -> dict[str, Any]:
     for run in study.runs:
         found = [
             *_episodes(run, some_episodes.filter(run=run.name)),
-            *registry.kind_of(run.manifest).branches(
-                run, some_contexts.filter(run=run.name)["unit_id"]
+            *(
+                one
+                for method in registry.methods()
+                for one in method.branches(run.snapshot, some_contexts.filter(run=run.name))
             ),
         ]
         for task, item in found:
             number = numbers.setdefault(task, len(numbers))
-            command = shlex.join(["duologue", "show", run.folder.label, item["id"]])
+            command = shlex.join(
+                ["duologue", "show", run.folder.label, item.pop("shown_by", item["id"])]
+            )
             items.append(item | {"run": run.name, "task": number, "command": command})
     return {
         "totals": {"episodes": episodes.height, "contexts": contexts.height},
@@ -62,7 +66,9 @@ def _episode_index(study: Study, run: StudyRun) -> pl.DataFrame:
 
 
 def _context_index(run: StudyRun) -> pl.DataFrame:
-    index = registry.kind_of(run.manifest).branch_index(run)
+    nothing = pl.LazyFrame(schema=dict.fromkeys(("unit_id", "status", "id"), pl.String))
+    found = (method.branch_index(run.snapshot) for method in registry.methods())
+    index = pl.concat([nothing, *(one for one in found if one is not None)])
     return index.with_columns(run=pl.lit(run.name), has_failure=pl.col("status") != "ok").collect()
 
 

@@ -1,6 +1,5 @@
 """Rebuilds exactly what each model was shown, by asking its questions of the stored calls."""
 
-import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,10 +10,12 @@ import polars as pl
 
 from duologue import registry
 from duologue.agents.controller import Steerable
+from duologue.agents.custom_play import CHANGES, Changes, CustomPlay
 from duologue.agents.guidance import Guidance
-from duologue.agents.play import NOTES, NotedPlay
 from duologue.agents.policy import Policy, PromptedAgent
+from duologue.agents.turn_calls import Position, replay_calls
 from duologue.core.decisions import decide
+from duologue.core.environment import Environment
 from duologue.core.episode import Action, Episode, Move
 from duologue.core.model import ChatRequest, Delivery
 from duologue.core.questions import Answer, Ask, Call, answer
@@ -61,25 +62,27 @@ async def calls_of_episode(
 
 
 class _Recorded(NamedTuple):
-    """Asks as the policy did, and then makes the stored move, so no user's class is needed."""
+    """Asks as the turn did, and then makes the stored move, so no user's class is needed."""
 
     agent: PromptedAgent
+    env: Environment
     moves: Mapping[tuple[int, int], Move]
 
     async def act(self, episode: Episode, scope: Scope, guidance: Guidance | None = None) -> Action:
         with suppress(Failure):
             await self.agent.act(episode, scope, guidance)
+        await replay_calls(Position(self.agent, self.env, episode, guidance), scope)
         if not (move := self.moves.get((episode.num_turns, self.agent.seat))):
             raise Failure("not_recorded", "the episode ended here")
         return Action(move.action_type, move.argument)
 
 
-class _RecordedPlay(NotedPlay, frozen=True, kw_only=True):
+class _RecordedPlay(CustomPlay, frozen=True, kw_only=True):
     moves: Mapping[tuple[int, int], Move]
 
-    def agent(self, seat: int) -> Steerable:
+    def own_agent(self, seat: int) -> Steerable:
         prompted = self.policies[seat].take_seat(self.task, seat, self.env)
-        return self.with_notes(_Recorded(prompted, self.moves), seat)
+        return _Recorded(prompted, self.env, self.moves)
 
 
 async def replay_play(
@@ -89,11 +92,11 @@ async def replay_play(
     players = [fingerprint.policies[row[f"policy_{seat}"]] for seat in range(NUM_SEATS)]
     if players[0].is_imported:
         return []
-    unit_id, id, notes = row["unit_id"], row["episode_id"], ("",) * NUM_SEATS
+    unit_id, id, changes = row["unit_id"], row["episode_id"], Changes()
     prefix = "" if unit_id == id else f"{id}/"
     for decision in snapshot.rows_of("decisions", pl.Series([unit_id])):
-        if decision["place"] == prefix + NOTES:
-            notes = tuple(json.loads(decision["value"]))
+        if decision["place"] == f"{prefix}{CHANGES}/{CHANGES}":
+            changes = msgspec.json.decode(decision["value"], type=Changes)
     play = _RecordedPlay(
         task,
         tuple(Policy.from_record(player.settings) for player in players),
@@ -102,7 +105,7 @@ async def replay_play(
         fingerprint.seed,
         msgspec.convert(fingerprint.env, Sotopia),
         episode_id=unit_id,
-        notes=notes,
+        changes=changes,
         moves={(move.turn, move.seat): move for move in stored_episode(row, task).moves},
     )
 

@@ -29,6 +29,8 @@ from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
 from duologue.terminal import plain
 
+TURN_ROLES = ("sample", "sample_thought", "ask", "simulate", "score")
+
 
 def show_episode(path: str, prefix: str, prompts_of: list[str] | None, console: Console) -> None:
     """With `prompts_of`, print the prompts of those seats or of "judge", not the transcript."""
@@ -50,7 +52,7 @@ def show_episode(path: str, prefix: str, prompts_of: list[str] | None, console: 
         )
         rows = {table: frame.to_dicts() for table, frame in own.items()}
         by_move, closing = annotate(rows, row["turns"], task.names)
-        _print_scene(row, task, by_move, console)
+        _print_scene(row, fingerprint, task, by_move, console)
         _print_scores(own["scores"], fingerprint, task, console)
         for one in closing:
             console.print(plain(f"\n{_line(one)}"))
@@ -78,7 +80,11 @@ def find_row(snapshot: Snapshot, table: str, prefix: str) -> dict[str, Any]:
 
 
 def _print_scene(
-    row: dict[str, Any], task: Task, notes: Sequence[Sequence[Annotation]], console: Console
+    row: dict[str, Any],
+    fingerprint: Fingerprint,
+    task: Task,
+    notes: Sequence[Sequence[Annotation]],
+    console: Console,
 ) -> None:
     view = judge_view(task)
     relationship = task.scenario.relationship.name.lower().replace("_", " ")
@@ -87,7 +93,8 @@ def _print_scene(
     console.print(plain(view.scenario + "\n"))
     for seat, participant in enumerate(view.participants):
         tested = ", the tested seat" if row["tested_seat"] == seat else ""
-        title = f"Seat {seat}: {participant.name}, played by {row[f'policy_{seat}']}{tested}"
+        player = fingerprint.policies[name := row[f"policy_{seat}"]]
+        title = f"Seat {seat}: {participant.name}, played by {player.marked(name)}{tested}"
         console.print(plain(title, "bold"))
         print_indented(f"Goal: {participant.goal}", console)
     console.print()
@@ -147,6 +154,7 @@ def _print_prompts(
             turn, reader, *_ = steps
             title = f"Turn {turn}, seat {reader} ({task.names[int(reader)]})"
             title += "" if call.role == "agent" else f", {call.role}"
+            title += f" ({'/'.join(steps[2:])})" * (call.role in TURN_ROLES)
         if reader in wanted:
             print_call(title, call, prompt, console)
 
@@ -185,6 +193,8 @@ def print_move(move: dict[str, Any], names: Sequence[str], console: Console) -> 
     console.print(plain(f"{move['turn']:>2}  {name} {verbs.get(kind, f'[{kind}]')}", "bold"))
     if move.get("thought"):
         print_indented(f"Thought: {quote(move['thought'])}", console, "dim")
+    if move.get("notes"):
+        print_indented(f"Notes: {move['notes']}", console, "dim")
     if move["argument"]:
         print_indented(quote(move["argument"]), console)
 

@@ -14,6 +14,7 @@ from duologue.store.folder import Folder
 
 FILE = "run.json"
 FORMAT_VERSION = 1
+ORACLE_MARK = " (oracle)"
 SECRET_KEY = re.compile(
     r"(^|[_-])(key|apikey|secret|password|authorization)$|^(hf_|auth_|access_|api_)?token$", re.I
 )
@@ -39,6 +40,15 @@ class Player(Struct, frozen=True):
     def is_imported(self) -> bool:
         """Then its settings are not Duologue's, and it cannot be asked anything."""
         return not self.prompts and not self.metric
+
+    @property
+    def is_oracle(self) -> bool:
+        """Whether its search read what its seat may not see. Its scores are an upper bound."""
+        return bool((self.settings.get("search") or {}).get("oracle"))
+
+    def marked(self, name: str) -> str:
+        """Its name as every table shows it."""
+        return name + ORACLE_MARK * self.is_oracle
 
     @property
     def metric(self) -> str | None:

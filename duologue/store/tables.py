@@ -51,8 +51,9 @@ CORE_TABLES = {
             "stop_reason": _TEXT,
             "error": _TEXT,
             "num_turns": _INT,
-            "turns": pa.list_(pa.struct(_MOVE | {"thought": _TEXT})),
+            "turns": pa.list_(pa.struct(_MOVE | {"thought": _TEXT, "notes": _TEXT})),
             "unit_id": _TEXT,
+            "oracle": pa.bool_(),
         }
     ),
     "scores": pa.schema(

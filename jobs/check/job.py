@@ -141,7 +141,7 @@ def _start_models(stage: Stage) -> Projection:
             for name in model_pool.taking_turns:
                 model_pool.serve([[name]])
             model_pool.serve()
-            gpus = reserved_gpus(hosted)
+            gpus = reserved_gpus(hosted, config.engine)
     wall = Span.exactly(time.monotonic() - began)
     return Projection(
         stage.name,

@@ -44,7 +44,7 @@ def pilot_units(
         streams: Sequence[Iterator[Placed]], concurrency: int, max_seats: Mapping[str, int]
     ) -> TimedAdmission:
         nonlocal gpus
-        gpus = reserved_gpus(stage.demand.to_host(stage.config))
+        gpus = reserved_gpus(stage.demand.to_host(stage.config), stage.config.engine)
         return TimedAdmission(streams, concurrency, max_seats, timings)
 
     work(cells, console, lambda: None, admit)
@@ -57,9 +57,9 @@ def pilot_units(
     return result
 
 
-def reserved_gpus(hosted: Mapping[str, Hosted]) -> float:
+def reserved_gpus(hosted: Mapping[str, Hosted], engine: str) -> float:
     """How many of the connected cluster's GPUs these take. Models that do not fit take turns."""
-    gpus = cluster_gpus() if hosted else []
+    gpus = cluster_gpus(engine) if hosted else []
     return min(len(gpus), Capacity(hosted, gpus).reserved)
 
 

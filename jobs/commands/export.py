@@ -24,6 +24,10 @@ def export(
             metavar="NAME", help="For sotopia: whose scores.", show_default="the only one"
         ),
     ] = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Whose searches.", show_default="the only one"),
+    ] = None,
     variant: Annotated[
         str | None, typer.Option(help="joint, mental-state or utterance.", show_default="joint")
     ] = None,
@@ -57,6 +61,7 @@ def export(
     from duologue.validation import validate
 
     for_training = {
+        "policy": policy,
         "variant": variant,
         "min_margin": min_margin,
         "fraction": fraction,

@@ -54,7 +54,10 @@ def use_of_one(job: JobKind, group: UnitGroup, tasks: Sequence[Task], case: Case
     examples = group.examples(tasks, case)
 
     def cut_at(turn_limit: int) -> tuple[Tally, int | None]:
-        total, traces = Tally(), traces_of(examples, case, state := DryRunState(turn_limit))
+        total, traces = (
+            Tally(),
+            traces_of(examples, case, state := DryRunState(turn_limit, case.is_bound)),
+        )
         for tally in (_tally(job, trace, case) for trace in traces):
             total = total.at_least(tally) if case.is_bound else total.add(tally, 1 / len(traces))
         return total, state.cut_from
@@ -76,7 +79,7 @@ def use_of_one(job: JobKind, group: UnitGroup, tasks: Sequence[Task], case: Case
 def _tally(job: JobKind, whole: Trace, case: Case) -> Tally:
     tally = Tally()
     for asked in (one for trace in whole.with_follow_ups() for one in trace.asked):
-        key = asked.question.model, asked.question.role
+        key = asked.question.model, asked.role
         tally[key] = tally.get(key, Use()) + _use(job, asked, case)
     return tally
 

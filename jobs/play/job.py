@@ -59,7 +59,7 @@ def play(source: str, overrides: Sequence[str], asked: PlayOptions, console: Con
                 raise InputError(failure.detail) from None
 
         def set_up(self) -> None:
-            terminal.begin(self._screens)
+            terminal.begin(self._screens, config.engine)
 
     try:
         with terminal_restored(), filtered(lambda _: not start_up.quiet):
@@ -103,10 +103,10 @@ class _Terminal:
         self._start_up = start_up
         self._mailbox: MailboxReceiver | None = None
 
-    def begin(self, screens: Mapping[str, Screen]) -> None:
+    def begin(self, screens: Mapping[str, Screen], engine: str) -> None:
         if screens and not self._mailbox:
             self._start_up.quiet = True
-            self._mailbox = MailboxReceiver(self.sender)
+            self._mailbox = MailboxReceiver(self.sender, engine)
             threading.Thread(target=self._serve, args=(self._mailbox, screens), daemon=True).start()
 
     def end(self) -> None:

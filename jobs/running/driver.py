@@ -7,9 +7,9 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 
 from msgspec import structs
-from ray.exceptions import RayActorError, RayTaskError
 
 from duologue.actors.channel import ActorLost, Channel
+from duologue.actors.handles import ray_errors
 from duologue.actors.pools import Pools
 from duologue.actors.runner import MAX_ACTOR_LOSSES
 from duologue.actors.tally import Tallies
@@ -42,6 +42,8 @@ FLUSH_TIMEOUT_S = 30.0
 
 
 class Driver:
+    """Admits units, sends them to runners and commits their results, until `stop` is set."""
+
     def __init__(
         self,
         pools: Pools,
@@ -52,8 +54,9 @@ class Driver:
         metrics: Metrics,
         monitor: Monitor,
         on_tick: Callable[[], None],
+        stop: threading.Event,
     ) -> None:
-        self.stop = threading.Event()
+        self.stop = stop
         self._pools = pools
         self._channels = [Channel(runner, "driver", UNIT_LINGER_S) for runner in pools.runners]
         self._cells = cells
@@ -128,8 +131,8 @@ class Driver:
             self._fail(error)
 
     def _fail(self, error: BaseException) -> None:
-        while isinstance(error, RayTaskError) and isinstance(error.cause, DuologueError):
-            error = error.cause
+        while isinstance(cause := getattr(error, "cause", None), DuologueError):
+            error = cause
         self._error = self._error or error
         self.stop.set()
 
@@ -217,7 +220,7 @@ class Driver:
 
     async def _collect_usage(self) -> None:
         for pending in [runner.take_usage.remote() for runner in self._pools.runners]:
-            with suppress(RayActorError):
+            with suppress(*ray_errors("RayActorError")):
                 self._count(await pending)
 
     def _count(self, tallies: Tallies) -> None:
@@ -243,7 +246,7 @@ class Driver:
     async def _halt(self) -> None:
         for task in self._running:
             task.cancel()
-        with suppress(TimeoutError, RayTaskError):
+        with suppress(TimeoutError, *ray_errors("RayTaskError")):
             async with asyncio.timeout(FLUSH_TIMEOUT_S):
                 spares = self._isolation.runners if self._isolation else ()
                 halts = [runner.halt.remote() for runner in (*self._pools.runners, *spares)]

@@ -79,6 +79,18 @@ def _comparable(
     So a broken template or plug-in can be mended. The journal is safe: its hashes cover the rest.
     """
     return {
-        name: current[name] if name in with_results else replace(was, model=current[name].model)
+        name: _as_far_as_stored(current[name], was)
+        if name in with_results
+        else replace(was, model=current[name].model)
         for name, was in stored.items()
     }
+
+
+def _as_far_as_stored(now: Player, was: Player) -> Player:
+    """Without the templates and helper models that an earlier release did not record.
+
+    Where the user has added one, that shows in the settings or in an edited template.
+    """
+    prompts = {name: hash for name, hash in now.prompts.items() if name in was.prompts}
+    model = {k: v for k, v in now.model.items() if k in was.model or "other_models" not in k}
+    return replace(now, prompts=prompts, model=model)

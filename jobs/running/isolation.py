@@ -10,9 +10,6 @@ from contextlib import suppress
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
-import ray
-from ray.exceptions import RayError
-
 from duologue.actors.channel import ActorLost, Channel
 from duologue.core.scope import History, Ledger
 from duologue.core.units import Result, Unit, run_unit
@@ -78,7 +75,9 @@ class Isolation:
 
     def end_runner(self, runner: Any) -> None:
         async def end() -> None:
-            with suppress(RayError):
+            import ray
+
+            with suppress(ray.exceptions.RayError):
                 await runner.halt.remote()  # This writes its last replies to the journal.
             ray.kill(runner)
             self.runners.remove(runner)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 from duologue.actors.tally import Tally
 from duologue.core.units import Result
@@ -32,10 +33,14 @@ _COUNTERS = {
 class Metrics:
     """A job's gauges and counters, by run folder. Tags come from the config, so series are few."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_exported: bool = True) -> None:
+        self._units: dict[tuple[str, str], Counter[str]] = {}
+        self._gauges: dict[str, Any] = {}
+        self._counters: dict[str, Any] = {}
+        if not is_exported:
+            return
         from ray.util import metrics
 
-        self._units: dict[tuple[str, str], Counter[str]] = {}
         self._gauges = {
             state: metrics.Gauge(f"duologue_units_{state}", text, ("run", "kind"))
             for state, text in _UNITS.items()

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from duologue.actors.caller import ModelAccess
 from duologue.cluster.capacity import cluster_gpus
 from duologue.cluster.connection import Cluster
 from duologue.cluster.waves import Placement
@@ -26,11 +27,9 @@ from duologue.logs import log
 from duologue.prompts import Prompts
 from duologue.serving.backend import Backend
 from duologue.serving.endpoint import Endpoint
+from duologue.serving.limits import Limits
 from duologue.store.adapter import Adapter
 from duologue.threads import run_async
-
-if TYPE_CHECKING:
-    from duologue.serving.replicas import ServeBackend
 
 EMBEDDER, SURROGATE = "embedder", "cluster.surrogate"
 
@@ -43,6 +42,8 @@ TOKENS_PER_MOVE = 70
 
 
 class ReadyModel(NamedTuple):
+    """A model that has passed its preflight check."""
+
     backend: Backend
     served_name: str
     max_seats: int
@@ -51,12 +52,22 @@ class ReadyModel(NamedTuple):
 
 
 class Ready(NamedTuple):
+    """The models and services that are up."""
+
     models: dict[str, ReadyModel]
     services: Services | None
 
     @property
     def max_seats(self) -> dict[str, int]:
         return {name: model.max_seats for name, model in self.models.items()}
+
+    def access(self, config: Config) -> dict[str, ModelAccess]:
+        access = {}
+        for name, one in self.models.items():
+            own = config.models[name]
+            limits = Limits(own.concurrency_limit, own.per_minute)
+            access[name] = ModelAccess(one.backend, limits, own.timeout_s, own.outage_s, one.probe)
+        return access
 
 
 @dataclass(frozen=True)
@@ -108,15 +119,18 @@ def open_model_pool(config: Config, demand: Demand, prompts: Prompts) -> Iterato
         for name, model in used.items()
         if isinstance(model, EndpointModel)
     }
-    cluster = Cluster(config.cluster.address)
-    with cluster.settings(), ExitStack() as stack:
+    with ExitStack() as stack:
+        cluster = Cluster(config.cluster.address) if config.engine == "ray" else None
+        if cluster:
+            stack.enter_context(cluster.settings())
         for section, one in demand.to_host(config).items():
-            _check_before_ray(section, one, is_here=cluster.is_private)
+            _check_before_ray(section, one, is_here=not cluster or cluster.is_private)
         replies = run_async(check_models(endpoints, used, demand.samples, prompts))
         _check_budget_can_be_kept(config, replies)
 
-        log.info("Starting Ray." if cluster.is_private else "Using a running Ray cluster.")
-        stack.enter_context(cluster.connected())
+        if cluster:
+            log.info("Starting Ray." if cluster.is_private else "Using a running Ray cluster.")
+            stack.enter_context(cluster.connected())
         model_pool = ModelPool(config, demand, prompts, stack)
         model_pool.admit(endpoints, replies)
         yield model_pool
@@ -130,15 +144,15 @@ class ModelPool:
         self._stack = stack
         self._to_host = demand.to_host(config)
         with_adapters = {section_of(name) for name, own in demand.adapters.items() if own}
-        gpus = cluster_gpus() if self._to_host else []
+        gpus = cluster_gpus(config.engine) if self._to_host else []
         self._placement = Placement(self._to_host, gpus, with_adapters)
-        self._hosted: dict[str, ServeBackend] = {}
+        self._hosted: dict[str, Any] = {}
         self._ready: dict[str, ReadyModel] = {}
 
     @property
     def _needs_waves(self) -> bool:
         fits = self._placement.fits(frozenset(self._to_host))
-        return self._config.cluster.check_capacity and not fits
+        return self._config.engine == "ray" and self._config.cluster.check_capacity and not fits
 
     @property
     def taking_turns(self) -> list[str]:
@@ -189,8 +203,6 @@ class ModelPool:
     def _load(self, sections: Sequence[str]) -> None:
         if not sections:
             return
-        from duologue.serving.hosting import hosted
-
         config, demand, shares = self._config, self._demand, self._placement.shares
         models = {section: self._to_host[section] for section in sections}
         for section, model in models.items():
@@ -202,9 +214,16 @@ class ModelPool:
                 log.info(f"Starting the reward surrogate ({device}).")
         adapters = {section_of(name): own for name, own in demand.adapters.items()}
         timeout_s = config.cluster.startup_timeout_s
-        self._hosted |= self._stack.enter_context(
-            hosted(models, shares, timeout_s, demand.surrogates, adapters)
-        )
+        if config.engine == "inline":
+            from duologue.serving.inline import load_inline
+
+            self._hosted |= load_inline(models, shares, demand.surrogates or {}, adapters)
+        else:
+            from duologue.serving.hosting import hosted
+
+            self._hosted |= self._stack.enter_context(
+                hosted(models, shares, timeout_s, demand.surrogates, adapters)
+            )
         own = {k: self._hosted[section_of(k)] for k in config.models if section_of(k) in models}
         checks = check_models(own, config.models, demand.samples, self._prompts)
         self.admit(own, run_async(checks))
@@ -221,7 +240,7 @@ def _check_before_ray(section: str, config: Hosted, *, is_here: bool) -> None:
         check_weights(section, config)
 
 
-def _services(config: Config, hosted: Mapping[str, "ServeBackend"]) -> Services:
+def _services(config: Config, hosted: Mapping[str, Any]) -> Services:
     from duologue.serving.services import EmbedderClient, SurrogateClient
 
     return Services(
@@ -252,7 +271,7 @@ def _max_seats(name: str, config: ModelConfig, backend: Backend, sequence_tokens
 
     seats = admitted_sequences(config, tokens := cache_tokens(backend), sequence_tokens)
     if tokens:
-        log.info(f"Model {name} caches {tokens:,} tokens on a replica, and takes {seats:,} seats.")
+        log.info(f"Model {name} caches {tokens:,} tokens on a replica, for {seats:,} sequences.")
     return seats
 
 

@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 from statistics import fmean
 from typing import Any
 
-from ray.exceptions import RayError
-
+from duologue.actors.handles import ray_errors
 from duologue.actors.load import ActorLoad, CpuMeter
 from duologue.actors.pools import Pools
 from duologue.config.models import EndpointModel
@@ -27,7 +26,7 @@ MIN_INTERVAL_S, MAX_INTERVAL_S = 1.0, 10.0
 INTERVAL_SHARE_OF_AGE = 0.1
 # An actor that takes longer is being restarted, and the reading goes without it.
 ACTOR_TIMEOUT_S = 5.0
-# A grid has hundreds of lanes to look through, and the driver admits units far more often.
+# A grid has hundreds of streams to look through, and the driver admits units far more often.
 ADMISSION_INTERVAL_S = 0.1
 
 
@@ -153,7 +152,7 @@ async def _load_of(actor: Any) -> ActorLoad | None:
     try:
         async with asyncio.timeout(ACTOR_TIMEOUT_S):
             return await actor.take_load.remote()
-    except (TimeoutError, RayError):
+    except (TimeoutError, *ray_errors("RayError")):
         return None
 
 

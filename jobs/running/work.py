@@ -1,13 +1,15 @@
 """Runs the units of some cells together, on one set of models and actors."""
 
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
 from rich.console import Console
 
+from duologue.actors.pools import Pools, actor_pools, inline_pools, pool_sizes
 from duologue.config.schema import Config
 from duologue.core.questions import Question
 from duologue.errors import RunError
@@ -15,13 +17,14 @@ from duologue.jobs.running.activity import CHECKING_MODELS, Activity
 from duologue.jobs.running.admission import Admission
 from duologue.jobs.running.budget import Budget
 from duologue.jobs.running.cell import Cell, Placed
+from duologue.jobs.running.driver import Driver
 from duologue.jobs.running.metrics import Metrics
 from duologue.jobs.running.models import Demand, ModelPool, Ready, open_model_pool
+from duologue.jobs.running.monitor import Monitor
 from duologue.jobs.running.progress import Progress, display
 from duologue.jobs.running.recorder import Recorder
 from duologue.judging.judging import Judging
 from duologue.logs import copied_to, log
-from duologue.serving.limits import Limits
 from duologue.store.adapter import Adapter
 from duologue.store.tables import unit_tables
 from duologue.threads import run_async
@@ -76,7 +79,7 @@ def work(
         stack.enter_context(copied_to(activity.step))
         model_pool = stack.enter_context(open_model_pool(config, demand, cells[0].job.prompts))
         activity.is_under_way = True
-        busy, num_failed, metrics = cells, 0, Metrics()
+        busy, num_failed, metrics = cells, 0, Metrics(is_exported=config.engine == "ray")
         while busy:
             # A later plan tries the failed units of the one before again.
             num_failed = _run_plans(
@@ -153,47 +156,43 @@ def _run_wave(
     activity: Activity,
     recorder: Recorder,
 ) -> None:
-    import ray
-
-    from duologue.actors.caller import ModelAccess
-    from duologue.actors.pools import actor_pools, pool_sizes
-    from duologue.jobs.running.driver import Driver
-    from duologue.jobs.running.monitor import Monitor
-
-    activity.step("Starting the actors.")
-    access = {}
-    for name, one in ready.models.items():
-        model = config.models[name]
-        limits = Limits(model.concurrency_limit, model.per_minute)
-        access[name] = ModelAccess(one.backend, limits, model.timeout_s, model.outage_s, one.probe)
-    num_seats = sum(ready.max_seats.values()) or config.concurrency
-    num_in_flight = min(config.concurrency, progress.total, num_seats)
-    uses_serve = any(config.models[name].backend != "openai" for name in access)
-    num_cores = ray.cluster_resources().get("CPU", 1)
+    access, stop = ready.access(config), threading.Event()
     has_plugins = any(cell.config.has_plugins for cell in cells)
     timeout_s = max(cell.config.plugin_timeout_s for cell in cells) if has_plugins else None
-    sizes = pool_sizes(
-        config.cluster, num_in_flight, num_cores, uses_serve=uses_serve, has_plugins=has_plugins
-    )
-    folders, prompts = [cell.folder for cell in cells], cells[0].job.prompts
-    with (
-        actor_pools(
-            sizes,
-            prompts,
-            access,
-            ready.services,
-            folders,
-            unit_tables() | dict(cells[0].job.own_schemas),
-            config.max_tries,
-            uses_serve=uses_serve,
-            plugin_timeout_s=timeout_s,
-        ) as pools,
-        display(progress, console) as redraw,
-    ):
+    job, folders = cells[0].job, [cell.folder for cell in cells]
+    schemas = unit_tables() | dict(job.own_schemas)
+    parts = (job.prompts, access, ready.services, folders, schemas, config.max_tries)
+
+    async def drive(opening: AbstractAsyncContextManager[Pools]) -> None:
+        async with opening as pools:
+            monitor = Monitor(config, ready, pools, admission, progress, recorder)
+            driver = Driver(
+                pools, cells, admission, progress, budget, metrics, monitor, redraw, stop
+            )
+            await driver.run()
+
+    with ExitStack() as stack:
+        opening: AbstractAsyncContextManager[Pools]
+        if config.engine == "inline":
+            opening = inline_pools(*parts, plugin_timeout_s=timeout_s)
+        else:
+            import ray
+
+            activity.step("Starting the actors.")
+            num_sequences = sum(ready.max_seats.values()) or config.concurrency
+            uses_serve = any(config.models[name].backend != "openai" for name in access)
+            sizes = pool_sizes(
+                config.cluster,
+                min(config.concurrency, progress.total, num_sequences),
+                ray.cluster_resources().get("CPU", 1),
+                uses_serve=uses_serve,
+                has_plugins=has_plugins,
+            )
+            on_ray = actor_pools(sizes, *parts, uses_serve=uses_serve, plugin_timeout_s=timeout_s)
+            opening = nullcontext(stack.enter_context(on_ray))
+        redraw = stack.enter_context(display(progress, console))
         activity.running()
-        monitor = Monitor(config, ready, pools, admission, progress, recorder)
-        driver = Driver(pools, cells, admission, progress, budget, metrics, monitor, redraw)
-        run_async(driver.run(), on_interrupt=driver.stop.set)
+        run_async(drive(opening), on_interrupt=stop.set)
     activity.running("The units have ended.")
 
 

@@ -31,7 +31,8 @@ def serve(source: str, overrides: Sequence[str], host: str, port: int) -> None:
     with listen(host, port, has_key=bool(key)) as listener, ExitStack() as stack:
         try:
             served = served_models(jobs)
-            ready = stack.enter_context(ready_models(served.config, served.demand, Prompts.load()))
+            on_ray = served.config.model_copy(update={"engine": "ray"})
+            ready = stack.enter_context(ready_models(on_ray, served.demand, Prompts.load()))
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
         url = _url(host, listener)

@@ -57,6 +57,8 @@ def check_here(jobs: Mapping[str, Config], upload: Upload, origin: str) -> None:
             naming(f"{origin}: {prefix}"),
             tempfile.TemporaryDirectory(prefix="duologue-check-") as empty,
         ):
+            if config.engine == "inline":
+                raise InputError("engine: inline would use only one process. Add engine=ray.")
             if config.cluster.address not in (None, "auto"):
                 raise InputError(
                     "cluster.address: A submitted job runs where --address says. Remove it."

@@ -3,7 +3,6 @@
 import math
 import pickle
 import time
-from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,23 +13,16 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.queue import Empty, Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from duologue.actors.caller import ModelAccess
 from duologue.actors.trainer import WORKER_CPUS, TrainerActor, TrainRequest
-from duologue.cluster.capacity import cluster_gpus
-from duologue.config.models import EndpointModel
-from duologue.config.schema import Config
-from duologue.errors import DuologueError, RunError
+from duologue.errors import DuologueError, RunError, last_line
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.running.models import Ready
-from duologue.jobs.train.capacity import place_trials
 from duologue.jobs.train.method import TrainJob
 from duologue.jobs.train.progress import TrainingProgress
+from duologue.jobs.train.trials import Trials
 from duologue.logs import log
-from duologue.serving.limits import Limits
-from duologue.serving.replicas import last_line
-from duologue.training.conversations import Conversations
-from duologue.training.results import load_checkpoint, save_checkpoint, store_trial
-from duologue.training.trial import Checkpoint, Ended, Report, Started, Stepped, Trial
+from duologue.training.results import load_checkpoint
+from duologue.training.trial import Trial
 
 # The longest that Ctrl-C or a free actor goes unnoticed.
 POLL_S = 0.25
@@ -40,49 +32,13 @@ MAX_QUEUED_REPORTS = 4
 MAX_DEATHS = 3
 
 
-class TrialDriver:
-    """Runs the trials, as the folder's only writer. Call `prepare` and `run` inside `actors`."""
+class TrialDriver(Trials):
+    """Runs the trials on Ray actors, several at once."""
 
     def __init__(self, cell: Cell, job: TrainJob, ready: Ready, progress: TrainingProgress) -> None:
-        config, plan, todo = cell.config, job.plan, job.todo
-        self._plan, self._folder, self._check_lock = plan, cell.folder, cell.check_lock
-        self._train, self._timeout_s = todo[0].config, config.cluster.startup_timeout_s
-        hosted = {
-            name: model
-            for name in ready.models
-            if not isinstance(model := config.models[name], EndpointModel)
-        }
-        self._placement = place_trials(
-            self._train,
-            hosted,
-            cluster_gpus(),
-            _max_cpu_workers(),
-            is_checked=config.cluster.check_capacity,
-        )
-        self._num_at_once = min(len(todo), self._placement.num_at_once)
-        setup = plan.conversations
-        self._conversations = self._with_judge(setup, config, ready) if setup else None
-        self._waiting = deque(todo)
-        self._unfinished = {trial.id: trial for trial in todo}
+        super().__init__(cell, job, ready, progress)
         # Each actor, by the call that it is busy with. One with no trial is starting, or idle.
         self._busy: dict[Any, tuple[Any, Trial | None]] = {}
-        self._started: set[str] = set()
-        self._deaths = Counter[str]()
-        self._progress = progress
-        self._num_failed = 0
-
-    def _with_judge(
-        self, setup: Conversations, config: Config, ready: Ready
-    ) -> tuple[Conversations, ModelAccess]:
-        """Each worker keeps to an equal part of the judge's limits."""
-        name, parts = setup.judge.model, self._num_at_once * self._train.workers
-        model = config.models[name]
-        limits = Limits(
-            max(1, model.concurrency_limit // parts),
-            {unit: max(1, limit // parts) for unit, limit in model.per_minute.items()},
-        )
-        one = ready.models[name]
-        return setup, ModelAccess(one.backend, limits, model.timeout_s, model.outage_s, one.probe)
 
     @contextmanager
     def actors(self) -> Iterator[None]:
@@ -107,7 +63,6 @@ class TrialDriver:
         self._busy[actor.__ray_ready__.remote()] = (actor, None)
 
     def prepare(self) -> None:
-        """Tokenises the data, once for all trials."""
         began = time.monotonic()
         while not (up := ray.wait(list(self._busy), timeout=POLL_S)[0]):
             self._check_patience(began)
@@ -125,7 +80,6 @@ class TrialDriver:
         self._progress.begin(examples, self._train, self._placement.gpus, self._num_at_once)
 
     def run(self) -> int:
-        """Gives the number of trials that failed."""
         last_active = time.monotonic()
         while self._unfinished:
             over = ray.wait(list(self._busy), num_returns=len(self._busy), timeout=0)[0]
@@ -155,26 +109,6 @@ class TrialDriver:
                 raise RunError(f"Lost touch with the trainers: {last_line(str(error))}") from None
             if trial_id in self._unfinished:
                 self._take(self._unfinished[trial_id], report)
-
-    def _take(self, trial: Trial, report: Report | DuologueError) -> None:
-        match report:
-            case DuologueError():
-                raise report
-            case Started():
-                self._started.add(trial.id)
-            case Stepped():
-                self._progress.stepped(trial, report)
-            case Checkpoint():
-                self._check_lock()
-                save_checkpoint(self._folder, trial, report)
-                self._deaths[trial.id] = 0
-            case Ended():
-                self._check_lock()
-                store_trial(self._folder, trial, report, self._examples, self._plan.record)
-                self._progress.ended(trial, report)
-                self._num_failed += bool(report.error)
-                self._started.discard(trial.id)
-                del self._unfinished[trial.id]
 
     def _reassign(self, call: Any) -> None:
         actor, trial = self._busy[call]
@@ -219,9 +153,8 @@ class TrialDriver:
             self._reports,
         )
 
-
-def _max_cpu_workers() -> float:
-    autoscaler = state.get_cluster_config()
-    if autoscaler and any(group.max_count for group in autoscaler.node_group_configs):
-        return math.inf
-    return ray.cluster_resources().get("CPU", 0) // WORKER_CPUS
+    def _max_cpu_workers(self) -> float:
+        autoscaler = state.get_cluster_config()
+        if autoscaler and any(group.max_count for group in autoscaler.node_group_configs):
+            return math.inf
+        return ray.cluster_resources().get("CPU", 0) // WORKER_CPUS

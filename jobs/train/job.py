@@ -12,6 +12,7 @@ from duologue.jobs.running.preflight import check_weights
 from duologue.jobs.running.work import demand_of
 from duologue.jobs.train.method import TrainJob
 from duologue.jobs.train.progress import TrainingProgress
+from duologue.jobs.train.trials import Trials
 from duologue.logs import copied_to, log
 from duologue.store import adapter
 from duologue.store.folder import join_path
@@ -47,7 +48,7 @@ def run_training(
     activity.starting(CHECKING_MODELS)
     name = job.settings.model
     if isinstance(base := config.models[name], HostedModel) and (
-        Cluster(config.cluster.address).is_private
+        config.engine == "inline" or Cluster(config.cluster.address).is_private
     ):
         check_weights(f"models.{name}", base)
 
@@ -59,10 +60,13 @@ def run_training(
         stack.push(finish_if_stopped)
         stack.enter_context(copied_to(activity.step))
         ready = stack.enter_context(ready_models(config, demand_of([cell]), job.prompts))
-        from duologue.jobs.train.driver import TrialDriver
+        kind = Trials
+        if config.engine == "ray":
+            from duologue.jobs.train.driver import TrialDriver
 
+            kind = TrialDriver
         progress = progress or TrainingProgress(activity, job.todo)
-        driver = TrialDriver(cell, job, ready, progress)
+        driver = kind(cell, job, ready, progress)
         activity.step("Starting the trainers and tokenising the data.")
         with driver.actors():
             driver.prepare()

@@ -47,6 +47,8 @@ class TrainJob(JobKind):
         super().check_config(config)
         if config.budget != BudgetConfig():
             raise ValueError("budget: job: train cannot keep to one. Remove it.")
+        if config.engine == "inline" and config.settings.workers > 1:
+            raise ValueError("train.workers: engine: inline has one. Use engine: ray.")
 
     def prepare(self) -> None:
         train, stored, tasks, self.sample_tasks = self.settings, self.stored, list[Task](), None

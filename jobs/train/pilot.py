@@ -36,14 +36,19 @@ class _TimedProgress(TrainingProgress):
     def __init__(self, stage: Stage, train: TrainConfig) -> None:
         super().__init__(Activity(), ())
         self._hosted, self._train = stage.demand.to_host(stage.config), train
+        self._engine = stage.config.engine
         self.times: list[float] = []
 
     def begin(self, examples: Examples, train: TrainConfig, gpus: float, num_at_once: int) -> None:
         super().begin(examples, train, gpus, num_at_once)
-        room = place_trials(self._train, self._hosted, cluster_gpus(), math.inf, is_checked=False)
+        room = place_trials(
+            self._train, self._hosted, cluster_gpus(self._engine), math.inf, is_checked=False
+        )
         self.examples = examples
         self.num_at_once = min(room.num_at_once, len(self._train.points()))
-        self.gpus = reserved_gpus(self._hosted) + self.num_at_once * train.workers * gpus
+        self.gpus = (
+            reserved_gpus(self._hosted, self._engine) + self.num_at_once * train.workers * gpus
+        )
 
     def stepped(self, trial: Trial, report: Stepped) -> None:
         super().stepped(trial, report)

@@ -110,6 +110,8 @@ def steps_per_epoch(train: TrainConfig, num_examples: float) -> int:
 def _method(train: TrainConfig, base: Base, data: TrainingData) -> dict[str, Any]:
     """Without validation no trial could be chosen over another, so the folder takes only one."""
     method = train.model_dump(mode="json", exclude={*_NOT_IN_FINGERPRINT, *GridPoint._fields})
+    for unused in ("kind", "options", "max_asks"):  # They would change a stored adapter's recipe.
+        method["validation"].get("judge", {}).pop(unused, None)
     if isinstance(train.validation, NoValidation):
         method |= train.points()[0]._asdict()
     manifest = data.manifest

@@ -138,7 +138,7 @@ def test_a_killed_serve_replica_and_episodes_within_the_kv_cache(tmp_path, monke
     assert run.counts["play"] == Counts(24, 24, 0, 0)
     assert run.calls["status"].to_list() == ["ok"] * 24 * 8
     assert str(killed[0].pid) in run.calls["served_model"]
-    assert "takes 14 seats" in capsys.readouterr().err
+    assert "for 14 sequences" in capsys.readouterr().err
     assert max(in_flight) == 7
     assert not live_actors("ScriptedReplica")
 

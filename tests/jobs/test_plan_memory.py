@@ -251,7 +251,7 @@ def test_the_sequences_are_those_that_a_job_admits(tmp_path, model, keys, monkey
 
     config = load_config(source)
     cell = Cell(config)
-    monkeypatch.setattr(running, "cluster_gpus", list)
+    monkeypatch.setattr(running, "cluster_gpus", lambda _: [])
     monkeypatch.setattr(vllm, "cache_tokens", lambda _: 131_072)
     model_pool = running.ModelPool(config, demand_of([cell]), cell.job.prompts, ExitStack())
     model_pool.admit({"m": None}, {"m": ChatReply("")})

@@ -28,7 +28,7 @@ def test_the_cells_of_a_grid_run_together_and_keep_their_own_results(
 
 
 def test_models_that_do_not_fit_together_come_in_waves(ray_cluster, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("duologue.jobs.running.models.cluster_gpus", lambda: [Gpu(None)])
+    monkeypatch.setattr("duologue.jobs.running.models.cluster_gpus", lambda _: [Gpu(None)])
     with scripted_vllm(latency_s=0) as model:
         run = duologue.run(
             {

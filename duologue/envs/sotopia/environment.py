@@ -11,7 +11,7 @@ from duologue.core.environment import Environment
 from duologue.core.episode import Episode
 from duologue.core.tasks import NUM_SEATS, Task
 from duologue.core.views import View, ViewKind
-from duologue.envs.sotopia.views import seat_view
+from duologue.envs.sotopia.views import seat_view, task_in_view
 from duologue.hashing import derive_seed
 
 TurnOrder = Literal["round-robin", "simultaneous", "random"]
@@ -45,6 +45,10 @@ class Sotopia(Environment, frozen=True):
             if sum(move.action_type == "none" for move in latest) == self.max_passes:
                 return "stale"
         return "max_turns" if episode.num_turns >= self.max_turns else None
+
+    def imagine(self, episode: Episode, seat: int, view: View, seed: int) -> Episode:
+        """What the seat does not know is left blank."""
+        return Episode(task_in_view(episode.task, view), episode.moves)
 
     def max_moves_of(self, seat: int) -> int:
         if self.order == "simultaneous":

@@ -1,8 +1,9 @@
 """Who sees what in SOTOPIA, by their relationship."""
 
 from collections.abc import Collection
+from typing import Any
 
-from duologue.core.tasks import Character, Relationship, Task
+from duologue.core.tasks import Character, Relationship, Scenario, Task
 from duologue.core.views import Participant, View, ViewKind
 from duologue.envs.sotopia.markup import GOAL_TAGS, visible_text, with_names
 
@@ -42,6 +43,19 @@ def seat_view(
         goal = _read(task, task.scenario.goals[other], reader, goal_tags) if sees_all else None
         participants.append(Participant(character.name, bio, goal))
     return View(_read(task, task.scenario.text, reader, goal_tags), tuple(participants))
+
+
+def task_in_view(task: Task, view: View) -> Task:
+    """A task that is made from the view's own texts, and so can show nobody more than it does."""
+    characters = []
+    for one in view.participants:
+        fields: dict[str, Any] = {key: text for key, text in one.bio.items() if key != "name"}
+        age = fields.pop("age", None)
+        characters.append(Character("", one.name, age and int(age), **fields))
+    goals = tuple(one.goal or "" for one in view.participants)
+    return Task(
+        "", Scenario("", view.scenario, goals, task.scenario.relationship), tuple(characters)
+    )
 
 
 def _read(task: Task, text: str, reader: int | None, goal_tags: Collection[str] = GOAL_TAGS) -> str:

@@ -97,7 +97,11 @@ class _Controller(Checked):
         self, algorithm: Any, arms: tuple[Strategy, ...], placement: Any, loop: Loop
     ) -> StrategyController:
         return StrategyController(
-            algorithm, arms, placement, loop, self.evaluator.build() if self.evaluator else None
+            algorithm,
+            arms,
+            placement,
+            loop,
+            self.evaluator.build("evaluator") if self.evaluator else None,
         )
 
 

@@ -63,9 +63,10 @@ class StrategyController(Struct, Controller, frozen=True):
         return [STRATEGY_TEMPLATE, *evaluating, *writing]
 
     def for_record(self) -> "StrategyController":
-        if not isinstance(self.rule, Plugged):
-            return self
-        return structs.replace(self, rule=Plugged(self.rule.plugin.for_record()))
+        rule = self.rule
+        rule = Plugged(rule.plugin.for_record()) if isinstance(rule, Plugged) else rule
+        evaluator = self.evaluator.for_record() if self.evaluator else None
+        return structs.replace(self, rule=rule, evaluator=evaluator)
 
     def max_steps(self, env: Environment, seat: int) -> int:
         return env.max_turns if self.steps_on_every_turn else max(1, env.max_moves_of(seat))

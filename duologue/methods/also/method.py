@@ -32,9 +32,9 @@ class AlsoMethod(Method):
     kinds = (SurrogateJob,)
     tables = ALSO_TABLES
     episode_tables = play_tables = ("steps",)
-    stored_controller = StrategyController
+    policy_key, stored_policy_key = "controller", StrategyController
 
-    def controller_config(self, data: Any) -> Any:
+    def policy_key_config(self, data: Any) -> Any:
         return _controller_configs().validate_python(data)
 
     def surrogate_engine(self) -> Any:

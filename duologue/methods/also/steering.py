@@ -15,7 +15,7 @@ from duologue.agents.policy import Policy
 from duologue.core.environment import Environment
 from duologue.core.episode import Action, Episode
 from duologue.core.rollout import Agent
-from duologue.core.scope import Scope, together
+from duologue.core.scope import Scope, if_possible, together
 from duologue.core.tasks import Task
 from duologue.errors import Failure
 from duologue.judging.judge import Judge, Score, ScoreEpisode
@@ -140,7 +140,14 @@ async def _evaluate(
     is_needed = any(
         len(one.steps) >= MAX_OPENING_FAILURES and not one.learner.samples for one in waiting
     )
-    verdict = await (here.ask(question) if is_needed else here.ask_if_possible(question))
+    verdict: Sequence[Score] | Failure
+    if evaluator.plugin:
+        scoring = evaluator.score_within(
+            episode, here.at("evaluator").with_roles(judge="evaluator")
+        )
+        verdict = await (scoring if is_needed else if_possible(scoring))
+    else:
+        verdict = await (here.ask(question) if is_needed else here.ask_if_possible(question))
     for one in waiting:
         one.assign_reward(evaluator, verdict, episode.num_turns)
 

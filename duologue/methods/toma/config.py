@@ -1,4 +1,4 @@
-"""The keys of `job: lookahead`."""
+"""The keys of `job: lookahead`, and of a policy's `search`."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -14,7 +14,8 @@ from duologue.config.policies import PlayerConfig, ThoughtConfig
 from duologue.config.tasks import TasksConfig
 from duologue.methods.toma.filtering import FilterRule
 from duologue.methods.toma.lookahead import Search
-from duologue.validation import Count, Positive, Text
+from duologue.methods.toma.search import PlaySearch
+from duologue.validation import Checked, Count, Integer, Positive, Text
 
 MAX_BRANCHES = 1024
 
@@ -86,3 +87,31 @@ class LookaheadConfig(FilterOptions):
         return structs.replace(
             target, thought=self.thought.build() if self.thought else None
         ), partner
+
+
+class PartnerConfig(Checked):
+    """The model that plays a search's simulated partner."""
+
+    model: Text
+
+
+class SearchConfig(Checked):
+    """The keys of a policy's `search`. Its judge and its partner default to the policy's model."""
+
+    samples: Annotated[Count, Field(le=MAX_BRANCHES)] = 4
+    horizon: Annotated[Integer, Field(ge=0, le=100)] = 2
+    rollouts: Count = 1
+    judge: Annotated[RolloutJudgeConfig, shorthand("model")] | None = None
+    partner: Annotated[PartnerConfig, shorthand("model")] | None = None
+    oracle: bool = False
+
+    @model_validator(mode="after")
+    def _is_bounded(self) -> Self:
+        if self.samples * self.rollouts > MAX_BRANCHES:
+            raise ValueError(f"samples x rollouts is over {MAX_BRANCHES:,}. Lower one.")
+        return self
+
+    def build(self, key: str, model: str) -> PlaySearch:
+        judge = (self.judge or RolloutJudgeConfig(model=model)).build(f"{key}.judge")
+        partner = self.partner.model if self.partner else None
+        return PlaySearch(self.samples, self.horizon, self.rollouts, judge, partner, self.oracle)

@@ -1,7 +1,9 @@
 """From one context's candidates to training examples, whose prompts are those of inference."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from duologue.agents.guidance import Guidance
 from duologue.agents.policy import ChooseAction, PromptedAgent, Think
 from duologue.config.export import Variant
 from duologue.core.episode import Episode
@@ -9,18 +11,28 @@ from duologue.kinds.examples import Example, action_json
 from duologue.methods.toma.filtering import Candidate, FilterRule
 
 
-def sft_examples(
-    agent: PromptedAgent, start: Episode, kept: Sequence[Candidate], variant: Variant
-) -> list[Example]:
+class Start(NamedTuple):
+    """The turn at which some candidates were drawn, and how they were prompted."""
+
+    agent: PromptedAgent
+    episode: Episode
+    guidance: Guidance | None = None
+
+    def thinking(self) -> Think:
+        return self.agent.thinking(self.episode, self.guidance)
+
+    def question(self, thought: str | None) -> ChooseAction:
+        return self.agent.question(self.episode, self.guidance, thought)
+
+
+def sft_examples(start: Start, kept: Sequence[Candidate], variant: Variant) -> list[Example]:
     """Each distinct mental state and each distinct action, once."""
     states = [
-        Example(agent.thinking(start), str(one.mental_state))
-        for one in kept
-        if variant != "utterance"
+        Example(start.thinking(), str(one.mental_state)) for one in kept if variant != "utterance"
     ]
     actions = [
         Example(
-            agent.question(start, thought=one.mental_state if variant == "joint" else None),
+            start.question(one.mental_state if variant == "joint" else None),
             _as_json(one),
         )
         for one in kept
@@ -34,8 +46,7 @@ def sft_examples(
 
 
 def preference_pairs(
-    agent: PromptedAgent,
-    start: Episode,
+    start: Start,
     candidates: Sequence[Candidate],
     rule: FilterRule,
     variant: Variant,
@@ -49,14 +60,14 @@ def preference_pairs(
         return []
     if variant != "utterance":
         pairs += _extremes(
-            agent.thinking(start), [(str(one.mental_state), score) for one, score in ranked]
+            start.thinking(), [(str(one.mental_state), score) for one, score in ranked]
         )
     if variant != "mental-state":
         state = ranked[0][0].mental_state if variant == "joint" else None
         actions = [
             (_as_json(one), score) for one, score in ranked if state in (None, one.mental_state)
         ]
-        pairs += _extremes(agent.question(start, thought=state), actions)
+        pairs += _extremes(start.question(state), actions)
     return pairs
 
 

@@ -5,15 +5,19 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import structs
 
+from duologue.agents.guidance import Guidance
+from duologue.agents.policy import Policy
 from duologue.config.export import ExportConfig, Variant
 from duologue.data.held_out import key_of
+from duologue.envs.sotopia.environment import Sotopia
 from duologue.errors import InputError
-from duologue.kinds.examples import Collected, FilterCounts, style_of
-from duologue.methods.toma.examples import preference_pairs, sft_examples
+from duologue.kinds.examples import Collected, Example, FilterCounts, style_of
+from duologue.logs import log
+from duologue.methods.toma.examples import Start, preference_pairs, sft_examples
 from duologue.methods.toma.filtering import DIGITS, Candidate, FilterRule
 from duologue.methods.toma.lookahead import Lookahead
 from duologue.methods.toma.stored import stored_candidates, stored_lookahead
-from duologue.store.episodes import stored_episode
+from duologue.store.episodes import finished_episodes, stored_episode
 from duologue.store.manifest import Manifest
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
@@ -36,26 +40,12 @@ def collect_examples(
             unit = stored_lookahead(fingerprint, row, task)
             variant, rule = _settle(unit, wanted, label)
             agents[task.id, seat] = unit.thinker()
-        agent, start = agents[task.id, seat], stored_episode(row, task)
+        start = Start(agents[task.id, seat], stored_episode(row, task))
         if rule is None:
-            own = sft_examples(
-                agent,
-                start,
-                counts.count_kept("drawn at random", "candidates", candidates, kept),
-                variant,
-            )
-        elif wanted.format == "sft":
-            own = sft_examples(
-                agent, start, _kept(_scored(candidates, counts), rule, variant, counts), variant
-            )
+            drawn = counts.count_kept("drawn at random", "candidates", candidates, kept)
+            own = sft_examples(start, drawn, variant)
         else:
-            pairs = preference_pairs(agent, start, _scored(candidates, counts), rule, variant)
-            clear = [
-                one
-                for one, margin in pairs
-                if margin > 0 and round(margin, DIGITS) >= (wanted.min_margin or 0)
-            ]
-            own = counts.count_kept("margin", "pairs", pairs, clear)
+            own = _by_score(start, candidates, rule, variant, wanted, counts)
         examples += [(keys[task.scenario], one) for one in own]
 
     assert unit
@@ -82,11 +72,6 @@ def _settle(unit: Lookahead, wanted: ExportConfig, label: str) -> tuple[Variant,
     return variant, None
 
 
-def _scored(candidates: Sequence[Candidate], counts: FilterCounts) -> list[Candidate]:
-    scored = [one for one in candidates if one.score("joint") is not None]
-    return counts.count_kept("scored", "candidates", candidates, scored)
-
-
 def _kept(
     scored: Sequence[Candidate], rule: FilterRule, variant: Variant, counts: FilterCounts
 ) -> list[Candidate]:
@@ -96,3 +81,64 @@ def _kept(
     if variant == "utterance":
         passing = [structs.replace(one, mental_state=None) for one in passing]
     return counts.count_kept("within the caps", "candidates", passing, rule.within_caps(passing))
+
+
+def collect_searches(
+    snapshot: Snapshot, manifest: Manifest, wanted: ExportConfig, counts: FilterCounts
+) -> Collected | None:
+    """From the turns that a policy's search chose. By default, sft takes what was played."""
+    fingerprint, label = manifest.fingerprint, snapshot.folder.label
+    names = [name for name, one in fingerprint.policies.items() if one.settings.get("search")]
+    if not names:
+        return None
+    if (name := wanted.policy or names[0]) not in names or (len(names) > 1 and not wanted.policy):
+        raise InputError(
+            f"{label}: give --policy, as one of those that search: {', '.join(names)}."
+        )
+    player, env = fingerprint.policies[name], msgspec.convert(fingerprint.env, Sotopia)
+    policy, tasks, examples = Policy.from_record(player.settings), read_tasks(snapshot.folder), []
+    variant: Variant = wanted.variant or ("joint" if policy.thought else "utterance")
+    if variant != "utterance" and not policy.thought:
+        raise InputError(f"{label}: has no thoughts for variant {variant}. Use utterance.")
+    if wanted.goal not in (None, "target"):
+        raise InputError(f"{label}: a search scores only its own seat's goal. Remove --goal.")
+    if player.is_oracle:
+        log.warning(f"these examples were chosen by {player.marked(name)}.")
+    rule = structs.replace(FilterRule(goal="target"), **wanted.filter_options)
+    for row, candidates, kept in stored_candidates(
+        snapshot, finished_episodes(snapshot)["unit_id"]
+    ):
+        if row["policy"] == name:
+            task, guidance = tasks[row["task_id"]], row["guidance"]
+            start = Start(
+                policy.take_seat(task, row["target_seat"], env),
+                stored_episode(row, task),
+                guidance and msgspec.json.decode(guidance, type=Guidance),
+            )
+            if wanted.format == "sft" and not wanted.filter_options:
+                own = sft_examples(
+                    start, counts.count_kept("played", "candidates", candidates, kept), variant
+                )
+            else:
+                own = _by_score(start, candidates, rule, variant, wanted, counts)
+            examples += [(key_of(task.scenario), one) for one in own]
+    thought = policy.thought.kind if policy.thought and variant != "utterance" else None
+    method = {"search": player.settings["search"]}
+    return Collected(player, style_of(player, fingerprint, variant, thought), method, examples)
+
+
+def _by_score(
+    start: Start,
+    candidates: Sequence[Candidate],
+    rule: FilterRule,
+    variant: Variant,
+    wanted: ExportConfig,
+    counts: FilterCounts,
+) -> list[Example]:
+    scored = [one for one in candidates if one.score(rule.goal) is not None]
+    counts.count_kept("scored", "candidates", candidates, scored)
+    if wanted.format == "sft":
+        return sft_examples(start, _kept(scored, rule, variant, counts), variant)
+    pairs, least = preference_pairs(start, scored, rule, variant), wanted.min_margin or 0
+    clear = [one for one, margin in pairs if margin > 0 and round(margin, DIGITS) >= least]
+    return counts.count_kept("margin", "pairs", pairs, clear)

@@ -35,12 +35,12 @@ class Candidate(Struct, frozen=True):
     error: str | None = None
 
     def score(self, goal: Goal) -> float | None:
-        """The mean over its rollouts, if every one of them has both scores."""
+        """The mean over its rollouts, if every one of them has the scores that count."""
         target = [one.target_score for one in self.rollouts]
         partner = [one.partner_score for one in self.rollouts]
-        if not self.rollouts or None in target + partner:
-            return None
         counted = {"joint": target + partner, "target": target, "partner": partner}[goal]
+        if not counted or None in counted:
+            return None
         return round(fmean(score for score in counted if score is not None), DIGITS)
 
 

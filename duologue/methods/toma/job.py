@@ -3,9 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any
 
-import polars as pl
 from msgspec import structs
 
 from duologue.agents.policy import Policy
@@ -35,16 +33,13 @@ from duologue.methods.toma.sources import (
     most_contexts,
     stored_source,
 )
-from duologue.methods.toma.stored import browser_items, candidate_counts
+from duologue.methods.toma.stored import candidate_counts
 from duologue.methods.toma.tables import TOMA_TABLES
 from duologue.store.dataset import Style
 from duologue.store.folder import Folder
 from duologue.store.manifest import Manifest, for_record
 from duologue.store.snapshot import Snapshot
 from duologue.terminal import Printable, make_table
-
-if TYPE_CHECKING:
-    from duologue.analysis.study import StudyRun
 
 
 class LookaheadJob(JobKind):
@@ -79,7 +74,7 @@ class LookaheadJob(JobKind):
     def prepare(self) -> None:
         config, settings = self.config, self.settings
         (target, partner), search = settings.players(), settings.search
-        judge = _judge(config, settings).build() if search.keep else None
+        judge = _judge(config, settings).build("lookahead.judge") if search.keep else None
         action_types = config.env.action_types
         self._unit = lambda one: Lookahead(
             one, target, partner, judge, search, action_types, config.seed
@@ -187,14 +182,6 @@ class LookaheadJob(JobKind):
             figures = candidate_counts(snapshot.scan("candidates"), threshold)
             headers = ["Candidates", "Scored", "At the threshold", "Kept", "Mean score"]
             yield make_table([*headers, "Of the kept"], figures.rows(), 0)
-
-    @classmethod
-    def branch_index(cls, run: "StudyRun") -> pl.LazyFrame:
-        return run.snapshot.scan("contexts").select("unit_id", "status")
-
-    @classmethod
-    def branches(cls, run: "StudyRun", ids: pl.Series) -> Iterable[tuple[Task, dict[str, Any]]]:
-        return browser_items(run.snapshot, ids)
 
     list_items = staticmethod(list_contexts)
     show_item = staticmethod(show_context)

@@ -54,7 +54,7 @@ class Lookahead(Struct, frozen=True):
     def models(self) -> tuple[str, ...]:
         has_partner = self.search.keep or self.context.is_fresh
         users = (self.target, self.partner if has_partner else None, self.judge)
-        return tuple(user.model for user in users if user)
+        return tuple(user.model for user in users if user and user.model)
 
     def agents(self, action_types: tuple[ActionType, ...] | None = None) -> list[PromptedAgent]:
         """By seat, and neither thinking: only a candidate has a mental state."""
@@ -80,7 +80,7 @@ class Lookahead(Struct, frozen=True):
             valid = [one for one in candidates if one.action_type]
             kept = [random.Random(scope.at("keep").seed).choice(valid)] if valid else []
 
-        failure = _why_incomplete(candidates, has_kept=bool(kept))
+        failure = why_incomplete(candidates, has_kept=bool(kept))
         kept = [] if failure else kept
 
         context, goal = self.context, rule.goal if rule else "joint"
@@ -148,7 +148,7 @@ class Lookahead(Struct, frozen=True):
         turns, judge = played.episode.moves[len(after.moves) :], self.judge
 
         async def score() -> list[Score]:
-            return await judge.score(played.finished(), scope)
+            return await judge.score_within(played.finished(), scope)
 
         scores = await if_possible(score())
         if isinstance(scores, Failure):
@@ -159,7 +159,7 @@ class Lookahead(Struct, frozen=True):
         ), None
 
 
-def _why_incomplete(candidates: Sequence[Candidate], *, has_kept: bool) -> Failure | None:
+def why_incomplete(candidates: Sequence[Candidate], *, has_kept: bool) -> Failure | None:
     """A server's fault must not decide which candidate is best, so a resume fills such a gap."""
     for candidate in candidates:
         reason, _, detail = (candidate.error or "").partition(": ")

@@ -15,7 +15,7 @@ from duologue.methods.toma.contexts import Context
 from duologue.methods.toma.filtering import Candidate
 from duologue.methods.toma.lookahead import Lookahead, Search
 from duologue.store.episodes import stored_episode
-from duologue.store.manifest import Fingerprint
+from duologue.store.manifest import Fingerprint, read_manifest
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
 
@@ -64,20 +64,28 @@ def candidate_counts(candidates: pl.LazyFrame, threshold: float | None) -> pl.Da
     ).collect()
 
 
-def browser_items(snapshot: Snapshot, ids: pl.Series) -> Iterator[tuple[Task, dict[str, Any]]]:
+def browser_items(
+    snapshot: Snapshot, chosen: pl.DataFrame
+) -> Iterator[tuple[Task, dict[str, Any]]]:
     """These contexts with their branches, for the report's browser."""
+    if chosen.is_empty():
+        return
     candidates, tasks = defaultdict(list), read_tasks(snapshot.folder)
+    ids, wanted = chosen["unit_id"].unique(), set(chosen["id"])
+    policies = read_manifest(snapshot.folder).fingerprint.policies
     for row in snapshot.rows_of("candidates", ids):
         candidates[row["context_id"]].append(row)
-    for row in snapshot.rows_of("contexts", ids):
+    for row in (one for one in snapshot.rows_of("contexts", ids) if one["context_id"] in wanted):
+        name = policies[row["policy"]].marked(row["policy"]) if row["policy"] else "target"
         branches, target = candidates[row["context_id"]], row["target_seat"]
         is_scored = any(branch["score"] is not None for branch in branches)
         item = {
             "id": row["context_id"],
-            "policies": ["target" if seat == target else "partner" for seat in range(NUM_SEATS)],
+            "policies": [name if seat == target else "partner" for seat in range(NUM_SEATS)],
             "tested_seat": target,
             "status": "failed" if row["status"] != "ok" else "scored" if is_scored else "unjudged",
             "turns": row["turns"],
             "candidates": branches,
+            "shown_by": row["episode_id"] if row["policy"] else row["context_id"],
         }
         yield tasks[row["task_id"]], item

@@ -26,6 +26,8 @@ TOMA_TABLES = {
             "status": _TEXT,
             "turns": MOVES,
             "unit_id": _TEXT,
+            "policy": _TEXT,
+            "guidance": _TEXT,
         }
     ),
     "candidates": pa.schema(
@@ -43,6 +45,10 @@ TOMA_TABLES = {
             "error": _TEXT,
             "rollouts": pa.list_(_ROLLOUT),
             "unit_id": _TEXT,
+            "episode_id": _TEXT,
+            "turn": _INT,
+            "seat": _INT,
+            "oracle": pa.bool_(),
         }
     ),
 }

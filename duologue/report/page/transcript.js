@@ -43,6 +43,7 @@ function drawMove(item, move) {
   );
   const beside = [
     move.thought ? el("div.aside.thought", el("span.label", "Thought"), " ", move.thought) : null,
+    move.notes ? el("div.aside", el("span.label", "Notes"), " ", move.notes) : null,
     ...(move.asides ?? []).map(drawAside),
   ].filter(Boolean);
   return el(`div.move.seat-${move.seat}`, said, beside.length > 0 && el("div.beside", beside));

@@ -42,6 +42,6 @@ def test_the_order_of_the_parts_does_not_change_the_sample():
 
 @pytest.mark.parametrize("limit", [0, 1, 7, 1000, len(ROWS) - 1, len(ROWS) + 1])
 def test_the_limit_is_filled_without_repeats(limit):
-    contexts = EPISODES.select("run", "status", "has_failure", unit_id="episode_id")
+    contexts = EPISODES.select("run", "status", "has_failure", id="episode_id")
     for chosen in (choose_episodes(EPISODES, limit), choose_contexts(contexts, limit)):
         assert chosen.height == chosen.n_unique() == min(limit, len(ROWS))

@@ -1,0 +1,143 @@
+"""The four calls that a turn can make. Each is recorded, so its prompts can be rebuilt later."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct, structs
+
+from duologue.agents.guidance import Guidance
+from duologue.agents.policy import PromptedAgent
+from duologue.agents.tools import IMAGINED
+from duologue.core.environment import Environment
+from duologue.core.episode import Action, Episode, Move
+from duologue.core.prompt import Prompt
+from duologue.core.rollout import Agent, Trajectory, rollout
+from duologue.core.scope import Scope, if_possible, together
+from duologue.envs.sotopia.views import judge_view
+from duologue.errors import Failure
+from duologue.judging.judge import Judge, Score
+
+# The last step of the place at which a call's arguments are recorded.
+ARGUMENTS = "arguments"
+
+
+class Position(NamedTuple):
+    """Where a seat stands in one turn of an episode, and how it is prompted there."""
+
+    agent: PromptedAgent
+    env: Environment
+    episode: Episode
+    guidance: Guidance | None
+
+    def imagined(self, moves: Sequence[Move], *, oracle: bool, seed: int) -> Episode:
+        """The episode as this seat knows it, after these further moves."""
+        episode, agent = self.episode, self.agent
+        if not oracle:
+            episode = self.env.imagine(episode, agent.seat, agent.view, seed)
+        for _, together_made in groupby(moves, lambda move: move.turn):
+            actions = {one.seat: Action(one.action_type, one.argument) for one in together_made}
+            episode = self.env.step(episode, actions)
+        return episode
+
+
+class SampleCall(Struct, frozen=True, tag="sample"):
+    """Draws `count` actions from the policy, after some imagined moves."""
+
+    after: tuple[Move, ...]
+    count: int
+
+    async def run(self, at: Position, scope: Scope) -> list[Action | Failure]:
+        episode = structs.replace(at.episode, moves=(*at.episode.moves, *self.after))
+        scope = scope.with_roles(agent="sample", thought="sample_thought")
+        draws = (at.agent.act(episode, scope.at(n), at.guidance) for n in range(self.count))
+        return await together(map(if_possible, draws))
+
+
+class AskCall(Struct, frozen=True, tag="ask"):
+    """Puts the user's own prompt to a model."""
+
+    question: Prompt
+
+    async def run(self, at: Position, scope: Scope) -> Any:
+        return await scope.ask(self.question)
+
+
+class SimulateCall(Struct, frozen=True, tag="simulate"):
+    """Takes `action` after some imagined moves, and plays on for `turns` more."""
+
+    after: tuple[Move, ...]
+    action: Action
+    turns: int
+    partner: str | None
+    oracle: bool
+    # Decides what is imagined in place of the hidden facts.
+    world: int
+
+    async def run(self, at: Position, scope: Scope) -> Trajectory:
+        start, own = at.imagined(self.after, oracle=self.oracle, seed=self.world), at.agent
+        policy = structs.replace(own.policy, thought=None)
+        other = structs.replace(policy, view="no_bios" if policy.view == "no_bios" else "standard")
+        if self.partner:
+            sampling = structs.replace(policy.sampling, adapter=None)
+            other = structs.replace(other, model=self.partner, sampling=sampling)
+        players: list[Agent] = []
+        for seat in range(len(start.task.characters)):
+            agent = other.take_seat(start.task, seat, at.env)
+            hint = None if agent.view.participants[seat].goal else Guidance(IMAGINED, "", "persona")
+            players.append(_Simulated(agent, hint))
+        first = {start.num_turns: self.action}
+        players[own.seat] = _Simulated(structs.replace(own, policy=policy), at.guidance, first)
+        end = start.num_turns + 1 + self.turns
+        # In a random order, the draw for this turn has already fallen on this seat.
+        if len(at.env.movers(start, 0)) == 1:
+            start = at.env.step(start, {own.seat: self.action})
+        if start.num_turns >= end:
+            return Trajectory(start, [], None)
+
+        async def is_far_enough(episode: Episode) -> bool:
+            return episode.num_turns >= end
+
+        scope = scope.with_roles(agent="simulate")
+        return await rollout(at.env, start, players, scope, is_far_enough)
+
+
+class _Simulated(NamedTuple):
+    agent: PromptedAgent
+    guidance: Guidance | None
+    given: Mapping[int, Action] | None = None
+
+    async def act(self, episode: Episode, scope: Scope) -> Action:
+        action = (self.given or {}).get(episode.num_turns)
+        return action or await self.agent.act(episode, scope, self.guidance)
+
+
+class ScoreCall(Struct, frozen=True, tag="score"):
+    """Has `judge` score the seat's goal after some imagined moves."""
+
+    after: tuple[Move, ...]
+    judge: Judge
+    oracle: bool
+    world: int
+
+    async def run(self, at: Position, scope: Scope) -> Score:
+        episode, seat = at.imagined(self.after, oracle=self.oracle, seed=self.world), at.agent.seat
+        judge, scope = self.judge, scope.with_roles(judge="score")
+        if judge.plugin:
+            return next(one for one in await judge.score_within(episode, scope) if one.seat == seat)
+        question = judge.question(episode, seat)
+        if self.oracle:
+            question = structs.replace(question, view=judge_view(episode.task))
+        return (await scope.ask(question))[0]
+
+
+TurnCall = SampleCall | AskCall | SimulateCall | ScoreCall
+
+
+async def replay_calls(at: Position, scope: Scope) -> None:
+    """Asks again what a stored turn asked, from the record alone."""
+    for path, arguments in scope.ledger.recorded_below(scope.path, ARGUMENTS):
+        call = msgspec.json.decode(arguments, type=TurnCall)
+        await if_possible(call.run(at, replace(scope, path=path)))

@@ -1,0 +1,80 @@
+"""Loads a job's models and services into this process, for `engine: inline`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from duologue.config.models import LocalModel
+from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder, SurrogateDeployment
+from duologue.core.model import ChatReply, ChatRequest
+from duologue.errors import InputError, ModelError, RunError, last_line
+from duologue.serving.backend import TransientError
+from duologue.serving.device import Device
+from duologue.serving.embedders import EmbeddingEndpoint
+from duologue.serving.engine_stats import EngineStats
+from duologue.serving.local import LocalReplica
+from duologue.serving.services import EmbedderReplica, SurrogateReplica
+from duologue.store.adapter import Adapter
+
+
+class InlineBackend:
+    """Calls a replica of this process, as `ServeBackend` calls one on Ray Serve."""
+
+    def __init__(self, replica: Any) -> None:
+        self._replica = replica
+
+    async def complete(self, request: ChatRequest) -> ChatReply:
+        return await self.call("complete", request, request.affinity)
+
+    async def call(self, method: str, request: object, affinity: str) -> Any:
+        try:
+            result = await getattr(self._replica, method)(request)
+        except Exception as error:
+            raise TransientError("replica_error", last_line(repr(error))) from None
+        if isinstance(result, ModelError):
+            raise result
+        return result
+
+    def engine_stats(self) -> EngineStats:
+        return self._replica.engine_stats()
+
+    async def close(self) -> None:
+        if isinstance(self._replica, EmbedderReplica):
+            await self._replica.close()
+
+
+def load_inline(
+    models: Mapping[str, Hosted],
+    gpus: Mapping[str, float],
+    saved: Mapping[str, Any],
+    adapters: Mapping[str, Sequence[Adapter]],
+) -> dict[str, InlineBackend]:
+    """One replica of each, by its section of the config."""
+    backends = {}
+    for section, config in models.items():
+        device = Device(gpus[section], 1, is_inline=True)
+        if device.gpus and not cuda_is_available():
+            raise InputError(f"{section}.device: This machine has no GPU. Use cpu or auto.")
+        try:
+            replica = _replica(config, device, saved, adapters.get(section, ()))
+        except Exception as error:
+            raise RunError(f"{section}: did not load: {type(error).__name__}: {error}") from None
+        backends[section] = InlineBackend(replica)
+    return backends
+
+
+def cuda_is_available() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def _replica(
+    config: Hosted, device: Device, saved: Mapping[str, Any], adapters: Sequence[Adapter]
+) -> object:
+    if isinstance(config, LocalModel):
+        return LocalReplica(config, device, {one.id: one for one in adapters}.values)
+    if isinstance(config, SurrogateDeployment):
+        return SurrogateReplica(config, saved, device)
+    assert isinstance(config, LocalEmbedder | EndpointEmbedder)
+    endpoint = EmbeddingEndpoint(config) if isinstance(config, EndpointEmbedder) else None
+    return EmbedderReplica(config, endpoint, device)
