@@ -39,7 +39,7 @@ class ModelAccess(NamedTuple):
     limits: Limits
     timeout_s: float
     outage_s: float
-    # A request that the model answered in its opening check.
+    # A request that the model answered in its preflight check.
     probe: ChatRequest | None = None
 
     def behind(self, rate_limiter: RateLimiter) -> ManagedModel:

@@ -15,6 +15,7 @@ from benchmarks.harness import first_release
 from benchmarks.lookahead_jobs import LATENCY_S, play_source, run_lookahead, run_serially
 from benchmarks.pilot import measure_check
 from benchmarks.serve_path import measure_serve_path
+from benchmarks.start_up import measure_start_up
 from benchmarks.steered_jobs import measure_steered
 
 GB = 10**9
@@ -160,6 +161,18 @@ def check() -> Iterator[Row]:
     yield Row("Its own time", "", f"{check_s:.0f} s, or {share:.1%}", "under 25%", share < 0.25)
 
 
+def inline() -> Iterator[Row]:
+    seconds = measure_start_up()
+    ours, ratio = seconds["inline"], seconds["ray"] / seconds["inline"]
+    yield Row(
+        "Six judged episodes inline, from a new process, 1 ms mock",
+        f"{seconds['ray']:.1f} s on Ray",
+        f"{ours:.2f} s, or {ratio:.1f}x as fast",
+        "under 3 s, and 5x",
+        ours < 3 and ratio >= 5,
+    )
+
+
 def lookahead() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as source:
         play_source(source, 10_000)
@@ -181,6 +194,7 @@ def lookahead() -> Iterator[Row]:
             "about 7",
             7 <= latencies < 8.5,
         )
+        yield _beside_first_release("contexts", lambda: run_lookahead(source, 1000).contexts_per_s)
         large = run_lookahead(source, 10_000)
     ratio = large.peak_bytes / small.peak_bytes
     yield Row(
@@ -280,6 +294,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
         serve,
         vllm,
         check,
+        inline,
         lookahead,
         refits,
         steering,

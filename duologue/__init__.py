@@ -18,8 +18,14 @@ if TYPE_CHECKING:
     from polars import DataFrame
 
     from duologue.agents.policy import Policy
-    from duologue.core.episode import Episode
+    from duologue.agents.turn import Future, Turn
+    from duologue.core.episode import Episode, Move
     from duologue.core.tasks import Task
+    from duologue.core.views import View
+    from duologue.jobs.session.results import SessionEpisode, Verdict
+    from duologue.jobs.session.session import Session
+    from duologue.judging.judge import Score
+    from duologue.judging.plugged import Finished
     from duologue.kinds.base import JobKind
     from duologue.kinds.context import UnitContext
     from duologue.kinds.user_kind import Settings
@@ -28,14 +34,23 @@ if TYPE_CHECKING:
 __all__ = [
     "DuologueError",
     "Episode",
+    "Finished",
+    "Future",
     "InputError",
     "JobKind",
+    "Move",
     "Policy",
     "Run",
     "RunError",
+    "Score",
+    "Session",
+    "SessionEpisode",
     "Settings",
     "Task",
+    "Turn",
     "UnitContext",
+    "Verdict",
+    "View",
     "compare",
     "open_run",
     "run",
@@ -43,12 +58,21 @@ __all__ = [
 # The module of each public class that is imported when it is first used.
 _CLASSES = {
     "Episode": "core.episode",
+    "Finished": "judging.plugged",
+    "Future": "agents.turn",
     "JobKind": "kinds.base",
+    "Move": "core.episode",
     "Policy": "agents.policy",
     "Run": "store.run",
+    "Score": "judging.judge",
+    "Session": "jobs.session.session",
+    "SessionEpisode": "jobs.session.results",
     "Settings": "kinds.user_kind",
     "Task": "core.tasks",
+    "Turn": "agents.turn",
     "UnitContext": "kinds.context",
+    "Verdict": "jobs.session.results",
+    "View": "core.views",
 }
 
 
@@ -82,7 +106,7 @@ def open_run(path: str | PathLike[str]) -> Run:
 
 
 def compare(
-    *runs: str | PathLike[str], baseline: str | None = None, dimension: str | None = None
+    *runs: str | PathLike[str] | Run, baseline: str | None = None, dimension: str | None = None
 ) -> dict[str, DataFrame]:
     """The statistics of `duologue compare`, as polars frames by name.
 
@@ -92,4 +116,4 @@ def compare(
     from duologue.analysis.stats.results import frames
     from duologue.analysis.study import Study
 
-    return frames(Study.open(runs), baseline, dimension)
+    return frames(Study.open([getattr(one, "path", one) for one in runs]), baseline, dimension)

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from duologue.core.tasks import Task
+from duologue.notebook import Grid, as_html
 
 ActionType = Literal["speak", "non-verbal communication", "action", "none", "leave"]
 ACTION_TYPES: tuple[ActionType, ...] = get_args(ActionType)
@@ -54,6 +55,12 @@ class Episode(Struct, frozen=True):
 
     def before(self, turn: int) -> "Episode":
         return Episode(self.task, tuple(move for move in self.moves if move.turn < turn))
+
+    def _repr_html_(self) -> str:
+        return as_html([Grid(["Turn", "Who", "Action", "Text"], map(self._cells, self.moves), 4)])
+
+    def _cells(self, move: Move) -> list[object]:
+        return [move.turn, self.task.names[move.seat], move.action_type, move.argument]
 
     def seats_present(self) -> list[int]:
         gone = {move.seat for move in self.moves if move.action_type == "leave"}

@@ -18,7 +18,7 @@ _TOKENS = {
     "cached_tokens": "Of those, cached",
     "completion_tokens": "Completion tokens",
 }
-_SCOPE = "Opening checks, the embedder, and the calls of units not yet stored are not counted."
+_SCOPE = "Preflight checks, the embedder, and the calls of units not yet stored are not counted."
 
 
 def usage(runs: Sequence[StudyRun]) -> Section:

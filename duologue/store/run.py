@@ -28,6 +28,11 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({self.path!r})"
 
+    def _repr_html_(self) -> str:
+        from duologue.jobs.status.summary import status_html
+
+        return status_html(self.path)
+
     @property
     def path(self) -> str:
         return self._folder.label

@@ -21,7 +21,7 @@ from duologue.jobs.running.preflight import (
     check_embedding_endpoint,
     check_models,
     check_weights,
-    opening_request,
+    preflight_request,
 )
 from duologue.logs import log
 from duologue.prompts import Prompts
@@ -47,7 +47,7 @@ class ReadyModel(NamedTuple):
     backend: Backend
     served_name: str
     max_seats: int
-    # A request that it answered in its opening check.
+    # A request that it answered in its preflight check.
     probe: ChatRequest
 
 
@@ -182,14 +182,14 @@ class ModelPool:
         return Ready(dict(self._ready), services)
 
     def admit(self, backends: Mapping[str, Backend], replies: Mapping[str, ChatReply]) -> None:
-        """Takes in models that have passed their opening check."""
+        """Takes in models that have passed their preflight check."""
         sequence_tokens = self._demand.sequence_tokens(self._prompts)
         for name, backend in backends.items():
             model = self._config.models[name]
             seats = _max_seats(name, model, backend, sequence_tokens)
             # The shortest schema has the cheapest reply.
             own = (one for one in self._demand.samples if one.model == name)
-            probe = opening_request(min(own, key=lambda one: len(one.schema.text)), self._prompts)
+            probe = preflight_request(min(own, key=lambda one: len(one.schema.text)), self._prompts)
             served_name = replies[name].served_model or model.model
             self._ready[name] = ReadyModel(backend, served_name, seats, probe)
 

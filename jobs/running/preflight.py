@@ -75,19 +75,19 @@ async def check_embedding_endpoint(config: EndpointEmbedder) -> None:
     except TransientError as fault:
         if fault.reason != "rate_limited":
             raise RunError(
-                f"embedder failed its opening check ({fault}).\n"
+                f"embedder failed its preflight check ({fault}).\n"
                 f"Check that {endpoint.http.base_url} is up and takes requests."
             ) from None
     except ModelError as error:
         raise InputError(
-            f"embedder failed its opening check ({error}).\n"
+            f"embedder failed its preflight check ({error}).\n"
             "Check embedder.model, base_url and api_key_env."
         ) from None
     finally:
         await endpoint.http.close()
 
 
-def opening_request(question: Question[Any], prompts: Prompts) -> ChatRequest:
+def preflight_request(question: Question[Any], prompts: Prompts) -> ChatRequest:
     """A short prompt with the question's schema and sampling."""
     note = prompts.schema_note(question.schema.text)
     return ChatRequest(CHECK_PROMPT, question.schema, note, question.sampling, 0, "check")
@@ -118,7 +118,7 @@ async def check_models(
         found: dict[Verdict, list[Question[Any]]] = defaultdict(list)
         try:
             for (_, sampling), questions in sorts.items():
-                request = opening_request(questions[0], prompts)
+                request = preflight_request(questions[0], prompts)
                 verdict, reply = await check_request(model.deliver, backend, request)
                 found[verdict] += questions
                 if sampling.adapter:
@@ -147,7 +147,7 @@ def _report_replies(
     if questions := found.get(Verdict.REASONING):
         is_cut = any(one.schema.max_chars and not one.schema.text for one in questions)
         raise InputError(
-            f"models.{name} failed its opening check: in {NUM_TRIES} tries it spent its reply on "
+            f"models.{name} failed its preflight check: in {NUM_TRIES} tries it spent its reply on "
             "reasoning and gave no whole answer, so the job's units would fail too.\n"
             f"Raise {_limits(questions, job)} by several thousand tokens, since reasoning counts "
             f"towards the limit{', and remove the max_chars of the thought' * is_cut}. "
@@ -160,12 +160,12 @@ def _report_replies(
         )
     if questions := found.get(Verdict.CUT_OFF):
         log.warning(
-            f"model {name} gave no whole reply in {NUM_TRIES} tries of its opening check. "
+            f"model {name} gave no whole reply in {NUM_TRIES} tries of its preflight check. "
             f"If units fail as truncated, raise {_limits(questions, job)}."
         )
     if found.get(Verdict.OFF_SCHEMA):
         log.warning(
-            f"model {name} did not follow the JSON schema in its opening check. "
+            f"model {name} did not follow the JSON schema in its preflight check. "
             "If units fail as malformed_json or invalid_reply, choose another model."
         )
 
@@ -199,7 +199,7 @@ def _report_adaptations(name: str, endpoint: Endpoint) -> None:
 
 
 async def _explain(name: str, backend: Backend, error: ModelError) -> DuologueError:
-    problem = f"models.{name} failed its opening check ({error.reason}): {error.detail}"
+    problem = f"models.{name} failed its preflight check ({error.reason}): {error.detail}"
     if not isinstance(backend, Endpoint):
         return RunError(problem)
     match error.reason:

@@ -11,6 +11,7 @@ from duologue import registry
 from duologue.analysis.summary import failures, mean_scores, usage
 from duologue.jobs.status.job import job_parts, job_state, past_bottleneck
 from duologue.judging.dimensions import ABBREVIATIONS
+from duologue.notebook import Grid, as_html
 from duologue.store.folder import Folder, join_path
 from duologue.store.job_status import LatestJob, latest_job
 from duologue.store.lock import is_locked
@@ -32,6 +33,19 @@ def print_status(path: str, console: Console) -> None:
             print_table(part, console)
         else:
             console.print(plain(part), soft_wrap=True)
+
+
+def status_html(path: str) -> str:
+    """The folder's part of the status, for a notebook."""
+
+    def grid(table: Table) -> Grid:
+        columns = table.columns
+        rows = zip(*(column.cells for column in columns), strict=True)
+        num_text = sum(column.justify == "left" for column in columns)
+        return Grid([str(column.header) for column in columns], rows, num_text)
+
+    parts = _folder_parts(folder := Folder(path), latest_job(folder))
+    return as_html(grid(part) if isinstance(part, Table) else part for part in parts)
 
 
 def _folder_parts(folder: Folder, job: LatestJob | None) -> Iterable[Table | str]:

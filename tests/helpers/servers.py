@@ -59,7 +59,7 @@ class ScriptedServer(ThreadingHTTPServer):
         return
 
     def prompts(self, model):
-        """What a model was asked, apart from the opening checks."""
+        """What a model was asked, apart from the preflight checks."""
         asked = [prompt_of(body) for body in self.bodies if body["model"] == model]
         return [prompt for prompt in asked if "connection check" not in prompt]
 

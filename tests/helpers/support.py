@@ -150,6 +150,9 @@ def endpoint_config(url, out, **keys):
     }
 
 
+inline_config = partial(endpoint_config, engine="inline")
+
+
 def write_config(path, config):
     path.write_text(json.dumps(config))
     return str(path)

@@ -156,6 +156,6 @@ def test_a_surrogate_is_refused_where_it_would_mislead(trained, tmp_path):
         ("policies.also.controller.evaluator=agent", "also.model.evaluator.model"),
     ],
 )
-def test_a_changed_controller_is_a_change_of_meaning(trained, override, difference):
+def test_a_changed_controller_is_a_change_of_experiment(trained, override, difference):
     with pytest.raises(InputError, match=difference):
         duologue.run(trained[0], [override])

@@ -9,7 +9,7 @@ from duologue.errors import InputError
 from duologue.jobs.importing import import_episodes
 from tests.helpers.ratings import Found, read_csv, write_csv, write_public_ratings
 from tests.helpers.servers import completion
-from tests.helpers.support import endpoint_config, invoke, verdict, write_config
+from tests.helpers.support import endpoint_config, inline_config, invoke, verdict, write_config
 
 
 @pytest.fixture
@@ -106,10 +106,10 @@ def test_an_audit_without_a_judge_writes_nothing(ratings, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_an_audit_judges_the_rated_episodes_and_resumes(ray_cluster, server, ratings, tmp_path):
+def test_an_audit_judges_the_rated_episodes_and_resumes(server, ratings, tmp_path):
     reply = verdict((0, 0, 0, 0, 0, 0, 9), (0, 0, 0, 0, 0, 0, 1))
     server.script = lambda body: completion(json.dumps(reply))
-    config = write_config(tmp_path / "config.json", endpoint_config(server.url, "unused"))
+    config = write_config(tmp_path / "config.json", inline_config(server.url, "unused"))
     arguments = ["audit", config, "--ratings", ratings, "--out", tmp_path / "1e3: ${x}"]
     result = invoke(*arguments, "judge.name=mine")
     assert result.exit_code == 0

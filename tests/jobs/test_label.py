@@ -8,7 +8,7 @@ from duologue.methods.labels.files import read_reasons, read_types
 from duologue.store.folder import Folder
 from duologue.store.manifest import Counts
 from tests.helpers.labelled import THOUGHT, Analysed, label, labeller, play
-from tests.helpers.support import endpoint_config, invoke
+from tests.helpers.support import inline_config, invoke
 
 
 @pytest.fixture(scope="module")
@@ -129,9 +129,9 @@ def test_a_slip_is_refused_before_any_work(run, out, keys, message):
         label(run.parent / out, **keys)
 
 
-def test_on_ray_the_rounds_run_in_one_command(ray_cluster, server, tmp_path):
+def test_the_rounds_run_in_one_command(server, tmp_path):
     run = play(tmp_path / "run", tasks={"limit": 1})
-    config = endpoint_config(server.url, run / "labels", job="label", label={"model": "judge"})
+    config = inline_config(server.url, run / "labels", job="label", label={"model": "judge"})
     labels = duologue.run(config)
     assert labels.counts["label:reasons"] == Counts(4, 4, 0, 0)
     assert len(read_types(Folder(run / "labels"))) == 1

@@ -1,4 +1,4 @@
-"""A pipeline of scenarios, a corpus, its export and the metrics, on real Ray."""
+"""A pipeline of scenarios, a corpus, its export and the metrics."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from duologue.errors import InputError
 from duologue.methods.omega.near_duplicates import near_duplicates, text_to_compare
 from duologue.store.manifest import Counts
 from tests.helpers.servers import ScriptedServer, completion, error, prompt_of, valid_reply
-from tests.helpers.support import endpoint_config, invoke
+from tests.helpers.support import inline_config, invoke
 
 TOPICS = ["first", "second", "again", "picnic", "tagged", "third"]
 
@@ -34,7 +34,7 @@ def draft(topic):
 
 
 @pytest.fixture(scope="module")
-def made(ray_cluster, tmp_path_factory):
+def made(tmp_path_factory):
     """`again` is embedded like `first`, and `picnic` like an avoided scenario."""
     avoided = text_to_compare(select_tasks(TasksConfig(limit=1), 0).assignments[0].task.scenario)
 
@@ -78,7 +78,7 @@ def made(ray_cluster, tmp_path_factory):
             },
         }
         embedder = {"backend": "openai", "model": "e", "base_url": server.url}
-        config = endpoint_config(
+        config = inline_config(
             server.url, out, stages=stages, embedder=embedder, max_turns=14, max_failed=0.2
         )
         del config["tasks"]

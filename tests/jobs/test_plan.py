@@ -346,7 +346,7 @@ def test_the_command_prices_what_it_can_and_needs_no_key(tmp_path, tasks, monkey
     config = write_config(tmp_path / "job.json", job)
     lines = [" ".join(line.split()) for line in invoke("plan", config).output.splitlines()]
     assert "Units: play 1,000,000, judge:m 1,000,000" in lines
-    # 100 million replies of 1,000 tokens, and the opening check.
+    # 100 million replies of 1,000 tokens, and the preflight check.
     assert any(line.endswith("1,000,000.01 + unknown") for line in lines)
     assert any("OPENAI_API_KEY holds no key" in line for line in lines)
     assert list(tmp_path.iterdir()) == [Path(config)]

@@ -25,13 +25,15 @@ def planned(tmp_path, seat=None, count=1, **keys):
     return (job := PersonJob(asked, MailboxSender.new(), config, stored)), job.plays
 
 
+@pytest.mark.parametrize("backend", ["ray", "inline"])
 def test_a_conversation_survives_the_end_of_input_and_is_stored_like_any_other(
-    ray_cluster, server, tmp_path
+    ray_cluster, server, tmp_path, backend
 ):
     judged = json.dumps(verdict((9, 2, 5, 0, -1, 1, 7), (1, 0, 0, 0, 0, 0, 2)))
     server.script = lambda body: completion(judged) if body["model"] == "judge" else None
     out = tmp_path / "run"
     keys = {
+        "engine": backend,
         "action_types": ["speak", "action"],
         "policies": {"bot": {"model": "agent", "thought": "plan"}},
     }

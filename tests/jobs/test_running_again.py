@@ -10,7 +10,7 @@ from duologue.jobs.running.cell import Cell
 from duologue.prompts import Prompts
 from duologue.store.manifest import Counts
 from tests.helpers.servers import completion, valid_reply
-from tests.helpers.support import built_in_prompts, command, endpoint_config
+from tests.helpers.support import built_in_prompts, command, inline_config
 
 
 def test_more_tasks_repeats_and_policies_play_only_what_is_new(played, server, capsys):
@@ -19,7 +19,7 @@ def test_more_tasks_repeats_and_policies_play_only_what_is_new(played, server, c
 
     before = duologue.open_run(played.out).episodes
     server.script = under_a_new_name
-    config = endpoint_config(server.url, played.out, tasks={"limit": 4}, repeats=2, concurrency=3)
+    config = inline_config(server.url, played.out, tasks={"limit": 4}, repeats=2, concurrency=3)
     config["policies"]["cold"] = {"model": "agent", "temperature": 0}
     run = duologue.run(config, ["models.agent.max_concurrency=2", "judge.max_tokens=9000"])
     assert (len(server.prompts("agent")), len(server.prompts("judge"))) == (13 * 4, 13)
@@ -41,7 +41,7 @@ def test_more_tasks_repeats_and_policies_play_only_what_is_new(played, server, c
         ("tasks.source=edited.yaml", "scenario: was .*picnic.*, is now .*Edited"),
     ],
 )
-def test_a_change_of_meaning_is_refused_and_shown(
+def test_a_change_of_experiment_is_refused_and_shown(
     played, server, monkeypatch, override, difference
 ):
     monkeypatch.chdir(played.out.parent)
@@ -54,14 +54,14 @@ def test_a_change_of_meaning_is_refused_and_shown(
         (played.out.parent / "edited.yaml").write_text(yaml.safe_dump(tasks))
     before = (played.out / "run.json").read_text()
     with pytest.raises(InputError, match=difference):
-        duologue.run(endpoint_config(server.url, played.out), [override])
+        duologue.run(inline_config(server.url, played.out), [override])
     assert (server.bodies, (played.out / "run.json").read_text()) == ([], before)
 
 
 def test_a_smaller_job_does_not_make_an_unfinished_run_complete(played, server):
     manifest = played.out / "run.json"
     manifest.write_text(manifest.read_text().replace('"planned": 3', '"planned": 48'))
-    run = duologue.run(endpoint_config(server.url, played.out, tasks={"limit": 2}))
+    run = duologue.run(inline_config(server.url, played.out, tasks={"limit": 2}))
     assert run.counts["play"] == Counts(48, 3, 0, 45)
 
 
@@ -77,12 +77,11 @@ class Impatient:
 """
 
 
-@pytest.mark.usefixtures("ray_cluster")
 def test_a_plug_in_can_be_mended_until_it_has_results_and_then_not_edited(
     server, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    config = endpoint_config(server.url, "run", judge=None)
+    config = inline_config(server.url, "run", judge=None)
     config["policies"]["plain"] |= {"agent": "mine:Impatient", "agent_options": {"after": 2}}
     (tmp_path / "mine.py").write_text(PLUGIN.replace('{"action_type": "leave"}', "1 / 0"))
     with pytest.raises(RunError, match="mine:Impatient, line 8: ZeroDivisionError"):
@@ -111,7 +110,7 @@ def test_a_comment_in_a_template_changes_nothing(played, server, tmp_path):
                 "{# Checked. #}\n" + source.replace("{{ ", "{{  ")
             )
     before = duologue.open_run(played.out).info["meaning"]
-    run = duologue.run(endpoint_config(server.url, played.out, prompts=str(tmp_path / "mine")))
+    run = duologue.run(inline_config(server.url, played.out, prompts=str(tmp_path / "mine")))
     assert (server.bodies, run.info["meaning"]) == ([], before)
 
 

@@ -49,7 +49,7 @@ def answer(body):
 
 
 def is_work(body):
-    """Opening checks may change, and how texts are batched for the embedder depends on timing."""
+    """Preflight checks may change, and how texts are batched for the embedder depends on timing."""
     return "messages" in body and "connection check" not in prompt_of(body)
 
 

@@ -47,16 +47,15 @@ def test_the_plan_has_the_same_units_and_calls_and_about_the_same_tokens(name, j
         assert prompt <= numbers[4] <= 1.1 * most_prompt
 
 
+@pytest.mark.parametrize("on", ["ray", "inline"])
 @pytest.mark.parametrize(
     "name", [name for name in JOBS if "half" in JOBS[name] and name != "train"]
 )
-def test_half_a_job_resumes_to_the_same_rows_and_repeats_no_call(
-    name, job, server, tmp_path, ray_cluster
-):
+def test_half_a_job_resumes_to_the_same_rows_and_repeats_no_call(name, job, server, tmp_path):
     """Replies are replayed only for the same request, so this covers the first half's too."""
     out, finished = tmp_path / name, PINNED / "finished" / name
     shutil.copytree(PINNED / "half-finished" / name, out)
-    duologue.run(job)
+    duologue.run(job, {"engine": on})  # The first release began it on Ray.
     left = Counter(RECORDED[name]["requests"]) - Counter(RECORDED[name]["answered_in_half"])
     assert hashes(server.bodies) == sorted(left.elements()) != []
     for table in {part.parent for part in finished.glob("*/part-*.parquet")}:
@@ -80,19 +79,19 @@ def assert_same_weights(file, pinned):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["surrogate"])
-def test_a_surrogate_has_the_same_weights(name, job, tmp_path, ray_cluster):
-    duologue.run(job)
+def test_a_surrogate_has_the_same_weights(name, job, tmp_path):
+    duologue.run(job, {"engine": "inline"})
     file = "surrogate.safetensors"
     assert_same_weights(tmp_path / "episodes/surrogates" / file, PINNED / "finished" / name / file)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["train"])
-def test_half_a_training_resumes_from_its_checkpoint(name, job, server, tmp_path, ray_cluster):
+def test_half_a_training_resumes_from_its_checkpoint(name, job, server, tmp_path):
     """What a model of random weights says depends on the CPU, so its requests are only counted."""
     out, finished = tmp_path / name, PINNED / "finished" / name
     shutil.copytree(PINNED / "half-finished" / name, out)
-    run = duologue.run(job)
+    run = duologue.run(job, {"engine": "inline"})
     pinned = RECORDED[name]
     assert len(hashes(server.bodies)) == len(pinned["requests"]) - len(pinned["answered_in_half"])
     losses = (frame.select("step", "loss") for frame in (run["losses"], rows(finished / "losses")))

@@ -20,7 +20,7 @@ from duologue.serving.endpoint import Endpoint
 from duologue.store.folder import Folder
 from tests.helpers.local_jobs import run_locally
 from tests.helpers.servers import AzureServer, completion, error, prompt_of, valid_reply
-from tests.helpers.support import act, built_in_prompts, endpoint_config
+from tests.helpers.support import act, built_in_prompts, endpoint_config, inline_config
 from tests.helpers.training import small_talk, write_export
 
 THINKING = {"plain": {"model": "agent", "thought": {"max_tokens": 300}}}
@@ -78,7 +78,7 @@ async def test_a_model_that_behaves_is_asked_once_for_each_kind_of_request(serve
 )
 async def test_reasoning_that_leaves_no_answer_stops_the_check(server, tmp_path, reply):
     server.script = only("agent", reply)
-    with pytest.raises(InputError, match=r"models\.agent failed its opening check") as refused:
+    with pytest.raises(InputError, match=r"models\.agent failed its preflight check") as refused:
         await check(endpoint_config(server.url, tmp_path, policies=THINKING))
     assert (
         "policies.plain.thought.max_tokens (now 300) and policies.plain.max_tokens (now 1024)"
@@ -202,12 +202,11 @@ def ignoring_response_format(body):
     return valid_reply(body | {"response_format": {"json_schema": {"schema": schema}}})
 
 
-@pytest.mark.usefixtures("ray_cluster")
 def test_a_server_that_ignores_response_format_gets_the_schema_in_its_prompts(server, tmp_path):
     server.script = lambda body: (
         ignoring_response_format(body) if body["model"] == "judge" else None
     )
-    run = duologue.run(endpoint_config(server.url, tmp_path, max_turns=1))
+    run = duologue.run(inline_config(server.url, tmp_path, max_turns=1))
     assert run.counts["judge:judge"].ok == 3
     calls = run.calls.select("model", "status", "schema_in_prompt").unique().sort("model")
     assert calls.rows() == [("agent", "ok", False), ("judge", "ok", True)]

@@ -1,0 +1,1 @@
+"""`duologue.Session`: playing by hand, from a script or a notebook."""

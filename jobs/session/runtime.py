@@ -1,0 +1,118 @@
+"""Keeps a session's models up, and runs the units that it is asked for."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import ExitStack
+
+from duologue.actors.caller import Caller
+from duologue.core.decisions import Decide, Decided, decide
+from duologue.core.questions import Call
+from duologue.core.scope import Entry, History, Ledger
+from duologue.core.units import Result, Unit, run_unit
+from duologue.core.usage import Usage, add_call, usage_of
+from duologue.errors import RunError
+from duologue.jobs.running.budget import Budget
+from duologue.jobs.running.cell import Cell
+from duologue.jobs.running.models import Demand, Ready, ready_models
+from duologue.jobs.running.work import demand_of
+from duologue.plugin import TIMEOUT_S
+from duologue.serving.embedders import Cached
+from duologue.serving.services import EmbedderClient
+from duologue.threads import BackgroundLoop, result_of
+
+
+class Runtime:
+    """A session's models, budget and journal. The journal is kept in memory."""
+
+    def __init__(self, cell: Cell) -> None:
+        self._config, self._prompts = cell.config, cell.job.prompts
+        self._budget = Budget(cell.config, cell.max_calls, cell.config.models)
+        self._journals: dict[str, History] = defaultdict(History)
+        self._stack, self._running = ExitStack(), set[str]()
+        self._needs: set[object] | None = None
+        self.usage: dict[str, Usage] = {}
+
+    def start(self, cell: Cell) -> None:
+        """Starts the models that the cell needs, unless they are all up."""
+        demand = demand_of([cell], whole=True)
+        if self._needs is not None and _needs_of(demand) <= self._needs:
+            return
+        self.stop()
+        with ExitStack() as stack:
+            ready = stack.enter_context(ready_models(cell.config, demand, self._prompts))
+            self.loop = BackgroundLoop()
+            stack.callback(self.loop.close)
+            result_of(self.loop.submit(self._open(ready)))
+            stack.callback(lambda: result_of(self.loop.submit(self._close(ready))))
+            self._stack, self._needs = stack.pop_all(), _needs_of(demand)
+        self.served = {name: model.served_name for name, model in ready.models.items()}
+
+    def stop(self) -> None:
+        self._needs = None
+        self._stack.close()
+
+    async def run(self, unit: Unit, root: str) -> Result:
+        """Replays what the journal of `root` holds. A failure is raised, and can be tried again."""
+        async with self._changed:
+            await self._changed.wait_for(lambda: self._may_start(unit))
+            if why := self._budget.exhaustion():
+                raise RunError(why)
+            self._running.add(unit.id)
+        journal, new = self._journals[root], list[Entry]()
+
+        def note(entry: Entry) -> None:
+            new.append(entry)
+            journal.journalled.append(entry)
+            if isinstance(entry, Call):
+                add_call(self.usage, entry)
+                self._budget.spend(usage_of([entry]))
+
+        TIMEOUT_S.set(self._config.plugin_timeout_s)
+        ledger = Ledger(
+            root,
+            unit.seed,
+            self._caller.answer,
+            self._decide,
+            max_tries=self._config.max_tries,
+            history=journal,
+            on_new_entry=note,
+        )
+        try:
+            result = await run_unit(unit, ledger)
+        finally:
+            self._running.discard(unit.id)
+            async with self._changed:
+                self._changed.notify_all()
+        self._budget.finish(result)
+        if result.reason:
+            journal.stored += new  # As for a stored failure, the next run gets its tries anew.
+            raise RunError(f"{unit.kind} failed with {result.reason}: {result.error}")
+        return result
+
+    def _may_start(self, unit: Unit) -> bool:
+        count = len(self._running)
+        has_room = count < self._config.concurrency and self._budget.covers(count + 1)
+        return not count or (has_room and unit.id not in self._running)
+
+    async def _open(self, ready: Ready) -> None:
+        self._caller = Caller(0, 1, self._prompts, ready.access(self._config), limiter=None)
+        services, self._changed = ready.services, asyncio.Condition()
+        self._services = services and services._replace(embedder=Cached(services.embedder))
+
+    async def _close(self, ready: Ready) -> None:
+        await self._caller.close()
+        if ready.services and isinstance(ready.services.embedder, EmbedderClient):
+            await ready.services.embedder.close()
+
+    async def _decide(self, request: Decide) -> Decided:
+        return await decide(request, self._prompts, self._services)
+
+
+def _needs_of(demand: Demand) -> set[object]:
+    services = {"embedder": demand.embeds, "surrogate": demand.surrogates is not None}
+    return {
+        *(("model", one.model) for one in demand.samples),
+        *((model, one.id) for model, own in demand.adapters.items() for one in own),
+        *(name for name, is_needed in services.items() if is_needed),
+        *(demand.surrogates or ()),
+    }
