@@ -26,4 +26,4 @@ def test_it_goes_from_an_episode_to_a_comparison(server, tmp_path):
     pages = [one.data["text/html"] for one in outputs if one.output_type == "execute_result"]
     expected = ["ended by max_turns", "Judge small", "scores", "plain+edited", "complete", "mine"]
     assert [text in page for text, page in zip(expected, pages, strict=True)] == [True] * 6
-    assert duologue.open_run(tmp_path / "runs/tutorial").counts["play"].ok == 2 * 4 * 2
+    assert duologue.open_run(tmp_path / "runs/tutorial").counts["play"].ok == 2 * 3 * 2

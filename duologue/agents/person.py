@@ -36,6 +36,8 @@ class YourMove(Struct, frozen=True):
 
 
 class Ending(Struct, frozen=True):
+    """Tells a person how their episode ended."""
+
     moves: tuple[Move, ...]
     reason: str
     has_failed: bool
@@ -75,6 +77,8 @@ def scene_for(person: Policy, task: Task, seat: int, env: Environment, prompts: 
 
 
 class PersonAgent(Struct, frozen=True):
+    """Takes each of its seat's moves from a person."""
+
     seated: PromptedAgent
     line: Line
 

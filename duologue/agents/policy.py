@@ -163,6 +163,8 @@ class AtTurn(Struct, frozen=True):
 
 
 class Think(AtTurn, frozen=True):
+    """Asks for a seat's private thought before it acts."""
+
     role: ClassVar[str] = "thought"
 
     thought: Thought
@@ -184,6 +186,8 @@ class Think(AtTurn, frozen=True):
 
 
 class ChooseAction(AtTurn, frozen=True):
+    """Asks for a seat's next action."""
+
     role: ClassVar[str] = "agent"
 
     thought: str | None

@@ -10,6 +10,8 @@ SECOND_ORDER_MOVES = 6
 
 
 class Thought(Struct, frozen=True):
+    """The settings of the private thought that a policy writes before each action."""
+
     kind: ThoughtKind
     max_tokens: int
     max_chars: int | None

@@ -32,12 +32,16 @@ class PipelineConfig(Checked):
 
 
 class Stage(NamedTuple):
+    """One job of a pipeline."""
+
     config: Config
     # The earlier stages whose outputs it names.
     inputs: frozenset[str]
 
 
 class Pipeline(NamedTuple):
+    """Jobs that run in order, each in a folder under `out`."""
+
     out: str
     stages: dict[str, Stage]
     max_failed: float

@@ -56,6 +56,8 @@ class Decide(Struct, frozen=True):
 
 
 class Decided(Struct, frozen=True):
+    """A decision, and the value that it holds."""
+
     decision: Decision
     value: Any
     replayed: bool = False

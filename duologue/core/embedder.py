@@ -10,6 +10,8 @@ Floats = NDArray[np.floating]
 
 
 class Embedder(Protocol):
+    """Turns texts into vectors."""
+
     async def embed(self, texts: Sequence[str]) -> Floats:
         """A row for each text. Of a text that is too long, the end is kept."""
         ...

@@ -8,20 +8,28 @@ from duologue.errors import BadReply
 
 
 class Words(NamedTuple):
+    """A text field of a reply."""
+
     max_chars: int
     may_be_empty: bool = False
 
 
 class Whole(NamedTuple):
+    """An integer field of a reply, with its range."""
+
     low: int
     high: int
 
 
 class OneOf(NamedTuple):
+    """A field of a reply that holds one of some options."""
+
     options: tuple[str, ...]
 
 
 class Rows(NamedTuple):
+    """A list field of a reply, with at most `most` items."""
+
     form: "Form"
     most: int
 

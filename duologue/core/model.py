@@ -99,6 +99,8 @@ class Delivery(Struct, frozen=True):
 
 
 class Model(Protocol):
+    """A model as a unit sees it, with its retries and rate limits."""
+
     async def deliver(self, request: ChatRequest) -> Delivery:
         """Send the request, again if the fault is a passing one. Failures are returned."""
         ...

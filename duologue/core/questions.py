@@ -109,6 +109,8 @@ class Ask(Struct, frozen=True):
 
 
 class Answer(Struct, frozen=True):
+    """A call, and the parsed value of its reply."""
+
     call: Call
     value: Any = None
     replayed: bool = False

@@ -6,6 +6,8 @@ from duologue.core.model import Sampling
 
 
 class Role(Struct, frozen=True):
+    """A model and its settings, for work other than playing or judging."""
+
     name: str
     model: str
     sampling: Sampling

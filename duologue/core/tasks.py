@@ -21,6 +21,8 @@ class Relationship(IntEnum):
 
 
 class Character(Struct, frozen=True):
+    """A character's profile. The relationship decides how much of it a partner sees."""
+
     id: str
     name: str
     age: int | None = None

@@ -17,6 +17,8 @@ _UNSAFE = re.compile(
 
 
 class Line(NamedTuple):
+    """A move, as a template is given it."""
+
     turn: int
     name: str
     action_type: str

@@ -20,5 +20,7 @@ class Participant(Struct, frozen=True):
 
 
 class View(Struct, frozen=True):
+    """What a seat or a judge may see of a task."""
+
     scenario: str
     participants: tuple[Participant, ...]

@@ -12,6 +12,8 @@ from duologue.hashing import digest
 
 
 class Scorer(Protocol):
+    """A judge or a metric."""
+
     @property
     def name(self) -> str: ...
 

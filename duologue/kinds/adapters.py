@@ -19,6 +19,8 @@ from duologue.store.dataset import Style
 
 
 class Adapters(NamedTuple):
+    """The LoRA adapters that a job loads, and what to warn of them."""
+
     by_model: dict[str, list[Adapter]]
     warnings: list[str]
 

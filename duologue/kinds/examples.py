@@ -42,6 +42,8 @@ def style_of(player: Player, fingerprint: Fingerprint, variant: str, thought: st
 
 @dataclass
 class FilterCounts:
+    """How many items went into each filter of an export, and how many came out."""
+
     counts: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict)
 
     def add(self, name: str, unit: str, before: int, after: int) -> None:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Basics(Method):
+    """The kinds of job that belong to no paper's method."""
+
     kinds = (EpisodesJob, JudgeJob, ExportJob)
 
     def report(self, study: "Study", baseline: str | None) -> Iterator[Section]:

@@ -91,6 +91,8 @@ class Training(Struct, frozen=True):
 
 
 class Manifest(Struct, kw_only=True):
+    """The contents of run.json."""
+
     format_version: int = FORMAT_VERSION
     config: dict[str, Any]
     counts: dict[str, Counts]

@@ -27,6 +27,8 @@ UNREADABLE = (InputError, OSError, pl.exceptions.ComputeError)
 
 
 class Snapshot:
+    """The committed parts of a run folder at one moment."""
+
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         manifest = read_manifest(folder) if folder.exists(FILE) else None

@@ -16,6 +16,8 @@ from duologue.store.pipeline import read_stages
 
 
 class Order(NamedTuple):
+    """A job that is to be run."""
+
     config: Config
     # Whether a later stage has begun with its output.
     is_in_use: bool = False

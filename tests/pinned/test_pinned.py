@@ -51,7 +51,9 @@ def test_the_plan_has_the_same_units_and_calls_and_about_the_same_tokens(name, j
 @pytest.mark.parametrize(
     "name", [name for name in JOBS if "half" in JOBS[name] and name != "train"]
 )
-def test_half_a_job_resumes_to_the_same_rows_and_repeats_no_call(name, job, server, tmp_path):
+def test_half_a_job_resumes_to_the_same_rows_and_repeats_no_call(
+    name, job, server, tmp_path, ray_cluster, on
+):
     """Replies are replayed only for the same request, so this covers the first half's too."""
     out, finished = tmp_path / name, PINNED / "finished" / name
     shutil.copytree(PINNED / "half-finished" / name, out)
