@@ -12,6 +12,7 @@ from typing import NamedTuple
 from benchmarks.cpu_vllm import measure_vllm
 from benchmarks.endpoint_jobs import Measured, run_duologue, run_peer, run_sweep
 from benchmarks.harness import first_release
+from benchmarks.local_cache import measure_local_cache
 from benchmarks.lookahead_jobs import LATENCY_S, play_source, run_lookahead, run_serially
 from benchmarks.pilot import measure_check
 from benchmarks.serve_path import measure_serve_path
@@ -139,6 +140,27 @@ def vllm() -> Iterator[Row]:
         "90%",
         ratio >= 0.9,
     )
+
+
+def prefix_cache() -> Iterator[Row]:
+    off, on = measure_local_cache()
+    for measure, without, with_cache in (
+        ("wall time", off.wall_s, on.wall_s),
+        ("CPU time", off.cpu_s, on.cpu_s),
+    ):
+        yield Row(
+            f"`local` back end: {measure} for multi-turn episodes",
+            f"{without:.1f} s with no prefix cache",
+            f"{with_cache:.1f} s, or {without / with_cache:.2f}x as fast",
+        )
+    yield Row(
+        "Prompt tokens that came from the cache",
+        f"{off.cached_tokens:,} of {off.prompt_tokens:,}",
+        f"{on.cached_tokens:,} of {on.prompt_tokens:,}",
+    )
+    yield Row("Generated tokens", f"{off.completion_tokens:,}", f"{on.completion_tokens:,}")
+    same = len(off.replies & on.replies)
+    yield Row("Replies that are the same in both", "", f"{same} of {len(on.replies)}")
 
 
 def check() -> Iterator[Row]:
@@ -279,6 +301,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
         memory,
         serve,
         vllm,
+        prefix_cache,
         check,
         lookahead,
         refits,

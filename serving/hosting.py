@@ -135,6 +135,8 @@ def local_application(
     config: LocalModel, device: Device, adapters: UploadedAdapters
 ) -> serve.Application:
     options = batching_options(config.replicas, config.max_batch_size, device.gpus)
+    if config.replicas > 1 and config.prefix_cache_gb:  # An episode's prefix is on one replica.
+        options["request_router_config"] = affinity_router()
     return serve.deployment(**options)(LocalReplica).bind(config, device, adapters.fetch)
 
 

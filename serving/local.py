@@ -17,7 +17,7 @@ BATCH_WAIT_S = 0.1
 
 
 class LocalReplica:
-    """Holds the weights and nothing else, so a restart loses only the calls in flight."""
+    """Holds the weights and a prefix cache. A restart loses the cache and the calls in flight."""
 
     def __init__(
         self, config: LocalModel, device: Device, adapters: Callable[[], Iterable[Adapter]]
@@ -29,7 +29,7 @@ class LocalReplica:
             self._engine = LocalEngine(config, claimed, adapters())
         # GPUs are read through a module of Ray's.
         self._gpus = [uuid] if not device.is_inline and (uuid := gpu_uuid(claimed)) else []
-        self._prompt_tokens = self._generation_tokens = 0
+        self._prompt_tokens = self._cached_tokens = self._generation_tokens = 0
         self._batcher = Batcher(self._generate, config.max_batch_size, BATCH_WAIT_S)
 
     async def complete(self, request: ChatRequest) -> ChatReply | ModelError:
@@ -39,12 +39,15 @@ class LocalReplica:
         return self._batcher.sizes
 
     def engine_stats(self) -> EngineStats:
-        """A batch's tokens count when the batch ends."""
+        """A batch's tokens count when the batch ends. A prompt counts once, whatever its `n`."""
+        has_cache = self._engine.prefix_cache is not None
         return EngineStats(
             num_running=self._batcher.num_running,
             num_waiting=self._batcher.num_waiting,
             prompt_tokens=self._prompt_tokens,
             generation_tokens=self._generation_tokens,
+            prefix_cache_queries=self._prompt_tokens if has_cache else None,
+            prefix_cache_hits=self._cached_tokens if has_cache else None,
             **gpu_readings(self._gpus),
         )
 
@@ -53,5 +56,6 @@ class LocalReplica:
         for reply in results:
             if isinstance(reply, ChatReply):
                 self._prompt_tokens += reply.prompt_tokens or 0
+                self._cached_tokens += reply.cached_tokens or 0
                 self._generation_tokens += reply.completion_tokens or 0
         return results

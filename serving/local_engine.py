@@ -10,7 +10,7 @@ import llguidance.hf
 import torch
 from jinja2 import TemplateError
 from msgspec import structs
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 from transformers.utils import logging as transformers_logging
 
 from duologue.config.models import LocalModel
@@ -19,12 +19,20 @@ from duologue.errors import ModelError
 from duologue.hashing import derive_seed
 from duologue.serving.grammars import prose_pattern, with_json_layout
 from duologue.serving.openai_format import messages_of, served_name, unknown_adapter
+from duologue.serving.prefix_cache import (
+    KeyValues,
+    PrefixCache,
+    batched,
+    cacheable_prefix,
+    supports_prefix_cache,
+)
 from duologue.store.adapter import Adapter
 
 # peft's name, in a batch of mixed adapters, for none.
 _BASE = "__base__"
 # A temperature or top_p below this would round to 0 and fail the whole batch. It means greedy.
 TINY = 1e-30
+GB = 10**9
 
 
 @dataclass
@@ -37,6 +45,7 @@ class _Row:
     matcher: llguidance.LLMatcher
     generator: torch.Generator
     output_ids: list[int] = field(default_factory=list)
+    cached_tokens: int = 0
 
     @property
     def is_finished(self) -> bool:
@@ -62,6 +71,10 @@ class _Row:
 
 
 class LocalEngine:
+    """A model and its adapters. `prefix_cache` is `None` if it is off or cannot serve the model."""
+
+    prefix_cache: PrefixCache | None = None
+
     def __init__(
         self, config: LocalModel, device: str = "cpu", adapters: Iterable[Adapter] = ()
     ) -> None:
@@ -86,10 +99,15 @@ class LocalEngine:
             check_effect(adapter, base, tuned)
             adapter_ids.add(adapter.id)
         self._use(model.eval(), tokenizer, config, adapter_ids)
+        if config.prefix_cache_gb and supports_prefix_cache(model):
+            self.prefix_cache = PrefixCache(int(config.prefix_cache_gb * GB))
 
     @classmethod
     def around(cls, model: Any, tokenizer: Any, config: LocalModel) -> Self:
-        """Draws from a model as it stands, with its active adapter if any, and changes nothing."""
+        """Draws from a model as it stands, with its active adapter if any, and changes nothing.
+
+        It has no prefix cache, since the weights may change between one call and the next.
+        """
         engine = cls.__new__(cls)
         engine._use(model, tokenizer, config, adapter_ids=set())
         return engine
@@ -149,15 +167,26 @@ class LocalEngine:
         In names, b is the batch's rows, t tokens and v the vocabulary.
         """
         device = self._model.device
-        unread = [row.prompt_ids + row.write_forced() for row in rows]
-        mask_bt = torch.zeros((len(rows), 0), dtype=torch.long, device=device)
-        cache = None
+        for row in rows:
+            row.write_forced()
+        if not (rows := [row for row in rows if not row.is_finished]):
+            return
+        cache, lengths = self._prefill(rows)
+        unread = [
+            row.prompt_ids[length:] + row.output_ids
+            for row, length in zip(rows, lengths, strict=True)
+        ]
+        mask_bt = torch.tensor(
+            [[0] * (max(lengths) - length) + [1] * length for length in lengths],
+            dtype=torch.long,
+            device=device,
+        )
         while going := [index for index, row in enumerate(rows) if not row.is_finished]:
             if len(going) < len(rows):
                 rows, unread = [rows[i] for i in going], [unread[i] for i in going]
                 mask_bt = mask_bt[going]
-                if cache is not None:
-                    cache.reorder_cache(torch.tensor(going, device=device))
+                assert cache is not None
+                cache.reorder_cache(torch.tensor(going, device=device))
             width = max(map(len, unread))
             ids_bt = torch.tensor(
                 [[-1] * (width - len(ids)) + ids for ids in unread], device=device
@@ -178,6 +207,34 @@ class LocalEngine:
             logits_bv = torch.nn.functional.pad(logits_bv, (0, missing), value=-torch.inf)
             unread = [row.draw(logits_v) for row, logits_v in zip(rows, logits_bv, strict=True)]
 
+    def _prefill(self, rows: list[_Row]) -> tuple[DynamicCache | None, list[int]]:
+        """The batch's cache before its first step, and how many tokens of each prompt it holds."""
+        if self.prefix_cache is None:
+            return None, [0] * len(rows)
+        prefixes = [self._read_prefix(row, self.prefix_cache) for row in rows]
+        return batched(prefixes), [prefix.num_tokens for prefix in prefixes]
+
+    def _read_prefix(self, row: _Row, prefix_cache: PrefixCache) -> KeyValues:
+        """Reads the blocks of a prompt that the prefix cache lacks, and stores them.
+
+        Rows are read one at a time. So a row finds the blocks of earlier rows of its batch, and
+        a row with a long hit is not padded to the length of one with none.
+        """
+        adapter, ids = row.sampling.adapter, cacheable_prefix(row.prompt_ids)
+        states = prefix_cache.longest_prefix(adapter, ids)
+        row.cached_tokens = states.num_tokens
+        if unread := ids[states.num_tokens :]:
+            output = self._model(
+                input_ids=torch.tensor([unread], device=self._model.device),
+                cache=batched([states]),
+                use_cache=True,
+                logits_to_keep=1,
+                **self._adapter_choice([row]),
+            )
+            states = KeyValues.of(output.cache)
+            prefix_cache.store(adapter, ids, states)
+        return states
+
     def _adapter_choice(self, rows: list[_Row]) -> dict[str, list[str]]:
         if not self._adapter_ids:
             return {}
@@ -192,7 +249,7 @@ class LocalEngine:
             finish_reason="stop" if row.matcher.is_stopped() else "length",
             served_model=served_name(self._config.model, row.sampling.adapter),
             prompt_tokens=len(row.prompt_ids),
-            cached_tokens=0,
+            cached_tokens=row.cached_tokens,
             completion_tokens=len(row.output_ids),
         )
 

@@ -148,6 +148,7 @@ class LocalModel(Replicated, _Model):
     revision: Text | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     max_batch_size: Count = 8
+    prefix_cache_gb: Annotated[Number, Field(ge=0, le=10_000)] = 2
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     timeout_s: Positive = 3600
 

@@ -1,6 +1,7 @@
 """Small adapters of random weights, and a request that shows which one answered."""
 
 import torch
+from msgspec import structs
 from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -36,3 +37,11 @@ def unlike_adapters(folder):
 def prose(adapter=None, prompt="Tell a story.", max_chars=None, max_tokens=4):
     sampling = Sampling(0, None, max_tokens, adapter)
     return ChatRequest(prompt, Schema("prose", "", max_chars), "", sampling, 0, "unit")
+
+
+def uncached(replies):
+    """Without `cached_tokens`, which depends on what the model was asked before."""
+    return [
+        structs.replace(reply, cached_tokens=0, others=tuple(uncached(reply.others)))
+        for reply in replies
+    ]

@@ -17,7 +17,7 @@ from duologue.serving.hosting import hosted
 from duologue.serving.local_engine import LocalEngine, _sample
 from duologue.serving.openai_format import Conversation
 from duologue.store.folder import Folder
-from tests.helpers.adapters import SMOL, prose, unlike_adapters
+from tests.helpers.adapters import SMOL, prose, uncached, unlike_adapters
 
 CONFIG = LocalModel(backend="local", model=SMOL)
 SCHEMA = Schema.of("s", schema_of({"word": Words(16, may_be_empty=True), "score": Whole(-10, -3)}))
@@ -68,7 +68,7 @@ def test_replies_keep_to_the_schema_and_do_not_depend_on_the_batch(engine):
     (both,) = engine.generate([structs.replace(requests[0], sampling=Sampling(1.0, None, 60, n=2))])
     assert both.content == whole[0].content != both.others[0].content
     assert too_long.reason == "context_overflow"
-    assert [engine.generate([one])[0] for one in requests[:3]] == whole
+    assert uncached(engine.generate([one])[0] for one in requests[:3]) == uncached(whole)
 
 
 def test_prose_ends_with_the_turn_or_at_max_chars(engine):
@@ -112,8 +112,8 @@ async def test_serve_batches_a_base_and_its_adapters_past_its_default_of_five(
             if one.status == "LISTEN"
         ]
         assert {one.laddr.ip.removeprefix("::ffff:") for one in ports} == {"127.0.0.1"}
-    assert mixed == alone * 3
-    assert alone[:1] == engine.generate([prose()])
+    assert uncached(mixed) == uncached(alone) * 3
+    assert uncached(alone[:1]) == uncached(engine.generate([prose()]))
     assert len({reply.content for reply in alone}) == 3
     assert [reply.served_model for reply in alone] == [SMOL, f"{SMOL}+{a.id}", f"{SMOL}+{b.id}"]
     assert backend.application not in serve.status().applications
