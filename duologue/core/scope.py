@@ -19,6 +19,8 @@ from duologue.hashing import derive_seed, digest
 
 T = TypeVar("T")
 Entry = Call | Decision
+# The last step of the place at which `Scope.settle` is recorded.
+SETTLED = "settled"
 
 
 class History(Struct):
@@ -82,6 +84,9 @@ class Ledger:
         self.history = history or History()
         for entry in (*self.history.stored, *self.history.journalled):
             self._recorded[entry.place] += (entry,)
+        self._settled = tuple(
+            place.removesuffix(SETTLED) for place in self._recorded if place.endswith(f"/{SETTLED}")
+        )
 
     async def attempt(
         self, question: Question[T], place: str, seed: int, rejected: Call | None
@@ -121,6 +126,10 @@ class Ledger:
         return not answer.replayed or not (
             call.status in FATAL_REASONS or (is_needed and call in self.history.stored)
         )
+
+    def was_given_up(self, place: str) -> bool:
+        """Whether an earlier run went on without making the try at this place."""
+        return place.startswith(self._settled) and place not in self._recorded
 
     def recorded_below(self, path: str, role: str) -> list[tuple[str, str]]:
         """The path and the JSON of each stored `Scope.record` of this role below `path`."""
@@ -177,6 +186,13 @@ class Scope:
             return structs.replace(blank, value=msgspec.json.encode(value).decode())
 
         await self.receive(role, value, fill)
+
+    async def settle(self) -> None:
+        """Marks the failures below this place as final, since the unit goes on without them.
+
+        When the unit is run again, they get no new tries, so what followed stays valid.
+        """
+        await self.record(SETTLED, None)
 
     @property
     def seed(self) -> int:
@@ -237,10 +253,12 @@ class Scope:
             if call.answered:
                 rejected = call
             try_index += 1
+            is_last = answer.replayed and self.ledger.was_given_up(f"{self.path}{role}/{try_index}")
             if self.ledger.uses_a_try(answer, is_needed=is_needed):
                 num_tries += 1
-                if not call.answered or num_tries == self.ledger.max_tries:
-                    raise Failure(call.status, f"model '{call.model}' at {place}: {call.error}")
+                is_last |= not call.answered or num_tries == self.ledger.max_tries
+            if is_last:
+                raise Failure(call.status, f"model '{call.model}' at {place}: {call.error}")
 
 
 async def if_possible(work: Awaitable[T]) -> T | Failure:
@@ -258,9 +276,7 @@ async def together(branches: Iterable[Awaitable[T]]) -> list[T]:
     pending = list(branches)
     if len(pending) == 1:
         return [await pending[0]]
-    values = []
-    for result in await asyncio.gather(*pending, return_exceptions=True):
-        if isinstance(result, BaseException):
-            raise result
-        values.append(result)
-    return values
+    # A branch may return a `Failure` as its value, which `gather` would not tell from a raised one.
+    tasks = [asyncio.ensure_future(one) for one in pending]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]

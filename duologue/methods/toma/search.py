@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from duologue.agents.tools import Searcher, Tools
+from duologue.agents.tools import ModelName, Searcher, Tools
 from duologue.agents.turn import Turn
 from duologue.analysis.blocks import Annotation
 from duologue.config.export import Goal
@@ -41,6 +41,11 @@ class PlaySearch(Struct, Searcher, frozen=True):
         others = tuple(dict.fromkeys(filter(None, (self.judge.model, self.partner))))
         return Tools(sys.maxsize, others, self.judge, True, self.partner, self.oracle)
 
+    @property
+    def helpers(self) -> dict[str, ModelName]:
+        models = {"search_judge": self.judge.model, "search_partner": self.partner}
+        return {role: ModelName(model) for role, model in models.items() if model}
+
     def for_record(self) -> "PlaySearch":
         return structs.replace(self, judge=self.judge.for_record())
 
@@ -54,6 +59,8 @@ class PlaySearch(Struct, Searcher, frozen=True):
         _store(turn, scored, None if failure else ranked[0][0])
         if failure:
             raise failure
+        if any(one.error for one in scored):
+            await turn._scope.settle()
         best = ranked[0][0]
         return {
             "action_type": best.action_type,
@@ -121,14 +128,16 @@ def annotations_of(candidates: Sequence[Mapping[str, Any]]) -> Iterator[Annotati
     searched = (one for one in candidates if one["turn"] is not None)
     for (turn, seat), group in groupby(sorted(searched, key=_place), _place):
         own = list(group)
-        scores = ["no score" if one["score"] is None else f"{one['score']:g}" for one in own]
-        kept = next((score for score, one in zip(scores, own, strict=True) if one["kept"]), "none")
-        texts = (one["error"] or one["argument"] or one["action_type"] for one in own)
-        label = "Search" + ORACLE_MARK * own[0]["oracle"]
-        details = list(zip((f"Scored {one}" for one in scores), texts, strict=True))
-        yield Annotation(
-            turn, seat, label, f"played {kept} of {', '.join(scores)}", details=details
+        scores = ", ".join(
+            ("failed" if one["score"] is None else f"{one['score']:g}") + " (played)" * one["kept"]
+            for one in own
         )
+        details = [
+            (f"Candidate {one['state']}", one["error"] or one["argument"] or one["action_type"])
+            for one in own
+        ]
+        label = "Search" + ORACLE_MARK * own[0]["oracle"]
+        yield Annotation(turn, seat, label, f"scores {scores}", details=details)
 
 
 def _place(candidate: Mapping[str, Any]) -> tuple[int, int]:
