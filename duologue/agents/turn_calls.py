@@ -100,7 +100,12 @@ class SimulateCall(Struct, frozen=True, tag="simulate"):
         async def is_far_enough(episode: Episode) -> bool:
             return episode.num_turns >= end
 
-        scope = scope.with_roles(agent="simulate")
+        scope, dry_run = scope.with_roles(agent="simulate"), scope.ledger.dry_run
+        if self.partner and dry_run and dry_run.is_bound:
+            # The partner's model has a bound of its own, and the order may give it every turn.
+            for env in at.env.worst_cases():
+                if env.movers(start, 0) != at.env.movers(start, 0):
+                    await rollout(env, start, players, scope, is_far_enough)
         return await rollout(at.env, start, players, scope, is_far_enough)
 
 

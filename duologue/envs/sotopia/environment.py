@@ -59,7 +59,8 @@ class Sotopia(Environment, frozen=True):
         """A seat can have every turn, by the luck of the draw or once its partner has left."""
         if self.order == "simultaneous" or (self.order == "round-robin" and self.end_on_leave):
             return [self]
-        return [self, *(_Monologue(**structs.asdict(self), seat=one) for one in range(NUM_SEATS))]
+        rules = {field: getattr(self, field) for field in Sotopia.__struct_fields__}
+        return [self, *(_Monologue(**rules, seat=one) for one in range(NUM_SEATS))]
 
 
 class _Monologue(Sotopia, frozen=True):
