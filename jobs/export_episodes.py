@@ -151,7 +151,7 @@ def _episodes(source: _Source, counts: Counter[str]) -> Iterator[Exported]:
             yield Exported(
                 row.episode_id,
                 tag,
-                (source.judge_model, *seated),
+                (source.judge_model, *(policies[name].marked(name) for name in seated)),
                 Episode(task, row.turns),
                 [_view(policies[seated[seat]], task, seat) for seat in range(NUM_SEATS)],
                 row.stop_reason,

@@ -36,7 +36,7 @@ class StudyRun:
     @property
     def policy_names(self) -> dict[str, str]:
         """What the study calls each policy, since two runs may use one name for two."""
-        own = {name: name for name in self.manifest.fingerprint.policies}
+        own = self.manifest.fingerprint.marked_names
         return own | {name: one.name for name, one in self.policies.items()}
 
     def unit_counts(self, kind: str) -> Counts:

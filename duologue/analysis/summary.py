@@ -1,10 +1,18 @@
 """Mean scores and usage, as the closing table and `status` show them."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
 from duologue.core.tasks import NUM_SEATS
 
 PAIRING = ["policy", "partner"]
+
+
+def renamed(episodes: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
+    """With these names for each seat's policy."""
+    columns = pl.col(f"policy_{seat}" for seat in range(NUM_SEATS))
+    return episodes.with_columns(columns.replace(dict(names)))
 
 
 def seats(episodes: pl.LazyFrame, *columns: str) -> pl.LazyFrame:

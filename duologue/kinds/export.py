@@ -160,7 +160,7 @@ def collect(settings: ExportConfig) -> Dataset:
     if not examples:
         raise InputError(
             f"{settings.source[0]}: no context has two replies whose scores differ by enough, so "
-            "nothing was written. Lower --min-margin, or look ahead with more states or utterances."
+            "nothing was written. Lower --min-margin, or look ahead with more candidates."
         )
 
     if settings.fraction < 1:
@@ -234,18 +234,24 @@ def _gather(
         tally.counts = dict(before)
         return registry.kind_of(manifest).training_examples(snapshot, manifest, settings, tally)
 
+    if settings.policy and not registry.kind_of(manifest).reads_policies:
+        raise InputError(
+            f"{source.label}: is a run of job: {manifest.fingerprint.job}, where --policy does "
+            "nothing. Remove it."
+        )
     return read_consistently(source, read)
 
 
 def _describe(source: Folder, manifest: Manifest, gathered: Collected) -> dict[str, Any]:
-    fingerprint = manifest.fingerprint
+    fingerprint, judge = manifest.fingerprint, gathered.player.model.get("search_judge")
     return {
         "run": source.label,
         "seed": fingerprint.seed,
         "models": {
-            name: one.model["model"]
+            one.marked(name): one.model["model"]
             for name, one in (fingerprint.policies | fingerprint.judges).items()
-        },
+        }
+        | ({"search_judge": judge["model"]} if judge else {}),
         "method": gathered.method,
         "num_model_written_scenarios": len(
             {

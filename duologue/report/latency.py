@@ -28,6 +28,8 @@ def latency_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
         "evaluation that serves both seats counts for the first, and one made while a seat waits "
         "counts for that seat's next turn, or else its last."
     )
+    if any(one.player.settings.get("search") for run in played for one in run.policies.values()):
+        caption += " A search's branches run at once, so its turn takes less time than this sum."
     if any(len(run.snapshot.ids("ok", "play")) > MAX_EPISODES for run in played):
         caption += f" From a seeded sample of at most {MAX_EPISODES:,} finished episodes a run."
     yield Table("latency", "Latency and tokens per turn", without_lone_run(frame, runs), caption)

@@ -109,7 +109,7 @@ def _player_row(player: Player, run: StudyRun) -> dict[str, Any]:
         return {"Model": model}
     served = (job.served_models.get(settings.get("model") or "") for job in run.manifest.jobs)
     sampling = settings.get("sampling") or {}
-    temperature = sampling.get("temperature")
+    temperature, search = sampling.get("temperature"), settings.get("search")
     return {
         "Model": model,
         "Served as": ", ".join(sorted(set(filter(None, served)) - {model})) or None,
@@ -119,5 +119,6 @@ def _player_row(player: Player, run: StudyRun) -> dict[str, Any]:
         "Temperature": None if temperature is None else f"{temperature:g}",
         "Thought": (settings.get("thought") or {}).get("kind"),
         "Controller": (settings.get("controller") or {}).get("rule", {}).get("kind"),
+        "Search": search and f"{search['samples']} samples, horizon {search['horizon']}",
         "Metric": player.metric,
     }

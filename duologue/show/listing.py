@@ -43,13 +43,12 @@ def list_episodes(path: str, wanted: Wanted, console: Console) -> None:
         return _with_status(episodes, wanted.status, fingerprint, now).sort(_ORDER)
 
     episodes = read_consistently(folder, read)
-    names = scenario_names(folder)
+    names, policies = scenario_names(folder), fingerprint.marked_names
     rows = [
         [
             row["episode_id"],
             names[row["task_id"]],
-            row["policy_0"],
-            row["policy_1"],
+            *(policies.get(row[key], row[key]) for key in ("policy_0", "policy_1")),
             row["stop_reason"] if row["status"] == "ok" else f"failed: {row['stop_reason']}",
             row["num_turns"],
         ]

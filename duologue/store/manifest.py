@@ -68,6 +68,11 @@ class Fingerprint(Struct, frozen=True):
     job: str = "episodes"
     method: dict[str, Any] = {}
 
+    @property
+    def marked_names(self) -> dict[str, str]:
+        """Each policy's name as tables show it."""
+        return {name: one.marked(name) for name, one in self.policies.items()}
+
 
 class Job(Struct):
     """One command that worked on the folder."""

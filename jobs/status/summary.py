@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from duologue import registry
-from duologue.analysis.summary import failures, mean_scores, usage
+from duologue.analysis.summary import failures, mean_scores, renamed, usage
 from duologue.jobs.status.job import job_parts, job_state, past_bottleneck
 from duologue.judging.dimensions import ABBREVIATIONS
 from duologue.store.folder import Folder, join_path
@@ -81,7 +81,8 @@ def _parts(snapshot: Snapshot, manifest: Manifest, phase: str | None) -> Iterabl
     job_kind = registry.kind_of(manifest)
     yield from job_kind.status(snapshot, manifest)
     if job_kind.has_episodes:
-        yield from _episode_parts(snapshot, manifest, job_kind.episodes_by_policy(snapshot))
+        episodes = renamed(job_kind.episodes_by_policy(snapshot), manifest.fingerprint.marked_names)
+        yield from _episode_parts(snapshot, manifest, episodes)
 
 
 def _episode_parts(

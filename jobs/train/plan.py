@@ -31,7 +31,7 @@ from duologue.training.trial import Base, Trial
 # What says where things are or how fast they go, and what a trial's own name holds.
 _NOT_IN_FINGERPRINT = {"data", "model", "device", "gpu_fraction", "gradient_checkpointing", "grid"}
 # A lookahead's judge, and a corpus's.
-_FILTERING_ROLES = ("rollout", "rater")
+_FILTERING_ROLES = ("rollout", "rater", "search_judge")
 
 
 class TrainingPlan(NamedTuple):

@@ -60,12 +60,14 @@ def _failures(counts: pl.DataFrame) -> Iterator[Note]:
 def _shared_judge(panel: Panel, policies: list[StudyPolicy]) -> Iterator[Note]:
     if not (model := panel.judge.model.get("model")):
         return
+
+    def helped(role: str) -> list[str]:
+        helpers = ((one.name, one.player.model.get(role) or {}) for one in policies)
+        return [name for name, helper in helpers if _is_same(model, helper.get("model"))]
+
     uses = {
-        "gave the per-turn rewards of": [
-            one.name
-            for one in policies
-            if _is_same(model, (one.player.model.get("evaluator") or {}).get("model"))
-        ],
+        "gave the per-turn rewards of": helped("evaluator"),
+        "scored the search of": helped("search_judge"),
         "filtered the training data, or chose the checkpoint, of": [
             one.name
             for one in policies

@@ -57,7 +57,8 @@ def name_policies(manifests: Mapping[str, Manifest]) -> dict[str, dict[str, Stud
     taken = set[str]()
     for group in groups:
         name = _shared_name(group)
-        name = unused(f"{name} ({group[0].run})" if uses[name] > 1 else name, taken)
+        name = f"{name} ({group[0].run})" if uses[name] > 1 else name
+        name = unused(group[0].player.marked(name), taken)
         for one in group:
             policies[one.run][one.name] = StudyPolicy(name, one.player, one.training)
     return {

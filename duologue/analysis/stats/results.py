@@ -16,6 +16,7 @@ from duologue.analysis.study import Panel, Study
 from duologue.analysis.summary import PAIRING
 from duologue.errors import InputError, suggest
 from duologue.judging.dimensions import ABBREVIATIONS
+from duologue.store.manifest import ORACLE_MARK
 
 TABLES = ("leaderboard", "means", "pairings", "differences", "effects", "benchmark")
 MAX_BASELINES_TRIED = 4
@@ -81,8 +82,8 @@ def require_judge(study: Study) -> None:
 def find_policy(panel: Panel, name: str) -> str | None:
     """Looks a policy up by its name in the study, or else in its run if that is unambiguous."""
     counted = set(panel.counts["policy"])
-    if name in counted:
-        return name
+    if spelt := next((one for one in (name, name + ORACLE_MARK) if one in counted), None):
+        return spelt
     found = {run.policies[name].name for run in panel.runs if name in run.policies} & counted
     if len(found) > 1:
         choices = ", ".join(f"'{one}'" for one in sorted(found))
@@ -118,7 +119,8 @@ def _simplest_first(panel: Panel) -> list[str]:
     """By how much is added to the model, and then as the runs list them."""
 
     def additions(one: StudyPolicy) -> int:
-        parts = (one.player.settings.get(key) for key in ("thought", "controller", "plugin"))
+        keys = ("thought", "controller", "plugin", "search")
+        parts = (one.player.is_oracle, *map(one.player.settings.get, keys))
         # A person, like an imported policy, has no model that Duologue asks.
         return sum(map(bool, (one.adapter, *parts))) + 10 * (not one.player.model.get("model"))
 

@@ -9,7 +9,7 @@ from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
 from duologue.analysis.frames import FRACTION, INTERVALS, PERCENT, Tag, means, with_headers
 from duologue.analysis.study import StudyRun, of_job
-from duologue.analysis.summary import PAIRING, seats
+from duologue.analysis.summary import PAIRING, renamed, seats
 from duologue.judging.judging import judging_kind
 from duologue.methods.omega import statistics
 
@@ -37,7 +37,8 @@ def metric_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
 
 
 def _episodes(run: StudyRun) -> pl.LazyFrame:
-    return registry.kind_of(run.manifest).episodes_by_policy(run.snapshot)
+    episodes = registry.kind_of(run.manifest).episodes_by_policy(run.snapshot)
+    return renamed(episodes, run.manifest.fingerprint.marked_names)
 
 
 def _goal_curve(run: StudyRun, name: str, caption: str, tag: Tag) -> Iterator[Block]:

@@ -103,11 +103,10 @@ def collect_searches(
     if wanted.goal not in (None, "target"):
         raise InputError(f"{label}: a search scores only its own seat's goal. Remove --goal.")
     if player.is_oracle:
-        log.warning(f"these examples were chosen by {player.marked(name)}.")
+        log.warning(f"{player.marked(name)} chose these examples by what its seat may not see.")
     rule = structs.replace(FilterRule(goal="target"), **wanted.filter_options)
-    for row, candidates, kept in stored_candidates(
-        snapshot, finished_episodes(snapshot)["unit_id"]
-    ):
+    ids = finished_episodes(snapshot)["unit_id"].unique()
+    for row, candidates, kept in stored_candidates(snapshot, ids):
         if row["policy"] == name:
             task, guidance = tasks[row["task_id"]], row["guidance"]
             start = Start(
@@ -122,6 +121,8 @@ def collect_searches(
             else:
                 own = _by_score(start, candidates, rule, variant, wanted, counts)
             examples += [(key_of(task.scenario), one) for one in own]
+    if not examples and wanted.format == "sft":
+        raise InputError(f"{label}: holds no finished episode of {name}. Run its job first.")
     thought = policy.thought.kind if policy.thought and variant != "utterance" else None
     method = {"search": player.settings["search"]}
     return Collected(player, style_of(player, fingerprint, variant, thought), method, examples)

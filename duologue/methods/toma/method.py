@@ -28,6 +28,8 @@ class TomaMethod(Method):
     policy_key, stored_policy_key = "search", PlaySearch
 
     def policy_key_config(self, data: Any) -> SearchConfig:
+        if not (data is True or isinstance(data, Mapping | SearchConfig)):
+            raise ValueError("Should be true, null, or a mapping such as {samples: 4}.")
         return SearchConfig.model_validate({} if data is True else data)
 
     def check_policies(self, job: JobKind, seatings: Collection[Sequence[Policy]]) -> None:
@@ -54,10 +56,12 @@ class TomaMethod(Method):
     def report(self, study: "Study", baseline: str | None) -> Iterator[Section]:
         from duologue.analysis.frames import whole_panels
         from duologue.methods.toma.report.lookahead import lookahead_blocks
+        from duologue.methods.toma.report.play_search import play_search_blocks
         from duologue.methods.toma.report.search import search_blocks
 
         search = (block for one in whole_panels(study) for block in search_blocks(study.runs, *one))
-        yield Section("searches", "Lookahead", [*search, *lookahead_blocks(study.runs)])
+        blocks = [*search, *lookahead_blocks(study.runs), *play_search_blocks(study.runs)]
+        yield Section("searches", "Lookahead", blocks)
 
 
 METHOD = TomaMethod()

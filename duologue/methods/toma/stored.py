@@ -78,10 +78,11 @@ def browser_items(
     for row in (one for one in snapshot.rows_of("contexts", ids) if one["context_id"] in wanted):
         name = policies[row["policy"]].marked(row["policy"]) if row["policy"] else "target"
         branches, target = candidates[row["context_id"]], row["target_seat"]
+        partner = "simulated partner" if row["policy"] else "partner"
         is_scored = any(branch["score"] is not None for branch in branches)
         item = {
             "id": row["context_id"],
-            "policies": [name if seat == target else "partner" for seat in range(NUM_SEATS)],
+            "policies": [name if seat == target else partner for seat in range(NUM_SEATS)],
             "tested_seat": target,
             "status": "failed" if row["status"] != "ok" else "scored" if is_scored else "unjudged",
             "turns": row["turns"],

@@ -51,7 +51,7 @@ function othersOfTask(item) {
 
 function describe(item) {
   const tested = item.tested_seat == null ? null : `seat ${item.tested_seat} tested`;
-  const details = item.candidates ? [`lookahead at turn ${item.turns.length}`] : [pairingOf(item), item.repeat > 0 && `repeat ${item.repeat}`, tested, item.attempt];
+  const details = item.candidates ? [item.candidates[0]?.turn == null ? `lookahead at turn ${item.turns.length}` : `search of ${item.policies[item.tested_seat]} at turn ${item.candidates[0].turn}`] : [pairingOf(item), item.repeat > 0 && `repeat ${item.repeat}`, tested, item.attempt];
   return [...details, data.num_runs > 1 && item.run].filter(Boolean).join(", ");
 }
 

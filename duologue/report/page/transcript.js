@@ -90,18 +90,24 @@ function drawReasoning(item, { judge, seats }) {
 }
 
 function drawBranch(item, candidate) {
-  const place = { turn: item.turns.length, seat: item.tested_seat, thought: candidate.mental_state };
+  const isSearch = candidate.turn != null;
+  const place = { turn: candidate.turn ?? item.turns.length, seat: item.tested_seat, thought: candidate.mental_state };
   const rollouts = candidate.rollouts.map((rollout, number) =>
     el(
       "details.rollout",
-      el("summary", `Rollout ${number}: target ${figure(rollout.target_score)}, partner ${figure(rollout.partner_score)}`),
+      el("summary", `Rollout ${number}: target ${figure(rollout.target_score)}`, !isSearch && `, partner ${figure(rollout.partner_score)}`),
       rollout.turns.map((move) => drawMove(item, move)),
       definitions([["Target", rollout.target_reasoning], ["Partner", rollout.partner_reasoning]].filter(([, text]) => text)),
     ),
   );
   return el(
     candidate.kept ? "div.branch.kept" : "div.branch",
-    el("h4", `State ${candidate.state}, utterance ${candidate.utterance}: score ${figure(candidate.score)} `, candidate.kept && el("span.tag.good", "kept")),
+    el(
+      "h4",
+      isSearch ? `Candidate ${candidate.state}` : `State ${candidate.state}, utterance ${candidate.utterance}`,
+      `: score ${figure(candidate.score)} `,
+      candidate.kept && el("span.tag.good", isSearch ? "played" : "kept"),
+    ),
     candidate.action_type ? drawMove(item, { ...candidate, ...place }) : null,
     rollouts,
     candidate.error ? el("p.warning", candidate.error) : null,
