@@ -270,6 +270,18 @@ def planted() -> Iterator[Row]:
             yield Row(f"Planted reward at {turns} turns: {name}", "", f"{player(turns):.3f}")
 
 
+def search() -> Iterator[Row]:
+    from benchmarks.planted_search import measure_search
+
+    for variant, worth, gain, step in measure_search():
+        figures = [
+            f"{worth.mean:.2f} ± {worth.margin:.2f}",
+            f"over plain {gain.mean:+z.2f} ± {gain.margin:.2f}",
+            *([f"over half the samples {step.mean:+z.2f} ± {step.margin:.2f}"] if step else []),
+        ]
+        yield Row(f"Planted worth of an action: {variant}", "", "; ".join(figures))
+
+
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     part.__name__: part
     for part in (
@@ -287,6 +299,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
         sweep,
         report,
         planted,
+        search,
     )
 }
 

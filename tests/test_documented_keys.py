@@ -12,11 +12,14 @@ from duologue.config.pipeline import PipelineConfig
 from duologue.config.schema import config_class
 from duologue.kinds.episodes import EpisodesJob
 from duologue.methods.also.config import ControllerConfig
+from duologue.methods.toma.config import SearchConfig
 from duologue.validation import Checked
 
 DOCS = Path(__file__).parents[1] / "docs"
 # Read before the schema is.
 EXPANDED = {"substitutes", "extends", "grid"}
+# A policy's keys that a method validates.
+OF_METHODS = {"controller": ControllerConfig, "search": SearchConfig}
 TOP = (config_class(EpisodesJob), PipelineConfig)
 
 
@@ -32,7 +35,7 @@ def real_sections(path="top", kinds=TOP):
     inner = defaultdict(list)
     for kind in kinds:
         for key, field in kind.model_fields.items():
-            inner[key] += sections_in(ControllerConfig if key == "controller" else field.annotation)
+            inner[key] += sections_in(OF_METHODS.get(key, field.annotation))
     for key, found in inner.items():
         if found:
             yield from real_sections(f"{path}.{key}".removeprefix("top."), found)
