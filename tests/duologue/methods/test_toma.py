@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from duologue.core.episode import Episode
 from duologue.core.model import Delivery
 from duologue.methods.toma.contexts import fresh_contexts, prefixes, stored_contexts
-from duologue.methods.toma.examples import preference_pairs, sft_examples
+from duologue.methods.toma.examples import Start, preference_pairs, sft_examples
 from duologue.methods.toma.filtering import Candidate, FilterRule, Rollout
 from tests.helpers.looking import CASE_A, CASE_B, Branching, make_lookahead, talk
 from tests.helpers.steering import Improviser
@@ -26,7 +26,7 @@ async def look(model, **keys):
 
 
 def start_of(unit):
-    return unit.thinker(), Episode(unit.context.task, unit.context.moves)
+    return Start(unit.thinker(), Episode(unit.context.task, unit.context.moves))
 
 
 def names(examples):
@@ -54,9 +54,9 @@ async def test_the_worked_examples(scores, joint, kept, examples):
     assert [move["seat"] for move in rows[0]["rollouts"][0]["turns"]] == [0, 1, 0, 1]
 
     chosen = FilterRule().kept(candidates)
-    made = sft_examples(*start_of(unit), chosen, "joint")
+    made = sft_examples(start_of(unit), chosen, "joint")
     assert names(made) == examples
-    assert names(sft_examples(*start_of(unit), chosen, "mental-state")) == examples[:1]
+    assert names(sft_examples(start_of(unit), chosen, "mental-state")) == examples[:1]
     assert json.loads(made[1].reply)["argument"].endswith('"é"')
     assert {one.question.prompt(built_in_prompts()) for one in made} <= {
         r.prompt for r in model.requests
@@ -73,7 +73,7 @@ async def test_a_partner_who_leaves_at_once_saves_three_calls():
 async def test_a_candidate_that_leaves_is_judged_at_once_and_trained_as_leaving():
     unit, ran, _, candidates = await look(Improviser(action=lambda _: {"action_type": "leave"}))
     assert len(ran.calls) == 2 + 4 + 8
-    example = sft_examples(*start_of(unit), candidates[:1], "utterance")[0]
+    example = sft_examples(start_of(unit), candidates[:1], "utterance")[0]
     assert example.reply == '{"action_type": "leave", "argument": ""}'
 
 
@@ -144,11 +144,11 @@ async def test_the_calls_of_other_searches(keys, num_calls):
 async def test_whose_goal_counts_and_the_pairs_of_best_and_worst():
     unit, _, rows, candidates = await look(Branching(CASE_A), goal="target", threshold=10)
     assert [row["kept"] for row in rows] == [False, True, True, False]
-    pairs = preference_pairs(*start_of(unit), candidates, FilterRule(), "joint")
+    pairs = preference_pairs(start_of(unit), candidates, FilterRule(), "joint")
     assert [
         (names([one])[0], names([one._replace(reply=one.rejected)])[0], gap) for one, gap in pairs
     ] == [("M_1", "M_2", 1.0), ("U_12", "U_11", 0.5)]
-    ((plain, gap),) = preference_pairs(*start_of(unit), candidates, FilterRule(), "utterance")
+    ((plain, gap),) = preference_pairs(start_of(unit), candidates, FilterRule(), "utterance")
     assert ("U_22" in plain.rejected, gap, plain.question.thought) == (True, 2.5, None)
 
 
