@@ -5,8 +5,6 @@ import random
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from msgspec import structs
-
 from duologue.core.environment import Environment
 from duologue.core.episode import Episode
 from duologue.core.tasks import NUM_SEATS, Task
