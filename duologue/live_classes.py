@@ -1,10 +1,12 @@
 """Classes that a config holds as objects, such as those defined in a notebook."""
 
+import dis
 import inspect
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import count
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
@@ -15,20 +17,33 @@ from duologue.hashing import digest
 
 # Each by the text that stands for it in a config: `module:Class@hash`.
 _CLASSES: dict[str, type] = {}
+# Each list, set or dict that a class uses, by its id, with its contents when it was first seen.
+_CONTENTS: dict[int, tuple[object, tuple[Any, ...]]] = {}
 _IMMUTABLE = (str, bytes, int, float, bool, type(None))
 
 
-def with_names_for_classes(value: Any) -> Any:
-    """A config's plain data, with a text in place of each class."""
+def with_names_for_classes(value: Any, key: str = "") -> Any:
+    """A config's plain data, with a text in place of each class. `key` is its dotted place."""
     if isinstance(value, Mapping):
-        return {key: with_names_for_classes(item) for key, item in value.items()}
+        return {
+            name: with_names_for_classes(item, f"{key}.{name}".lstrip("."))
+            for name, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [with_names_for_classes(item) for item in value]
-    if not isinstance(value, type):
-        return value
-    name = f"{value.__module__}:{value.__name__}@{digest(source_of(value))[:8]}"
-    _CLASSES[name] = value
-    return name
+        return [with_names_for_classes(item, key) for item in value]
+    if isinstance(value, type):
+        is_a_judge = key.rpartition(".")[2] in ("judge", "evaluator")
+        return {"kind": _name_of(value)} if is_a_judge else _name_of(value)
+    if callable(value) or any(hasattr(value, method) for method in ("act", "choose", "score")):
+        raise InputError(f"{key}: Should be a class, not an instance or a function.")
+    return value
+
+
+def _name_of(cls: type) -> str:
+    # Two classes that one function made can differ in objects that no hash covers.
+    source = source_of(cls)
+    names = (f"{cls.__module__}:{cls.__name__}@{digest(source, n)[:8]}" for n in count())
+    return next(name for name in names if _CLASSES.setdefault(name, cls) is cls)
 
 
 def class_named(name: str) -> type | None:
@@ -48,44 +63,59 @@ def source_of(cls: type) -> str:
 
 
 def _texts(value: Any, module: str, seen: set[int]) -> Iterator[str]:
-    value = getattr(value, "__func__", None) or getattr(value, "fget", None) or value
     if isinstance(value, _IMMUTABLE):
         yield repr(value)
-    elif isinstance(value, tuple):
-        yield from (text for item in value for text in _texts(item, module, seen))
-    elif getattr(value, "__module__", None) == module and id(value) not in seen:
+    elif isinstance(value, tuple | frozenset):
+        items = sorted(value, key=repr) if isinstance(value, frozenset) else value
+        yield from (text for item in items for text in _texts(item, module, seen))
+    elif id(value) not in seen:
         seen.add(id(value))
-        if isinstance(value, FunctionType):
-            yield _text_of(value)
-            closure = [cell.cell_contents for cell in value.__closure__ or ()]
-            used = [value.__globals__.get(name) for name in _names_in(value.__code__)]
-            yield from _texts((value.__defaults__, *closure, *used), module, seen)
-        elif isinstance(value, type):
-            own = (one for name, one in vars(value).items() if name not in _NOT_BEHAVIOUR)
-            yield from _texts((*value.__bases__, *own), module, seen)
+        for part in _parts_of(value, module):
+            yield from _texts(part, module, seen)
 
 
-_NOT_BEHAVIOUR = {"__doc__", "__firstlineno__", "__static_attributes__", "__slotnames__"}
+def _parts_of(value: Any, module: str) -> tuple[Any, ...]:
+    if isinstance(value, list | set | dict):
+        return _first_contents(value)
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_consts, *(f".{name}(" for name in value.co_names)
+    if isinstance(value, property):
+        return (value.fget,)
+    if isinstance(value, FunctionType) and value.__globals__.get("__name__") == module:
+        used = [value.__globals__.get(name) for name in _globals_in(value.__code__)]
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # The variable has no value yet.
+                used.append(cell.cell_contents)
+        return _text_of(value), value.__defaults__, value.__kwdefaults__, *used
+    if isinstance(value, type) and value.__module__ == module:
+        members = vars(value).items()
+        own = [one for name, one in members if name[:2] != "__" or inspect.isroutine(one)]
+        return *value.__bases__, *own
+    if callable(value) or isinstance(value, classmethod):
+        return (getattr(value, "__wrapped__", None),)
+    return ()
 
 
-def _text_of(function: FunctionType) -> str:
+def _first_contents(container: list[Any] | set[Any] | dict[Any, Any]) -> tuple[Any, ...]:
+    """A class may fill a container as it runs, as it would a log, and that is no edit."""
+    if id(container) not in _CONTENTS:
+        items = container.items() if isinstance(container, dict) else container
+        contents = (frozenset(items),) if isinstance(items, set) else tuple(items)
+        _CONTENTS[id(container)] = container, contents
+    return _CONTENTS[id(container)][1]
+
+
+def _text_of(function: FunctionType) -> str | CodeType:
     try:
-        return inspect.getsource(function)
+        return inspect.getsource(function.__code__)
     except OSError:  # It was typed at a prompt that keeps no source.
-        codes = list(_codes_in(function.__code__))
-        constants = [one for code in codes for one in code.co_consts if isinstance(one, _IMMUTABLE)]
-        calls = " ".join(f".{name}(" for name in _names_in(function.__code__))
-        return f"{[code.co_code.hex() for code in codes]} {constants} {calls}"
+        return function.__code__
 
 
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
+def _globals_in(code: CodeType) -> Iterator[str]:
+    yield from (one.argval for one in dis.get_instructions(code) if one.opname == "LOAD_GLOBAL")
     for inner in code.co_consts:
-        yield from _codes_in(inner) if isinstance(inner, CodeType) else ()
-
-
-def _names_in(code: CodeType) -> list[str]:
-    return [name for one in _codes_in(code) for name in one.co_names]
+        yield from _globals_in(inner) if isinstance(inner, CodeType) else ()
 
 
 class ByValue:
@@ -120,7 +150,8 @@ def _dumps(value: Any, name: str) -> bytes:
 
     with ExitStack() as stack:
         # A node may not have the module that the class came from.
-        if module := sys.modules.get(name):
+        is_registered = name in cloudpickle.list_registry_pickle_by_value()
+        if not is_registered and (module := sys.modules.get(name)):
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
         try:

@@ -225,7 +225,9 @@ def find_plugin(path: str, options: dict[str, Any], key: str, method: str, given
     except Failure as failure:
         raise InputError(f"{key}: {failure.detail}") from None
     if not (inspect.iscoroutinefunction(found) and takes_arguments(found, 1)):
-        raise InputError(f"{key}: {path} needs a method `async def {method}(self, {given})`.")
+        raise InputError(
+            f"{key}: {plugin.path} needs a method `async def {method}(self, {given})`."
+        )
     return plugin
 
 

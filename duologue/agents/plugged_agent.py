@@ -26,12 +26,8 @@ class PluggedAgent:
     def __init__(self, policy: Policy, prompted: PromptedAgent, env: Environment) -> None:
         assert policy.plugin
         assert policy.tools
-        self._plugin, self._tools, self._prompted, self._env = (
-            policy.plugin,
-            policy.tools,
-            prompted,
-            env,
-        )
+        self._plugin, self._tools = policy.plugin, policy.tools
+        self._prompted, self._env = prompted, env
         self._instance: Any = None
 
     async def act(self, episode: Episode, scope: Scope, guidance: Guidance | None = None) -> Action:

@@ -31,9 +31,10 @@ class Tools(Struct, frozen=True):
     max_asks: int | None
     other_models: tuple[str, ...]
     judge: Judge
-    looks_ahead: bool = True
     partner: str | None = None
     oracle: bool = False
+    # The names of the config's models, for error messages.
+    all_models: tuple[str, ...] = ()
 
     @property
     def helpers(self) -> dict[str, ModelName]:
@@ -41,7 +42,7 @@ class Tools(Struct, frozen=True):
 
     @property
     def templates(self) -> list[str]:
-        return [IMAGINED, *self.judge.templates] if self.looks_ahead else []
+        return [IMAGINED, *self.judge.templates]
 
 
 class Searcher:

@@ -2,10 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec import structs
 
 from duologue.agents.tools import DEFAULT_MAX_ASKS, Tools
@@ -20,30 +21,43 @@ from duologue.agents.turn_calls import (
 )
 from duologue.core.episode import Action, Move
 from duologue.core.places import Places
-from duologue.core.prompt import Prompt
+from duologue.core.prompt import Prompt, whole_number
 from duologue.core.scope import Scope
-from duologue.errors import BadReply, Failure
+from duologue.errors import BadReply, Failure, suggest
 from duologue.judging.judge import Score
 from duologue.plugin import plain, waiting_for_model
 
+T = TypeVar("T")
+Pending = Coroutine[Any, Any, T]
+
 # Of all that `note` stores with one move.
 MAX_NOTES_CHARS = 100_000
+# In a random order of turns, this many draws show whether a seat can be next.
+NUM_ORDER_DRAWS = 64
 
 
 @dataclass(frozen=True)
 class Future:
-    """A simulated continuation. `moves` are all the episode's; `new_moves` are imagined."""
+    """A simulated continuation. `moves` are all the episode's; `new_moves` are imagined.
+
+    With `is_own_turn`, this seat can move next, so the future can be given as `after`.
+    """
 
     moves: tuple[Move, ...]
     new_moves: tuple[Move, ...]
     is_over: bool
+    is_own_turn: bool
+    _turn: "Turn" = field(repr=False, compare=False)
+    _place: str = field(repr=False)
     _world: int = field(repr=False)
 
 
 class Turn:
     """What this seat may see, and the calls that it may make before it chooses an action.
 
-    Every call is journalled, replayed on a resume, seeded, rate-limited and budgeted.
+    Every call is journalled, replayed on a resume, seeded, rate-limited and budgeted. A call is
+    checked and given its place when it is made, before it is awaited, so that the calls passed
+    to `asyncio.gather` count as earlier calls of the task that gathers them.
     """
 
     def __init__(self, at: Position, scope: Scope, tools: Tools, episode_id: str = "") -> None:
@@ -55,27 +69,25 @@ class Turn:
         self._drawn: list[Action] = []
         self._notes: dict[str, Any] = {}
 
+    def __repr__(self) -> str:
+        names = ("number", "seat", "view", "moves", "seed")
+        return f"Turn({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
     async def ask_model(self) -> dict[str, str]:
         """The action that the policy's model chooses. Asking twice in a turn gives the same one."""
-        if not self._answer:
-            self._charge(self._calls_in_a_draw)
-            agent, _, episode, guidance = self._at
-            self._answer = asyncio.create_task(agent.act(episode, self._scope, guidance))
         with waiting_for_model():
+            if not self._answer or self._answer.cancelled():
+                self._charge(self._calls_in_a_draw)
+                agent, _, episode, guidance = self._at
+                self._answer = asyncio.create_task(agent.act(episode, self._scope, guidance))
             action = await self._answer
         return {"action_type": action.action_type, "argument": action.argument}
 
-    async def sample(self, count: int, *, after: Future | None = None) -> list[dict[str, str]]:
+    def sample(self, count: int, *, after: Future | None = None) -> Pending[list[dict[str, str]]]:
         """Independent draws from the policy, each with its own `thought` if the policy thinks."""
-        actions = []
-        for one in await self._sample(count, after):
-            if isinstance(one, Failure):
-                raise one
-            thought = {"thought": one.thought} if one.thought else {}
-            actions.append({"action_type": one.action_type, "argument": one.argument} | thought)
-        return actions
+        return _as_dicts(self._sample(count, after))
 
-    async def ask(
+    def ask(
         self,
         prompt: str,
         *,
@@ -84,78 +96,90 @@ class Turn:
         max_tokens: int | None = None,
         max_chars: int | None = None,
         temperature: float | None = None,
-    ) -> Any:
+    ) -> Pending[Any]:
         """Prose, or with a JSON `schema` a dict. The default is the policy's model and sampling."""
-        policy = self._at.agent.policy
         asked: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature}
         changes = {key: value for key, value in asked.items() if value is not None}
-        sampling = structs.replace(
-            policy.sampling, **changes | ({"adapter": None} if model else {})
-        )
+        changes |= {"adapter": None} if model else {}
+        sampling = structs.replace(self._at.agent.policy.sampling, **changes)
         question = Prompt.of(prompt, self._model(model), sampling, schema, max_chars)
         self._charge(1)
-        return await self._call(AskCall(question), question.model, prompt, question.schema)
+        place = self._places.next("ask", question.model, prompt, question.schema)
+        return self._run(AskCall(question), place)
 
-    async def simulate(
+    def simulate(
         self,
         action: Mapping[str, Any],
         turns: int = 1,
         *,
         after: Future | None = None,
         partner: str | None = None,
-    ) -> Future:
+    ) -> Pending[Future]:
         """Takes `action` and plays `turns` more, as this seat imagines them."""
-        future, failure = await self._simulate(action, turns, after, partner)
-        if failure:
-            raise failure
-        return future
+        return _unless_failed(self._simulate(action, turns, after, partner))
 
-    async def score(self, future: Future | None = None, *, model: str | None = None) -> float:
+    def score(self, future: Future | None = None, *, model: str | None = None) -> Pending[float]:
         """How far this seat's goal is met, from 0 to 10, from what this seat knows."""
-        return (await self._score(future, model)).score
+        return _as_number(self._score(future, model))
 
-    def note(self, **values: Any) -> None:
+    def note(self, /, **values: Any) -> None:
         """Stores these values with the move, as JSON. Nobody in the episode reads them."""
-        notes = self._notes | {key: plain(value) for key, value in values.items()}
-        if len(json.dumps(notes, allow_nan=False)) > MAX_NOTES_CHARS:
+        try:
+            text = json.dumps(self._notes | values, default=_for_json, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"note takes values that JSON can hold. {error}") from None
+        if len(text) > MAX_NOTES_CHARS:
             raise ValueError(f"note takes at most {MAX_NOTES_CHARS:,} characters of JSON in a turn")
-        self._notes = json.loads(json.dumps(notes))
+        self._notes = json.loads(text)
 
     # The same calls with their details, which a search stores.
 
-    async def _sample(self, count: int, after: Future | None) -> list[Action | Failure]:
-        self._charge(_whole(count, 1, "sample") * self._calls_in_a_draw)
-        moves = self._own_turn_after(after)
-        drawn = await self._call(SampleCall(moves, count), moves)
-        self._drawn += [one for one in drawn if isinstance(one, Action)]
-        return drawn
+    def _sample(self, count: int, after: Future | None) -> Pending[list[Action | Failure]]:
+        call = SampleCall(self._moves_to(after), whole_number(count, 1, "sample", "count"))
+        self._charge(count * self._calls_in_a_draw)
+        place = self._places.next("sample", after and after._place)
 
-    async def _simulate(
+        async def run() -> list[Action | Failure]:
+            drawn = await self._run(call, place)
+            self._drawn += [one for one in drawn if isinstance(one, Action)]
+            return drawn
+
+        return run()
+
+    def _simulate(
         self, action: Mapping[str, Any], turns: int, after: Future | None, partner: str | None
-    ) -> tuple[Future, Failure | None]:
-        at, tools, moves = self._at, self._tools, self._own_turn_after(after)
+    ) -> Pending[tuple[Future, Failure | None]]:
+        at, env, moves = self._at, self._at.env, self._moves_to(after)
         try:
             first = at.agent.question(at.episode).parse(action)
         except BadReply as bad:
             raise ValueError(f"simulate takes an action as act returns it. {bad.detail}") from None
-        movers = len(at.env.movers(at.episode, 0))
-        self._charge((_whole(turns, 0, "simulate's turns") + 1) * movers - 1)
-        partner = self._model(partner) if partner else tools.partner
-        here = self._scope.at(self._places.next("simulate", moves, first, partner))
-        world = after._world if after else here.seed
-        call = SimulateCall(moves, first, turns, partner, tools.oracle, world)
-        episode, _, failure = await self._run(call, here)
-        new = episode.moves[len(self.moves) :]
-        return Future((*self.moves, *new), new, bool(at.env.stop_reason(episode)), world), failure
+        partner = self._tools.partner if partner is None else self._model(partner)
+        num_movers = len(env.movers(at.episode, 0))
+        self._charge((whole_number(turns, 0, "simulate", "turns") + 1) * num_movers - 1)
+        place = self._places.next("simulate", after and after._place, first, partner)
+        world = after._world if after else self._scope.at(place).seed
+        call = SimulateCall(moves, first, turns, partner, self._tools.oracle, world)
 
-    async def _score(self, future: Future | None, model: str | None) -> Score:
-        if not isinstance(future, Future | None):
-            raise TypeError("score takes what simulate returns")
+        async def run() -> tuple[Future, Failure | None]:
+            episode, _, failure = await self._run(call, place)
+            new, is_over = episode.moves[len(self.moves) :], bool(env.stop_reason(episode))
+            is_own_turn = not is_over and any(
+                self.seat in env.movers(episode, seed) for seed in range(NUM_ORDER_DRAWS)
+            )
+            future = Future((*self.moves, *new), new, is_over, is_own_turn, self, place, world)
+            return future, failure
+
+        return run()
+
+    def _score(self, future: Future | None, model: str | None) -> Pending[Score]:
+        self._check_future(future, "score")
         judge = self._tools.judge
-        judge = structs.replace(judge, model=self._model(model)) if model else judge
+        judge = judge if model is None else structs.replace(judge, model=self._model(model))
         moves, world = (future.new_moves, future._world) if future else ((), self.seed)
         self._charge(1)
-        return await self._call(ScoreCall(moves, judge, self._tools.oracle, world), moves, model)
+        place = self._places.next("score", future and future._place, model)
+        return self._run(ScoreCall(moves, judge, self._tools.oracle, world), place)
 
     def _chosen(self, action: Any) -> Action:
         """What `act` returned, with the thought that led to it and this turn's notes."""
@@ -166,19 +190,15 @@ class Turn:
                 answer and answer.done() and not (answer.cancelled() or answer.exception())
             )
             thought = answer.result().thought if answer and is_answered else None
-        notes = json.dumps(self._notes) if self._notes else None
-        return structs.replace(chosen, thought=thought, notes=notes)
+        notes = json.dumps(self._notes, ensure_ascii=False).encode(errors="replace").decode()
+        return structs.replace(chosen, thought=thought, notes=notes if self._notes else None)
 
-    async def _call(self, call: TurnCall, *key: object) -> Any:
-        place = self._places.next(str(call.__struct_config__.tag), *key)
-        return await self._run(call, self._scope.at(place))
-
-    async def _run(self, call: TurnCall, scope: Scope) -> Any:
-        recorded = call
+    async def _run(self, call: TurnCall, place: str) -> Any:
+        recorded, scope = call, self._scope.at(place)
         if isinstance(call, ScoreCall):
             recorded = structs.replace(call, judge=call.judge.for_record())
-        await scope.record(ARGUMENTS, recorded)
         with waiting_for_model():
+            await scope.record(ARGUMENTS, recorded)
             return await call.run(self._at, scope)
 
     @property
@@ -186,28 +206,55 @@ class Turn:
         return 2 if self._at.agent.policy.thought else 1
 
     def _charge(self, num_calls: int) -> None:
-        self._num_asks += num_calls
-        if self._num_asks > (most := self._tools.max_asks or DEFAULT_MAX_ASKS):
+        total, most = self._num_asks + num_calls, self._tools.max_asks or DEFAULT_MAX_ASKS
+        if total > most:
             raise ValueError(
-                f"it asked for {self._num_asks} calls in one turn. Raise its policy's max_asks, "
+                f"it asked for {total} calls in one turn. Raise its policy's max_asks, "
                 f"which is {most}"
             )
+        self._num_asks = total
 
     def _model(self, name: str | None) -> str:
-        known = (self._at.agent.policy.model, *self._tools.other_models)
-        if name and name not in known:
+        own, tools = self._at.agent.policy.model, self._tools
+        if name is None or name in (own, *tools.other_models):
+            return name or own
+        if name in tools.all_models:
             raise ValueError(f"it asked model {name!r}. List that in its policy's other_models")
-        return name or known[0]
+        raise ValueError(f"{name!r} is not a name under models. {suggest(name, tools.all_models)}")
 
-    def _own_turn_after(self, future: Future | None) -> tuple[Move, ...]:
-        if future is None:
-            return ()
-        if not isinstance(future, Future) or future.is_over:
-            raise ValueError("after takes what simulate returns, unless that is_over")
-        return future.new_moves
+    def _check_future(self, future: Future | None, taker: str) -> None:
+        if not (future is None or (isinstance(future, Future) and future._turn is self)):
+            raise TypeError(f"{taker} takes a future that simulate returned in this turn")
+
+    def _moves_to(self, after: Future | None) -> tuple[Move, ...]:
+        self._check_future(after, "after")
+        if after and not after.is_own_turn:
+            why = "the episode is over" if after.is_over else "another seat moves next"
+            raise ValueError(f"after takes a future that is_own_turn, but in this one {why}")
+        return after.new_moves if after else ()
 
 
-def _whole(value: Any, least: int, name: str) -> int:
-    if type(value) is not int or value < least:
-        raise ValueError(f"{name} takes a whole number from {least}, not {value!r}")
-    return value
+async def _as_dicts(drawing: Pending[list[Action | Failure]]) -> list[dict[str, str]]:
+    actions = []
+    for one in await drawing:
+        if isinstance(one, Failure):
+            raise one
+        thought = {"thought": one.thought} if one.thought else {}
+        actions.append({"action_type": one.action_type, "argument": one.argument} | thought)
+    return actions
+
+
+async def _unless_failed(simulating: Pending[tuple[Future, Failure | None]]) -> Future:
+    future, failure = await simulating
+    if failure:
+        raise failure
+    return future
+
+
+async def _as_number(scoring: Pending[Score]) -> float:
+    return (await scoring).score
+
+
+def _for_json(value: Any) -> Any:
+    """A NumPy or torch value, a move, or the imagined moves of a future."""
+    return msgspec.to_builtins(value.new_moves if isinstance(value, Future) else plain(value))

@@ -120,7 +120,8 @@ def _policy_of(key: str) -> str | None:
 def _label(value: Any) -> str:
     if value is None or isinstance(value, bool):
         return "none" if value is None else str(value).lower()
-    text = _slug(str(value).rstrip("/").rpartition("/")[2])
+    # Without a class's hash, so that an edited class meets its earlier results.
+    text = _slug(re.sub(r"(:\w+)@\w+$", r"\1", str(value)).rstrip("/").rpartition("/")[2])
     is_short = not isinstance(value, dict | list) and 0 < len(text) <= MAX_LABEL_CHARS
     return text if is_short else _hash(value)
 

@@ -52,8 +52,8 @@ def _built_in_dimension(item: Any) -> Any:
     return fields
 
 
-class JudgeConfig(Prompted):
-    """`model` is empty for a user's class that needs none."""
+class _ModelOrClass(Prompted):
+    """The keys that all judges share. `model` is empty for a user's class that needs none."""
 
     ROLES: ClassVar = ("judge",)
 
@@ -61,6 +61,35 @@ class JudgeConfig(Prompted):
     kind: ImportPath | None = None
     options: dict[str, JsonValue] = Field(default_factory=dict)
     max_asks: Count = 1
+
+    @model_validator(mode="after")
+    def _all_is_used(self) -> Self:
+        if not (self.model or self.kind):
+            raise ValueError("model: Missing. Add it.")
+        unused_without = {
+            "kind, your own class": () if self.kind else ("options", "max_asks"),
+            "model": () if self.model else _OF_A_MODEL,
+        }
+        fields = type(self).model_fields
+        for lacking, keys in unused_without.items():
+            for key in filter(fields.__contains__, keys):
+                if getattr(self, key) != fields[key].get_default(call_default_factory=True):
+                    raise ValueError(f"{key} does nothing without {lacking}. Remove it.")
+        return self
+
+    def _with_class(self, judge: Judge, key: str) -> Judge:
+        if not self.kind:
+            return judge
+        plugin = find_plugin(self.kind, self.options, f"{key}.kind", "score", "episode")
+        plugged = structs.replace(PluggedJudge(**structs.asdict(judge)), plugin=plugin)
+        if self.model:
+            return structs.replace(plugged, max_asks=self.max_asks)
+        return structs.replace(plugged, prompt="", sampling=Sampling(None, None, 0))
+
+
+class JudgeConfig(_ModelOrClass):
+    """The keys of a judge that scores every seat."""
+
     name: Name | None = None
     temperature: Temperature | None = 0.0
     max_tokens: Count = 4096
@@ -85,21 +114,6 @@ class JudgeConfig(Prompted):
             raise ValueError("first_turns: an evaluator reads all that has been said. Remove it.")
         return self
 
-    @model_validator(mode="after")
-    def _all_is_used(self) -> Self:
-        if not (self.model or self.kind):
-            raise ValueError("model: Missing. Add it.")
-        unused_without = {
-            "kind, your own class": () if self.kind else ("options", "max_asks"),
-            "model": () if self.model else _OF_A_MODEL,
-        }
-        for lacking, keys in unused_without.items():
-            for key in keys:
-                default = JudgeConfig.model_fields[key].get_default(call_default_factory=True)
-                if getattr(self, key) != default:
-                    raise ValueError(f"{key} does nothing without {lacking}. Remove it.")
-        return self
-
     @property
     def label(self) -> str:
         """The value of `judge` in `scores`."""
@@ -107,7 +121,7 @@ class JudgeConfig(Prompted):
         return self.name or (re.split("[:@]", self.kind)[1] if self.kind else self.model) + cut
 
     def build(self, key: str = "judge") -> Judge:
-        return _with_class(self._prompted(), self, key)
+        return self._with_class(self._prompted(), key)
 
     def _prompted(self) -> Judge:
         dimensions = tuple(Dimension(d.name, d.low, d.high, d.rubric) for d in self.dimensions)
@@ -127,37 +141,15 @@ class JudgeConfig(Prompted):
         )
 
 
-class RolloutJudgeConfig(Prompted):
+class RolloutJudgeConfig(_ModelOrClass):
     """The keys of a judge that scores one seat's goal in each call."""
 
-    ROLES: ClassVar = ("judge",)
-
-    model: ModelIfAny = ""
-    kind: ImportPath | None = None
-    options: dict[str, JsonValue] = Field(default_factory=dict)
-    max_asks: Count = 1
     prompt: Name = "rollout"
     temperature: Temperature | None = 1.0
     max_tokens: Count = 500
     max_chars: Count = 1000
 
-    @model_validator(mode="after")
-    def _has_a_model_or_a_class(self) -> Self:
-        if not (self.model or self.kind):
-            raise ValueError("model: Missing. Add it.")
-        return self
-
     def build(self, key: str = "judge") -> Judge:
         goal = (SOTOPIA_EVAL["goal"],)
         fields = (self.model, self.prompt, goal, self.sampling, self.max_chars)
-        return _with_class(Judge("rollout", *fields, per_seat=True, sees_bios=False), self, key)
-
-
-def _with_class(judge: Judge, config: JudgeConfig | RolloutJudgeConfig, key: str) -> Judge:
-    if not config.kind:
-        return judge
-    plugin = find_plugin(config.kind, config.options, f"{key}.kind", "score", "episode")
-    plugged = structs.replace(PluggedJudge(**structs.asdict(judge)), plugin=plugin)
-    if config.model:
-        return structs.replace(plugged, max_asks=config.max_asks)
-    return structs.replace(plugged, prompt="", sampling=Sampling(None, None, 0))
+        return self._with_class(Judge("rollout", *fields, per_seat=True, sees_bios=False), key)

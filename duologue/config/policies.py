@@ -143,9 +143,9 @@ class PolicyConfig(PlayerConfig):
     def _tools(self, plugin: Plugin, models: Collection[str]) -> Tools:
         """A class cannot be dry-run, so its text shows which models have to be started for it."""
         text = plugin.code + plugin.options
-        looks_ahead = bool(re.search(r"\.(ask|simulate|score)\(", text))
+        can_name_one = re.search(r"\.(ask|simulate|score)\(", text)
         quoted = (one for one in models if f'"{one}"' in text or f"'{one}'" in text)
-        others = dict.fromkeys([*self.other_models, *(quoted if looks_ahead else ())])
+        others = dict.fromkeys([*self.other_models, *(quoted if can_name_one else ())])
         others.pop(self.model, None)
         judge = RolloutJudgeConfig(model=self.model).build()
-        return Tools(self.max_asks, tuple(others), judge, looks_ahead)
+        return Tools(self.max_asks, tuple(others), judge, all_models=tuple(models))

@@ -31,7 +31,9 @@ def _rules_of(schema: Schema) -> dict[str, Any]:
     return json.loads(schema.text) if schema.text else {"maxLength": schema.max_chars}
 
 
-def _repaired(value: Any, rules: dict[str, Any], repairs: Repairs, cuts: bool) -> Any:
+def _repaired(value: Any, rules: dict[str, Any] | bool, repairs: Repairs, cuts: bool) -> Any:
+    if isinstance(rules, bool):  # In a user's schema, `true` allows any value.
+        return value
     if isinstance(value, str):
         if "enum" in rules:
             return _as_spelt_in(rules["enum"], value, repairs)
@@ -58,7 +60,7 @@ def _as_spelt_in(options: Collection[str], word: str, repairs: Repairs) -> str:
     """The one option that differs from `word` only in letter case and in what joins its parts."""
     if word in options:
         return word
-    alike = [option for option in options if _folded(option) == _folded(word)]
+    alike = [option for option in options if _folded(str(option)) == _folded(word)]
     if len(alike) != 1:
         return word
     repairs["spelling"] = None

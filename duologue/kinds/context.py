@@ -14,7 +14,7 @@ from duologue.core.environment import Environment
 from duologue.core.episode import Episode
 from duologue.core.model import Sampling
 from duologue.core.places import Places
-from duologue.core.prompt import Prompt
+from duologue.core.prompt import Prompt, whole_number
 from duologue.core.scope import Scope
 from duologue.core.tasks import NUM_SEATS, Task
 from duologue.core.transcript import one_line
@@ -42,9 +42,9 @@ class UnitContext:
     Calls may be made at once, with `asyncio.gather`.
     """
 
-    def __init__(self, scope: Scope, shared: Shared, plugin: Plugin) -> None:
+    def __init__(self, scope: Scope, shared: Shared, plugin: Plugin, models: Sequence[str]) -> None:
         self.seed = scope.seed
-        self._scope, self._shared, self._plugin = scope, shared, plugin
+        self._scope, self._shared, self._plugin, self._models = scope, shared, plugin, models
         self._places = Places()
         self._rows: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
         self._judgings: list[Unit] = []
@@ -62,23 +62,21 @@ class UnitContext:
         Each seat reads its own text of `notes` after its bio. Episodes of one task and `repeat`
         get the same random draws.
         """
-        if not len(policies) == len(notes) == NUM_SEATS or isinstance(notes, str):
-            raise ValueError(f"play takes {NUM_SEATS} policies, and a text of notes for each")
-        if not (isinstance(task, Task) and all(isinstance(one, Policy) for one in policies)):
-            raise TypeError("play takes one of the job's `tasks`, and values of its `policies`")
+        if not isinstance(task, Task):
+            raise TypeError(f"play takes one of the job's `tasks`, not {reprlib.repr(task)}")
+        if not _one_for_each_seat(policies, Policy):
+            raise TypeError(
+                f"play takes a list of {NUM_SEATS} policies, not {reprlib.repr(policies)}. "
+                "In your job, `self.policies[name]` gives the policy of a name"
+            )
+        if not _one_for_each_seat(notes, str):
+            raise TypeError(f"play takes a list of {NUM_SEATS} texts as notes, one for each seat")
+        repeat = whole_number(plain(repeat), 0, "play", "repeat")
         shared, names = self._shared, [policy.name for policy in policies]
-        id = digest(
-            self._scope.ledger.unit_id, self._places.next("play", task.id, names, notes, repeat)
-        )
-        seated = (
-            task,
-            tuple(policies),
-            None,
-            int(repeat),
-            shared.run_seed,
-            shared.env,
-            shared.judges,
-        )
+        # Later calls take their seeds from the place, so it leaves out the policies.
+        place = self._places.next("play", task.id, notes, repeat)
+        id = digest(self._scope.ledger.unit_id, place, names)
+        seated = (task, tuple(policies), None, repeat, shared.run_seed, shared.env, shared.judges)
         play = CustomPlay(*seated, episode_id=id, changes=Changes(tuple(map(one_line, notes))))
         with waiting_for_model():
             outcome = await play.run(self._scope.at(id).reseeded(play.seed))
@@ -94,6 +92,8 @@ class UnitContext:
         judge = next(iter(self._shared.judges), None)
         if not isinstance(judge, Judge):
             raise self._plugin.failure("called score. Give the config a judge.")
+        if not isinstance(episode, Episode):
+            raise TypeError(f"score takes what play returns, not {reprlib.repr(episode)}")
         with waiting_for_model():
             scores = await judge.score_within(
                 episode, self._scope.at(self._places.next("score", episode))
@@ -113,14 +113,19 @@ class UnitContext:
     ) -> Any:
         """Prose, or with a JSON `schema` its value. A policy's model is asked with its adapter."""
         name, adapter = (
-            (model, None) if isinstance(model, str) else (model.model, model.sampling.adapter)
+            (model.model, model.sampling.adapter) if isinstance(model, Policy) else (model, None)
         )
+        if name not in self._models:
+            raise ValueError(
+                f"a unit asks model {reprlib.repr(name)}, which it does not hold. "
+                f"{suggest(name, dict.fromkeys(self._models))} A unit holds the models of the "
+                "policies in its fields, and those in the `model` keys of the job's settings"
+            )
         sampling = Sampling(temperature, None, max_tokens, adapter)
         question = Prompt.of(prompt, name, sampling, schema, max_chars)
+        place = self._places.next("ask", name, prompt, question.schema)
         with waiting_for_model():
-            return await self._scope.at(
-                self._places.next("ask", name, prompt, question.schema)
-            ).ask(question)
+            return await self._scope.at(place).ask(question)
 
     def add_row(self, table: str, /, **columns: Any) -> None:
         """Adds a row to one of the job's tables. It is stored when the unit has finished."""
@@ -149,3 +154,8 @@ class UnitContext:
             return Outcome(self._rows, self._judgings)
         failed = [row for row in self._rows["episodes"] if row["status"] != "ok"]
         return Outcome({"episodes": failed}, failure=failure)
+
+
+def _one_for_each_seat(values: Any, kind: type) -> bool:
+    is_a_list = isinstance(values, list | tuple) and len(values) == NUM_SEATS
+    return is_a_list and all(isinstance(one, kind) for one in values)

@@ -59,7 +59,7 @@ class UserUnit(Struct, frozen=True):
     shared: Shared
 
     async def run(self, scope: Scope) -> Outcome:
-        context = UnitContext(scope, self.shared, self.plugin)
+        context = UnitContext(scope, self.shared, self.plugin, self.models)
 
         async def run() -> None:
             self.plugin.load()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import chain
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -81,9 +82,15 @@ def _comparable(
     return {
         name: _as_far_as_stored(current[name], was)
         if name in with_results
-        else replace(was, model=current[name].model)
+        else replace(was, model=_binding_models(current[name], was))
         for name, was in stored.items()
     }
+
+
+def _binding_models(now: Player, was: Player) -> dict[str, Any]:
+    """A class that is being mended may come to ask more models, or fewer."""
+    dropped = {key: one for key, one in was.model.items() if key.startswith("other_models.")}
+    return dropped | _as_far_as_stored(now, was).model
 
 
 def _as_far_as_stored(now: Player, was: Player) -> Player:

@@ -35,7 +35,8 @@ def job(tmp_path, monkeypatch):
         own = {"job": "mine:Tournament", "tournament": {"rounds": 2}, "tasks": {"limit": 2}}
         policies = {"a": {"model": "agent"}, "b": {"model": "agent", "temperature": 0.5}}
         judge = {"model": "judge", "dimensions": ["goal"]}
-        return endpoint_config(url, out, **own | {"policies": policies, "judge": judge} | keys)
+        own |= {"engine": "inline", "policies": policies, "judge": judge}
+        return endpoint_config(url, out, **own | keys)
 
     return make
 
@@ -62,7 +63,7 @@ def test_the_example_is_short_and_uses_only_public_names():
     assert used <= set(duologue.__all__)
 
 
-def test_it_is_planned_piloted_run_and_read(job, server, ray_cluster, tmp_path):
+def test_it_is_planned_piloted_run_and_read(job, server, tmp_path):
     path, out = write_config(tmp_path / "job.json", job(server.url)), tmp_path / "run"
     planned = [" ".join(line.split()) for line in invoke("plan", path).output.splitlines()]
     assert "Units: tournament 4, judge:judge 8" in planned
@@ -110,7 +111,7 @@ def test_it_resumes_after_kill_9_with_no_call_made_twice(job, server, tmp_path, 
         return
 
     killed, server.script = threading.Event(), script
-    path = write_config(tmp_path / "job.json", job(server.url))
+    path = write_config(tmp_path / "job.json", job(server.url, engine="ray"))
     with psutil.Popen([DUOLOGUE, "run", path], env=WITHOUT_RAY) as process:
         assert is_half_done.wait(120)
         time.sleep(2)  # For the journal.
@@ -121,7 +122,7 @@ def test_it_resumes_after_kill_9_with_no_call_made_twice(job, server, tmp_path, 
     assert len(answered) == len(set(answered)) == 48
 
 
-def test_it_runs_in_a_grid_and_as_a_stage(job, server, ray_cluster, tmp_path):
+def test_it_runs_in_a_grid_and_as_a_stage(job, server, tmp_path):
     keys = job(server.url, tasks={"limit": 1}, max_turns=2, grid={"tournament.rounds": [1, 2]})
     again = {"job": "judge", "source": "${stages.games.out}", "judge": {"name": "second"}}
     keys["stages"] = {"games": {"job": keys.pop("job")}, "again": again}
@@ -137,7 +138,7 @@ def test_it_runs_in_a_grid_and_as_a_stage(job, server, ray_cluster, tmp_path):
 
 
 def test_its_file_is_uploaded_with_a_submitted_job(job, tmp_path):
-    pack(write_config(Path("job.json"), job()), [], tmp_path / "job.zip")
+    pack(write_config(Path("job.json"), job(engine="ray")), [], tmp_path / "job.zip")
     assert zipfile.ZipFile("job.zip").read("inputs/mine.py") == EXAMPLE.read_bytes()
 
 
@@ -165,6 +166,14 @@ def test_a_change_of_its_settings_or_its_file_needs_another_folder(job):
         ("text=notes", "txt=notes", r"line \d+: .*Did you mean 'text'.*\n.*before any work"),
         ('"round": number', '"round": 0.5', "notes.round holds int64, not 0.5"),
         ("self.players[seat], max", "'other', max", "asks model 'other', which it does not hold"),
+        ("self.players[seat], max", "'agnet', max", r"line 63: .*Did you mean 'agent'"),
+        ("ask(prompt,", "ask([{'content': prompt}],", "line 63: .*not a list of messages"),
+        ("max_chars=8 * words", "max_tokens=-1", "line 63: .*max_tokens as a whole number from 1"),
+        ("max_chars=8 * words", "schema=TournamentSettings", r"Settings\.model_json_schema\(\)"),
+        ("self.task, self.players,", "self.task, ['a', 'b'],", r"line 47: .*self.policies\[name"),
+        ("self.task, self.players,", "self.task.id, self.players,", "one of the job's `tasks`"),
+        ("notes=notes, repeat", "notes=notes[0], repeat", "a list of 2 texts as notes"),
+        ("repeat=number", "repeat=-1", "repeat as a whole number from 0, not -1"),
         ("import asyncio", "import asyncio as", "SyntaxError"),
         ("def summary(self, run", "def summary(self, run, more", r"summary\(self, run\)"),
         ("    def units(", "    def __init__(self): ...\n    def units(", "defines `__init__`"),

@@ -10,7 +10,7 @@ from duologue.jobs.running.cell import Cell
 from duologue.prompts import Prompts
 from duologue.store.manifest import Counts
 from tests.helpers.servers import completion, valid_reply
-from tests.helpers.support import built_in_prompts, command, endpoint_config
+from tests.helpers.support import built_in_prompts, endpoint_config, invoke
 
 
 def test_more_tasks_repeats_and_policies_play_only_what_is_new(played, server, capsys):
@@ -77,12 +77,11 @@ class Impatient:
 """
 
 
-@pytest.mark.usefixtures("ray_cluster")
 def test_a_plug_in_can_be_mended_until_it_has_results_and_then_not_edited(
     server, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    config = endpoint_config(server.url, "run", judge=None)
+    config = endpoint_config(server.url, "run", judge=None, engine="inline")
     config["policies"]["plain"] |= {"agent": "mine:Impatient", "agent_options": {"after": 2}}
     (tmp_path / "mine.py").write_text(PLUGIN.replace('{"action_type": "leave"}', "1 / 0"))
     with pytest.raises(RunError, match="mine:Impatient, line 8: ZeroDivisionError"):
@@ -99,7 +98,7 @@ def test_a_plug_in_can_be_mended_until_it_has_results_and_then_not_edited(
     with pytest.raises(InputError, match=r"policies.plain.plugin.source: was"):
         duologue.run(config)
     (tmp_path / "mine.py").unlink()
-    shown = command("show", "run", run.episodes["episode_id"][0], "--prompts").stdout
+    shown = invoke("show", "run", run.episodes["episode_id"][0], "--prompts").stdout
     assert shown.count("You are playing one character") == 2
 
 

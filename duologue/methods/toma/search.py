@@ -39,7 +39,7 @@ class PlaySearch(Struct, Searcher, frozen=True):
     @property
     def tools(self) -> Tools:
         others = tuple(dict.fromkeys(filter(None, (self.judge.model, self.partner))))
-        return Tools(sys.maxsize, others, self.judge, True, self.partner, self.oracle)
+        return Tools(sys.maxsize, others, self.judge, self.partner, self.oracle)
 
     def for_record(self) -> "PlaySearch":
         return structs.replace(self, judge=self.judge.for_record())

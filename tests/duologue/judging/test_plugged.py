@@ -118,7 +118,11 @@ async def test_code_in_a_run_folder_is_never_run(judge_that):
         ("judge={model: m, options: {a: 1}}", "options does nothing without kind"),
         ("judge={kind: 'a:B', temperature: 1}", "temperature does nothing without model"),
         ("judge=[{kind: 'a:B'}, {kind: 'c:B'}]", "'B' appears twice"),
-        ("policies.p.controller={kind: exp3, evaluator: {kind: 'a:B'}}", "only a judge can be"),
+        (
+            "policies.p.controller={kind: exp3, evaluator: {kind: 'a:B', prompt: toma}}",
+            "prompt does nothing without model",
+        ),
+        ("lookahead={target: m, judge: {model: m, max_asks: 2}}", "max_asks does nothing"),
     ],
 )
 def test_keys_that_would_do_nothing_are_refused(override, message):
