@@ -3,6 +3,9 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
+import threading
 from math import log, sqrt
 from pathlib import Path
 from statistics import fmean
@@ -12,8 +15,13 @@ import yaml
 
 import duologue
 from duologue.analysis.study import Study
+from duologue.core.questions import Call
 from duologue.errors import InputError
+from duologue.store.folder import Folder
+from duologue.store.journal import read_journal
+from tests.helpers.faults import results, wait_for
 from tests.helpers.local_jobs import run_locally
+from tests.helpers.servers import prompt_of
 from tests.helpers.steering import Improviser
 from tests.helpers.support import invoke
 
@@ -102,6 +110,63 @@ def test_the_rule_judges_stored_episodes_without_a_model_until_it_is_edited():
     with pytest.raises(InputError, match=r"judges.Repetition.plugin.source: was"):
         run_example("repetition.yaml")
     assert "Not shown" not in prompts_shown(run)
+
+
+@pytest.mark.parametrize(("name", "key"), [("best_of_n", "scores"), ("tree_search", "values")])
+def test_a_search_plays_the_action_that_leads_to_the_best_score(name, key):
+    """An action's text is a number. The best of the seat's last imagined actions should win."""
+
+    def verdict(request):
+        said = re.findall(r'said: "(\d+)"', request.prompt)
+        if "assessing" in request.prompt:
+            lines.append((int(said[-2]) % 11, said[0]))
+            return {"participant": {"goal": {"reasoning": "So.", "score": lines[-1][0]}}}
+        return None
+
+    def action(request):
+        return {"action_type": "speak", "argument": str(request.seed)}
+
+    lines, model = [], Improviser(action=action, verdict=verdict)
+    run = run_example(f"{name}.yaml", model, max_turns=2 if name == "best_of_n" else 4)
+    first, of_turn_0 = run.episodes["turns"][0][0], lines[:4]
+    assert (max(of_turn_0)[0], first["argument"]) in of_turn_0
+    assert max(json.loads(first["notes"])[key]) == max(of_turn_0)[0] > min(of_turn_0)[0]
+
+
+@pytest.mark.parametrize("name", ["best_of_n", "self_critique", "tree_search"])
+def test_an_agent_that_thinks_resumes_after_kill_9_to_the_same_results(name, server):
+    assert len(Path(f"{name}.py").read_text().splitlines()) < 40
+    keys = ["engine=inline", f"models.agent.base_url={server.url}", "tasks.limit=1", "max_turns=5"]
+    whole = duologue.run(f"{name}.yaml", [*keys, "out=whole"])
+    assert len(server.prompts("agent") + server.prompts("judge")) == whole.calls.height
+    half, answered, lock, killed = whole.calls.height // 2, [], threading.Lock(), threading.Event()
+
+    def script(body):
+        """Answers half of the job's requests, and holds the others until it has been killed."""
+        with lock:
+            is_held = len(answered) >= half and not killed.is_set()
+            if not (is_held or "connection check" in prompt_of(body)):
+                answered.append(prompt_of(body))
+        if is_held:
+            killed.wait(60)
+
+    def num_journalled():
+        units = read_journal(Folder("run"), lambda unit_id: True).values()
+        return sum(isinstance(entry, Call) for entries in units for entry in entries)
+
+    server.script = script
+    arguments = ["-m", "duologue", "run", f"{name}.yaml", *keys, "out=run"]
+    with subprocess.Popen([sys.executable, *arguments]) as process:
+        try:
+            wait_for(lambda: num_journalled() == half)
+        finally:
+            process.kill()
+    killed.set()
+    run = duologue.run(f"{name}.yaml", [*keys, "out=run"])
+    assert results("run") == results("whole")
+    assert len(answered) == run.calls.height
+    shown = prompts_shown(run)
+    assert all(prompt in shown for prompt in answered)
 
 
 @pytest.mark.usefixtures("ray_cluster")
