@@ -12,6 +12,7 @@ from duologue.agents.policy import Policy, PromptedAgent
 from duologue.agents.tools import DEFAULT_MAX_ASKS, Searcher
 from duologue.agents.turn import Turn
 from duologue.agents.turn_calls import Position
+from duologue.core.dry_run import MAX_CALLS
 from duologue.core.environment import Environment
 from duologue.core.episode import Action, Episode
 from duologue.core.places import Places
@@ -52,6 +53,10 @@ class PluggedAgent:
         """
         agent, tools = self._prompted, self._tools
         most = tools.max_asks or DEFAULT_MAX_ASKS * is_bound
+        if (tools.max_asks or 0) * self._env.max_turns > MAX_CALLS:
+            raise self._plugin.failure(
+                f"has max_asks x max_turns over {MAX_CALLS:,}. Lower its policy's max_asks."
+            )
         plain = structs.replace(agent.policy.sampling, adapter=None)
         others = (
             structs.replace(agent.policy, model=one, sampling=plain) for one in tools.other_models

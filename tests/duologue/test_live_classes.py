@@ -1,8 +1,11 @@
 """Configs that hold classes as objects."""
 
+import itertools
 import json
+import pickle
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from functools import cache
 
@@ -11,9 +14,10 @@ import pytest
 import duologue
 from duologue.config.loading import load
 from duologue.errors import InputError
-from duologue.live_classes import source_of
+from duologue.live_classes import source_of, with_names_for_classes
 from tests.helpers.faults import results
-from tests.helpers.support import endpoint_config, invoke
+from tests.helpers.steering import column, play
+from tests.helpers.support import endpoint_config, invoke, make_policy
 
 SCRIPT = """
 import json, sys
@@ -121,9 +125,8 @@ def test_a_scripts_class_resumes_in_another_process_until_it_is_edited(server, t
     assert len(server.prompts("agent")) == run.calls.height == 5
     with pytest.raises(InputError, match=r"policies\.plain\.plugin\.source: was"):
         duologue.run(config, {"policies.plain.agent": of_main(SCRIPT.replace("there", "you"))})
-    stored = run.info["config"]
     with pytest.raises(InputError, match=r"a class of another process\. Give the class again"):
-        duologue.run(stored, {"policies.plain.agent": "__main__:Mine@0"})
+        duologue.run(config, {"policies.plain.agent": "__main__:Mine@0"})
 
 
 @pytest.mark.parametrize("has_file", [True, False])
@@ -165,6 +168,12 @@ def test_an_instance_or_a_function_is_refused(value):
         load({"policies": {"p": {"agent": value}}})
 
 
+def test_a_class_that_cannot_be_pickled_says_what_to_do():
+    policy = make_policy(agent=with_names_for_classes(saying(threading.Lock())))
+    with pytest.raises(InputError, match=r"cannot be sent to Ray's workers .* engine: inline"):
+        pickle.dumps(policy)
+
+
 def test_a_grids_policies_are_named_for_their_classes(server, tmp_path):
     mine = of_main(SCRIPT)
     grid = {"policies.plain.agent": [mine, type("Yours", (mine,), {"__module__": "__main__"})]}
@@ -192,6 +201,20 @@ def test_an_evaluator_class_gives_the_rewards_and_its_prompts_are_shown(server, 
     assert rewards == [max(0, score - 1) / 10 for score in given] != [0, 0]
     shown = invoke("show", tmp_path, run.episodes["episode_id"][0], "--prompts").stdout
     assert all(prompt in shown for prompt in server.prompts("agent") + server.prompts("judge"))
+
+
+async def test_a_resume_keeps_the_scores_of_an_evaluator_that_is_not_repeatable():
+    class Rising:
+        async def score(self, episode):
+            return [{"goal": next(scores)}] * 2
+
+    scores, evaluator = itertools.count(), {"kind": Rising, "dimensions": ["goal"]}
+    policy = make_policy(
+        controller=with_names_for_classes({"kind": "exp3", "evaluator": evaluator})
+    )
+    first = await play(policy, max_turns=6)
+    again = await play(policy, max_turns=6, recorded=[*first.calls, *first.decisions])
+    assert column(again, "reward") == column(first, "reward") == [0, 0.1, None]
 
 
 class Length:

@@ -240,6 +240,8 @@ def test_the_plan_counts_max_asks_and_the_notes_are_shown(server, tmp_path):
     use = estimate(config)[0].whole.use
     for case in (Case.EXPECTED, Case.MOST):
         assert use[case]["agent", "agent"].calls + use[case]["agent", "tracked"].calls == 3 * 4
+    with pytest.raises(InputError, match="Lower its policy's max_asks"):
+        duologue.run(config, {"policies.mine.max_asks": 50_000})
     run = duologue.run(config)
     assert run.calls.height == 3 * 4 - 1  # After the last turn, there is no answer to simulate.
     assert invoke("show", tmp_path, run.episodes["episode_id"][0]).stdout.count('Notes: {"te') == 3
