@@ -10,7 +10,7 @@ from duologue.jobs.running.cell import Cell
 from duologue.prompts import Prompts
 from duologue.store.manifest import Counts
 from tests.helpers.servers import completion, valid_reply
-from tests.helpers.support import built_in_prompts, command, inline_config
+from tests.helpers.support import built_in_prompts, inline_config, invoke
 
 
 def test_more_tasks_repeats_and_policies_play_only_what_is_new(played, server, capsys):
@@ -98,7 +98,7 @@ def test_a_plug_in_can_be_mended_until_it_has_results_and_then_not_edited(
     with pytest.raises(InputError, match=r"policies.plain.plugin.source: was"):
         duologue.run(config)
     (tmp_path / "mine.py").unlink()
-    shown = command("show", "run", run.episodes["episode_id"][0], "--prompts").stdout
+    shown = invoke("show", "run", run.episodes["episode_id"][0], "--prompts").stdout
     assert shown.count("You are playing one character") == 2
 
 
