@@ -6,6 +6,7 @@ import pickle
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -17,8 +18,8 @@ from duologue.hashing import digest
 
 # Each by the text that stands for it in a config: `module:Class@hash`.
 _CLASSES: dict[str, type] = {}
-# Each list, set or dict that a class uses, by its id, with its contents when it was first seen.
-_CONTENTS: dict[int, tuple[object, tuple[Any, ...]]] = {}
+# Each list, set or dict of a class's that was empty when it was first seen, by its id.
+_LOGS: dict[int, object] = {}
 _IMMUTABLE = (str, bytes, int, float, bool, type(None))
 
 
@@ -67,6 +68,7 @@ def _texts(value: Any, module: str, seen: set[int]) -> Iterator[str]:
         yield repr(value)
     elif isinstance(value, tuple | frozenset):
         items = sorted(value, key=repr) if isinstance(value, frozenset) else value
+        yield f"({len(items)} items)"
         yield from (text for item in items for text in _texts(item, module, seen))
     elif id(value) not in seen:
         seen.add(id(value))
@@ -76,33 +78,40 @@ def _texts(value: Any, module: str, seen: set[int]) -> Iterator[str]:
 
 def _parts_of(value: Any, module: str) -> tuple[Any, ...]:
     if isinstance(value, list | set | dict):
-        return _first_contents(value)
+        return (_contents(value),)
     if isinstance(value, CodeType):
         return value.co_code, value.co_consts, *(f".{name}(" for name in value.co_names)
     if isinstance(value, property):
         return (value.fget,)
+    if isinstance(value, cached_property):
+        return (value.func,)
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
     if isinstance(value, FunctionType) and value.__globals__.get("__name__") == module:
-        used = [value.__globals__.get(name) for name in _globals_in(value.__code__)]
+        # A variable that the function assigns to, such as a counter, is its state.
+        state = set(_globals_in(value.__code__, "STORE_GLOBAL"))
+        names = _globals_in(value.__code__, "LOAD_GLOBAL")
+        used = [value.__globals__.get(name) for name in names if name not in state]
         for cell in value.__closure__ or ():
             with suppress(ValueError):  # The variable has no value yet.
                 used.append(cell.cell_contents)
         return _text_of(value), value.__defaults__, value.__kwdefaults__, *used
     if isinstance(value, type) and value.__module__ == module:
         members = vars(value).items()
-        own = [one for name, one in members if name[:2] != "__" or inspect.isroutine(one)]
+        own = [(name, one) for name, one in members if name[:2] != "__" or inspect.isroutine(one)]
         return *value.__bases__, *own
     if callable(value) or isinstance(value, classmethod):
         return (getattr(value, "__wrapped__", None),)
     return ()
 
 
-def _first_contents(container: list[Any] | set[Any] | dict[Any, Any]) -> tuple[Any, ...]:
-    """A class may fill a container as it runs, as it would a log, and that is no edit."""
-    if id(container) not in _CONTENTS:
-        items = container.items() if isinstance(container, dict) else container
-        contents = (frozenset(items),) if isinstance(items, set) else tuple(items)
-        _CONTENTS[id(container)] = container, contents
-    return _CONTENTS[id(container)][1]
+def _contents(container: list[Any] | set[Any] | dict[Any, Any]) -> object:
+    """A class may fill an empty container as it runs, as it would a log, and that is no edit."""
+    if not container or id(container) in _LOGS:
+        _LOGS[id(container)] = container
+        return ()
+    items = container.items() if isinstance(container, dict) else container
+    return frozenset(items) if isinstance(items, set) else tuple(items)
 
 
 def _text_of(function: FunctionType) -> str | CodeType:
@@ -112,10 +121,10 @@ def _text_of(function: FunctionType) -> str | CodeType:
         return function.__code__
 
 
-def _globals_in(code: CodeType) -> Iterator[str]:
-    yield from (one.argval for one in dis.get_instructions(code) if one.opname == "LOAD_GLOBAL")
+def _globals_in(code: CodeType, operation: str) -> Iterator[str]:
+    yield from (one.argval for one in dis.get_instructions(code) if one.opname == operation)
     for inner in code.co_consts:
-        yield from _globals_in(inner) if isinstance(inner, CodeType) else ()
+        yield from _globals_in(inner, operation) if isinstance(inner, CodeType) else ()
 
 
 class ByValue:

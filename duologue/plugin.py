@@ -58,6 +58,11 @@ class Plugin(Struct, frozen=True):
         """The text that `source` is the hash of, where it is known."""
         return ""
 
+    @property
+    def was_edited(self) -> bool:
+        """Whether what would run now is no longer what `source` is the hash of."""
+        return False
+
     def is_own_frame(self, frame: FrameType) -> bool:
         return False
 
@@ -160,6 +165,10 @@ class _Live(_WithCode, frozen=True):
     """A class that the config held as an object. In this process, that very class is run."""
 
     cls: ByValue
+
+    @property
+    def was_edited(self) -> bool:
+        return source_of(self.cls.get()) != self.text
 
     def is_own_frame(self, frame: FrameType) -> bool:
         return frame.f_globals.get("__name__") == self.path.partition(":")[0]

@@ -7,6 +7,8 @@ import polars as pl
 from duologue.core.tasks import NUM_SEATS
 
 PAIRING = ["policy", "partner"]
+# False for the copies that a session's branches keep of the calls that they share.
+WAS_MADE = ~(pl.col("answered") & (pl.col("attempts") == 0)).fill_null(False)
 
 
 def renamed(episodes: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
@@ -54,10 +56,14 @@ def sum_or_null(columns: pl.Expr) -> pl.Expr:
 
 def usage(calls: pl.LazyFrame) -> pl.DataFrame:
     """Calls and tokens for each model. A count that no call reported stays null."""
-    totals = calls.group_by("model").agg(
-        pl.len().alias("calls"),
-        (pl.col("status") != "ok").sum().alias("rejected"),
-        sum_or_null(pl.col("prompt_tokens", "cached_tokens", "completion_tokens")),
+    totals = (
+        calls.filter(WAS_MADE)
+        .group_by("model")
+        .agg(
+            pl.len().alias("calls"),
+            (pl.col("status") != "ok").sum().alias("rejected"),
+            sum_or_null(pl.col("prompt_tokens", "cached_tokens", "completion_tokens")),
+        )
     )
     return totals.sort("model").collect()
 

@@ -6,6 +6,7 @@ import polars as pl
 
 from duologue.analysis.blocks import Block, Note, Section, Table
 from duologue.analysis.study import StudyRun
+from duologue.analysis.summary import WAS_MADE
 from duologue.analysis.summary import failures as failed_units
 from duologue.report.cells import without_lone_run
 
@@ -46,6 +47,7 @@ def _num_recovered(run: StudyRun) -> int:
 def _calls(run: StudyRun) -> pl.DataFrame:
     return (
         run.snapshot.scan("calls")
+        .filter(WAS_MADE)
         .filter(pl.col("status") != "ok")
         .group_by("model", "role", "status")
         .agg(count=pl.len(), example=pl.col("error").min())

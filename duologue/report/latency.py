@@ -7,7 +7,7 @@ import polars as pl
 from duologue.analysis.blocks import Block, Chart, Table
 from duologue.analysis.charts import colour, label_rows, new_figure
 from duologue.analysis.study import StudyRun, of_job
-from duologue.analysis.summary import sum_or_null
+from duologue.analysis.summary import WAS_MADE, sum_or_null
 from duologue.report.cells import without_lone_run
 from duologue.report.sample import SEED
 
@@ -51,6 +51,7 @@ def _per_turn(run: StudyRun) -> pl.DataFrame:
     own_turn = acted.backward_fill().forward_fill().over("unit_id", "seat")
     return (
         run.snapshot.scan("calls")
+        .filter(WAS_MADE)
         .filter(is_chosen)
         .select("unit_id", "role", tokens, seconds, turn=place[0].cast(pl.Int64), seat=place[1])
         .sort("turn", acted.is_not_null())

@@ -7,7 +7,7 @@ import polars as pl
 
 from duologue.analysis.blocks import Block, Note, Section, Table
 from duologue.analysis.study import StudyRun
-from duologue.analysis.summary import sum_or_null
+from duologue.analysis.summary import WAS_MADE, sum_or_null
 from duologue.config.models import Price
 from duologue.core.usage import Usage
 from duologue.report.cells import format_table, without_lone_run
@@ -34,6 +34,7 @@ def _token_totals(run: StudyRun) -> pl.DataFrame:
     is_uncounted = pl.col("prompt_tokens").is_null() | pl.col("completion_tokens").is_null()
     totals = (
         run.snapshot.scan("calls")
+        .filter(WAS_MADE)
         .group_by("model", "role")
         .agg(
             sum_or_null(pl.col(*_TOKENS)),

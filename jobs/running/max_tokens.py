@@ -20,10 +20,10 @@ def max_tokens_keys(config: Config, question: Question[Any]) -> list[str]:
         )
 
     keys = [key for key, section in config.sections() if sets_it(key, section)]
-    if isinstance(question, AtTurn):
-        name = question.agent.policy.name
-        keys = [key for key in keys if f".{name}." in f"{key}."] or keys or [f"policies.{name}"]
     # A role that the config leaves out has its defaults.
     if not keys and question.role in dict(config.settings or ()):
         keys = [f"{config.KIND.section_key()}.{question.role}"]
+    if isinstance(question, AtTurn):
+        name = question.agent.policy.name
+        keys = [key for key in keys if f".{name}." in f"{key}."] or keys or [f"policies.{name}"]
     return [f"{key}.max_tokens" for key in keys]

@@ -50,6 +50,9 @@ class SessionEpisode(Episode, frozen=True, kw_only=True):
         """Whether it is a branch, is unfinished or has a typed move, and so is no fair sample."""
         return self.id != root_id(self._play)
 
+    def __hash__(self) -> int:
+        return hash(self.id)
+
     def __repr__(self) -> str:
         return f"<SessionEpisode {self.id}: {' and '.join(self.policies)}, {self._state}>"
 

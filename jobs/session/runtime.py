@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from duologue.actors.caller import Caller
 from duologue.core.decisions import Decide, Decided, decide
-from duologue.core.questions import Call
+from duologue.core.questions import Answer, Ask, Call, answer
 from duologue.core.scope import Entry, History, Ledger
 from duologue.core.units import Result, Unit, run_unit
 from duologue.core.usage import Usage, add_call, usage_of
@@ -19,6 +20,13 @@ from duologue.plugin import TIMEOUT_S
 from duologue.serving.embedders import Cached
 from duologue.serving.services import EmbedderClient
 from duologue.threads import BackgroundLoop, result_of
+
+
+class _SharedLedger(Ledger):
+    """Its history also holds the calls of other branches and judgings, which are not its own."""
+
+    def all_calls(self) -> list[Call]:
+        return self.calls
 
 
 class Runtime:
@@ -51,27 +59,39 @@ class Runtime:
         self._needs = None
         self._stack.close()
 
-    async def run(self, unit: Unit, root: str) -> Result:
-        """Replays what the journal of `root` holds. A failure is raised, and can be tried again."""
+    async def run(
+        self, unit: Unit, root: str, line: str, on_call: Callable[[Call], None] = lambda _: None
+    ) -> Result:
+        """Replays what the journal of `root` holds. A failure is raised, and can be tried again.
+
+        Units of one `line` would make the same calls, so they run one after another.
+        """
         async with self._changed:
-            await self._changed.wait_for(lambda: self._may_start(unit))
-            if why := self._budget.exhaustion():
-                raise RunError(why)
-            self._running.add(unit.id)
-        journal, new = self._journals[root], list[Entry]()
+            await self._changed.wait_for(lambda: self._may_start(line))
+            self._running.add(line)
+        journal, new, refused = self._journals[root], list[Entry](), list[Ask]()
+        exhaustion = self._budget.exhaustion()
+
+        async def replay_only(ask: Ask) -> Answer:
+            refused.append(ask)
+            replayed = await answer(ask, self._prompts, {})
+            refused.remove(ask)
+            return replayed
 
         def note(entry: Entry) -> None:
-            new.append(entry)
-            journal.journalled.append(entry)
+            if not refused:
+                new.append(entry)
+                journal.journalled.append(entry)
             if isinstance(entry, Call):
                 add_call(self.usage, entry)
                 self._budget.spend(usage_of([entry]))
+                on_call(entry)
 
         TIMEOUT_S.set(self._config.plugin_timeout_s)
-        ledger = Ledger(
+        ledger = _SharedLedger(
             root,
             unit.seed,
-            self._caller.answer,
+            replay_only if exhaustion else self._caller.answer,
             self._decide,
             max_tries=self._config.max_tries,
             history=journal,
@@ -80,19 +100,21 @@ class Runtime:
         try:
             result = await run_unit(unit, ledger)
         finally:
-            self._running.discard(unit.id)
+            self._running.discard(line)
             async with self._changed:
                 self._changed.notify_all()
+        if refused:
+            raise RunError(f"{exhaustion} Save this session, and open another.")
         self._budget.finish(result)
         if result.reason:
             journal.stored += new  # As for a stored failure, the next run gets its tries anew.
             raise RunError(f"{unit.kind} failed with {result.reason}: {result.error}")
         return result
 
-    def _may_start(self, unit: Unit) -> bool:
+    def _may_start(self, line: str) -> bool:
         count = len(self._running)
         has_room = count < self._config.concurrency and self._budget.covers(count + 1)
-        return not count or (has_room and unit.id not in self._running)
+        return not count or (has_room and line not in self._running)
 
     async def _open(self, ready: Ready) -> None:
         self._caller = Caller(0, 1, self._prompts, ready.access(self._config), limiter=None)

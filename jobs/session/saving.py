@@ -16,7 +16,7 @@ from duologue.core.model import TOKEN_COLUMNS
 from duologue.core.units import Result
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.session.results import EDITED, SessionEpisode, root_id
-from duologue.judging.judging import judging_id
+from duologue.judging.judging import Scorer, judging_id
 from duologue.kinds.base import JobKind
 from duologue.kinds.episodes import seats_when_done
 from duologue.logs import log, muted
@@ -64,8 +64,10 @@ class _SavedJob(JobKind):
 
     name = "episodes"
 
-    def __init__(self, plays: Sequence[CustomPlay], *arguments: Any, **options: Any) -> None:
-        self._plays = plays
+    def __init__(
+        self, plays: Sequence[CustomPlay], judges: Sequence[Scorer], *arguments: Any, **options: Any
+    ) -> None:
+        self._plays, self.judges = plays, judges
         super().__init__(*arguments, **options)
 
     def prepare(self) -> None:
@@ -82,17 +84,24 @@ class _SavedJob(JobKind):
 
 
 def save(
-    config: Config, made: Sequence[Made], served: Mapping[str, str], paid: set[object]
+    config: Config,
+    made: Sequence[Made],
+    judges: Sequence[Scorer],
+    served: Mapping[str, str],
+    paid: set[object],
 ) -> None:
     """`paid` holds the calls that this session has saved in this folder before."""
     with locked(Folder(config.out)) as check_lock:
         with muted():
-            cell = Cell(config, check_lock, make=partial(_SavedJob, [one.play for one in made]))
+            cell = Cell(
+                config, check_lock, make=partial(_SavedJob, [one.play for one in made], judges)
+            )
         stored, results, now_paid = cell.job.stored, [], set(paid)
         is_ours = pl.col("episode_id").is_in([one.episode.id for one in made])
         held = stored.scan("episodes").filter(is_ours, status="ok").collect().to_dicts()
         rows = {row["episode_id"]: row for row in held}
-        for one in made:
+        # A call that several share counts for the unedited episode.
+        for one in sorted(made, key=lambda one: one.episode.is_edited):
             id, task = one.episode.id, one.episode.task
             if id in rows and stored_episode(rows[id], task).moves != one.episode.moves:
                 log.warning(f"episode {id} is not saved: the folder has it with other moves.")

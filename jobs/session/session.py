@@ -14,7 +14,7 @@ from threading import RLock
 from typing import Any, Self, TypeVar
 from uuid import uuid4
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from duologue.agents.custom_play import Changes, CustomPlay, GivenAction
 from duologue.config.loading import (
@@ -26,6 +26,7 @@ from duologue.config.loading import (
 )
 from duologue.config.overrides import overridden
 from duologue.core.episode import Action, Episode
+from duologue.core.questions import Call
 from duologue.core.tasks import NUM_SEATS, Task
 from duologue.core.usage import Usage
 from duologue.errors import BadReply, InputError, RunError, suggest
@@ -38,6 +39,8 @@ from duologue.jobs.session.runtime import Runtime
 from duologue.judging.judge import Judge
 from duologue.judging.judging import Judging
 from duologue.logs import log, muted
+from duologue.plugin import Plugin
+from duologue.show.transcript import TURN_ROLES
 from duologue.store.episodes import stored_episode
 from duologue.store.folder import Folder
 from duologue.store.run import Run
@@ -71,6 +74,8 @@ class Session:
         if not given.policies:
             self._keys["policies"] = {name: {"model": name} for name in given.models}
         self._cell = self._plan(self._keys)
+        # As they were when they were added, whatever has since become of their classes.
+        self._policies, self._judges = dict(self._cell.job.policies), self._cell.job.judges
         self._runtime, self._lock = Runtime(self._cell), RLock()
         self._is_up = self._is_closed = False
         self._made: dict[str, saving.Made] = {}
@@ -86,7 +91,7 @@ class Session:
 
     @property
     def policies(self) -> list[str]:
-        return list(self._cell.job.policies)
+        return list(self._policies)
 
     @property
     def usage(self) -> dict[str, Usage]:
@@ -98,6 +103,7 @@ class Session:
         keys = self._keys | {"policies": self._keys["policies"] | {name: keys}}
         with self._lock, muted():
             self._cell, self._keys, self._is_up = self._plan(keys), keys, False
+        self._policies[name] = self._cell.job.policies[name]
         stale = [id for id, one in self._made.items() if not self._is_current(one.episode)]
         if stale:
             log.warning(f"{len(stale):,} episode(s) of the earlier {name} will not be saved.")
@@ -106,15 +112,15 @@ class Session:
 
     def start(self, task: Task, policies: Policies = None, *, repeat: int = 0) -> SessionEpisode:
         """An episode with no move yet. `policies` has a name for each seat, or one for all."""
-        known = self._cell.job.policies
+        known = self._policies
         if not isinstance(task, Task):
             raise InputError("task: Should be one of session.tasks.")
         if type(repeat) is not int or repeat < 0:
             raise InputError("repeat: Should be a whole number from 0.")
         if policies is None and len(known) == 1:
             policies = self.policies[0]
-        names = [policies] * NUM_SEATS if isinstance(policies, str) else list(policies or ())
-        if len(names) != NUM_SEATS:
+        names = [policies] * NUM_SEATS if isinstance(policies, str) else policies
+        if not isinstance(names, Sequence) or len(names) != NUM_SEATS:
             raise InputError(f"policies: Name one for each seat, out of {', '.join(known)}.")
         for name in (one for one in map(str, names) if one not in known):
             raise InputError(f"policies: Unknown policy '{name}'. {suggest(name, known)}")
@@ -186,7 +192,9 @@ class Session:
         if not (made := saving.worth_saving(list(self._made.values()))):
             raise InputError("This session has no episode to save. Play one first.")
         config = self._cell.config.model_copy(update={"out": fspath(out or self._out)})
-        saving.save(config, made, self._runtime.served, self._paid[Folder(config.out).address])
+        saving.save(
+            config, made, self._judges, self._runtime.served, self._paid[Folder(config.out).address]
+        )
         return Run(config.out)
 
     def close(self) -> None:
@@ -241,7 +249,7 @@ class Session:
         return await asyncio.wrap_future(self._submit(work))
 
     def _is_current(self, episode: SessionEpisode) -> bool:
-        play, known = episode._play, self._cell.job.policies
+        play, known = episode._play, self._policies
         is_alike = (play.run_seed, play.env) == (self._cell.config.seed, self._cell.config.env)
         return is_alike and all(known.get(one.name) == one for one in play.policies)
 
@@ -267,6 +275,8 @@ class Session:
         play, turn = self._play_of(episode), episode.num_turns
         if episode.is_over:
             raise InputError(f"episode: It has ended by {episode.stop_reason}. Branch it earlier.")
+        if action is None and seat is not None:
+            raise InputError("seat: It says whose move `action` is. Give both, or neither.")
         if action is not None:
             movers = play.env.movers(episode, derive_seed(play.seed, ""))
             seat = movers[0] if seat is None and len(movers) == 1 else seat
@@ -286,10 +296,10 @@ class Session:
         self, episode: SessionEpisode, name: str | None
     ) -> Callable[[], Coroutine[Any, Any, Verdict]]:
         play = self._play_of(episode)
-        judges = {one.name: one for one in self._cell.job.judges if isinstance(one, Judge)}
+        judges = {one.name: one for one in self._judges if isinstance(one, Judge)}
         if not judges:
             raise InputError(f"{self._origin}: judge: Missing. Add one, such as {{model: NAME}}.")
-        if (name := name or next(iter(judges))) not in judges:
+        if (name := str(name or next(iter(judges)))) not in judges:
             raise InputError(f"judge: Unknown judge '{name}'. {suggest(name, judges)}")
         if not episode.moves:
             raise InputError("episode: It has no move to score yet.")
@@ -300,10 +310,11 @@ class Session:
                 await self._advance(play, episode.num_turns - 1)
             judgings = self._made[episode.id].judgings
             if name not in judgings:
+                _refuse_edited(f"judge {name}", judges[name])
                 unit = Judging(
                     judges[name], episode.id, Episode(play.task, episode.moves), play.seed
                 )
-                judgings[name] = await self._runtime.run(unit, root_id(play))
+                judgings[name] = await self._runtime.run(unit, root_id(play), unit.id)
             return Verdict(name, play.task.names, judgings[name].rows()["scores"])
 
         return score
@@ -311,7 +322,21 @@ class Session:
     async def _advance(self, play: CustomPlay, last_turn: int | None) -> SessionEpisode:
         """Runs the episode from its start. The turns that it already has are replayed."""
         play = structs.replace(play, episode_id=line_id(play, last_turn), last_turn=last_turn)
-        result = await self._runtime.run(play, root_id(play))
+        for policy in play.policies:
+            _refuse_edited(f"policy {policy.name}", policy)
+        earlier, repeated = tuple(f"{turn}/{seat}/" for turn, seat in play.given), list[Call]()
+
+        def note(call: Call) -> None:
+            if call.place.startswith(earlier) and call.role in ("agent", "thought", *TURN_ROLES):
+                repeated.append(call)
+
+        result = await self._runtime.run(play, root_id(play), line_id(play, None), note)
+        if repeated:
+            log.warning(
+                f"{len(repeated):,} new call(s) were made for earlier turns, whose moves stay as "
+                "they were. Draw your class's random numbers from turn.seed, so that it asks the "
+                "same each time."
+            )
         row = result.rows()["episodes"][0]
         turns, given = row["turns"], {}
         for one in turns:
@@ -328,3 +353,14 @@ class Session:
         if not held or held.episode.moves != episode.moves:
             self._made[episode.id] = saving.Made(episode, result, {})
         return episode
+
+
+def _refuse_edited(owner: str, settings: object) -> None:
+    """Or two versions of a class would be saved under one name and one hash."""
+    if isinstance(settings, Plugin) and settings.was_edited:
+        raise InputError(
+            f"{owner}: {settings.path}, or a value that it uses, has changed since it was added. "
+            "Undo the change, or add it again with add_policy or in a new session."
+        )
+    for part in structs.astuple(settings) if isinstance(settings, Struct) else ():
+        _refuse_edited(owner, part)

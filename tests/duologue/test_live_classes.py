@@ -147,6 +147,27 @@ def test_an_edit_is_a_change_to_what_the_class_uses(old, new, is_an_edit, has_fi
     assert (before != after) == is_an_edit
 
 
+@pytest.mark.parametrize(
+    ("body", "edited"),
+    [
+        ("width = 2; depth = 3", "depth = 2; width = 3"),
+        ("shape = [[1, 2], [3]]", "shape = [[1], [2, 3]]"),
+        ("size = cached_property(lambda _: 1)", "size = cached_property(lambda _: 2)"),
+        ("say = partial(print, 'a')", "say = partial(print, 'b')"),
+    ],
+)
+def test_an_edit_of_any_attribute_counts(body, edited):
+    head = "from functools import *\nclass Mine:\n    "
+    assert source_of(of_main(head + body)) != source_of(of_main(head + edited))
+
+
+def test_a_global_that_the_class_assigns_to_is_its_state():
+    mine = of_main("N = 0\nclass Mine:\n    def act(self):\n        global N\n        N += 1")
+    before = source_of(mine)
+    mine().act()
+    assert source_of(mine) == before
+
+
 def test_the_values_and_decorated_functions_around_a_class_count_as_its_text():
     def make(word):
         @cache

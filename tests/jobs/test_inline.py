@@ -60,7 +60,8 @@ def test_a_job_that_was_killed_inline_resumes_on_ray(undisturbed, server, tmp_pa
     assert NUM_CALLS < len(asked) <= NUM_CALLS + config["concurrency"]
 
 
-def test_it_needs_no_ray_and_reaches_a_breakpoint(server, tmp_path):
+def test_it_needs_no_ray_and_reaches_a_breakpoint(server, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONBREAKPOINT", raising=False)  # Ray sets it for the tests' process.
     write_config(tmp_path / "job.json", inline_config(server.url, "run", tasks={"limit": 1}))
     typed = "p ('seat', turn.seat)\ncontinue\n"
     ended = subprocess.run(

@@ -1,6 +1,7 @@
 """A session plays, steps, branches, scores and saves, from plain and from async code."""
 
 import asyncio
+import itertools
 
 import polars as pl
 import pytest
@@ -70,6 +71,7 @@ def test_branches_differ_are_kept_apart_and_are_paid_for_once(session, server, t
     assert set(run.episodes["policy_1"]) == {"plain+edited"}
     assert sorted(run.episodes["stop_reason"]) == ["max_turns"] * 4 + ["unfinished"]
     assert run.calls["attempts"].sum() == num_requests(server) == 1 + 3 * 2 + 1 + 2
+    assert "agent 8 0" in " ".join(invoke("status", run.path).output.split())
     assert run.calls["prompt_tokens"].sum() == sum(x.prompt_tokens for x in session.usage.values())
     prompts = invoke("show", run.path, later.id, "--prompts").output
     assert (prompts.count("===== Turn"), "cannot be rebuilt" in prompts) == (3, False)
@@ -79,7 +81,8 @@ def test_branches_differ_are_kept_apart_and_are_paid_for_once(session, server, t
 
 async def test_it_works_from_async_code_and_under_a_running_loop(config, server):
     async with duologue.Session(config, {"concurrency": 2}) as session:
-        episodes = await asyncio.gather(*map(session.aplay, session.tasks * 2))
+        first = session.astep(session.start(session.tasks[0]))
+        _, *episodes = await asyncio.gather(first, *map(session.aplay, session.tasks * 2))
         verdict = await session.ascore(episodes[0])
         assert session.score(episodes[0]) == verdict
         assert (await session.astep(session.start(session.tasks[0]))).moves == episodes[0].moves[:1]
@@ -109,13 +112,48 @@ def test_a_class_can_be_added_and_replaced_while_the_models_stay_up(session, ser
     assert session.save().episodes["turns"][0][1]["argument"] == "Two."
 
 
+def test_two_versions_of_a_class_are_never_mixed_and_both_are_kept(session):
+    settings = {"word": "One."}
+
+    class Agent:
+        async def act(self, turn):
+            return {"action_type": "speak", "argument": settings["word"]}
+
+    session.add_policy("first", model="agent", agent=Agent)
+    earlier = session.play(session.tasks[0], "first")
+    settings["word"] = "Two."
+    with pytest.raises(InputError, match=r"policy first: .* has changed since it was added"):
+        session.play(session.tasks[1], "first")
+    session.add_policy("second", model="agent", agent=Agent)
+    for episode in {earlier, session.play(session.tasks[0], "second")}:
+        session.score(episode)
+    run = session.save()
+    said = {row["policy_0"]: row["turns"][0]["argument"] for row in run.episodes.to_dicts()}
+    assert said == {"first": "One.", "second": "Two."}
+    policies = run.info["meaning"]["policies"].values()
+    assert len({one["settings"]["plugin"]["source"] for one in policies}) == 2
+
+
+def test_a_class_that_asks_something_else_in_a_replay_is_warned_of(session, logged):
+    numbers = itertools.count()
+
+    class Agent:
+        async def act(self, turn):
+            return {"action_type": "speak", "argument": await turn.ask(f"Say {next(numbers)}.")}
+
+    session.add_policy("mine", model="agent", agent=Agent)
+    first = session.step(session.start(session.tasks[0], "mine"))
+    assert session.step(first).moves[0] == first.moves[0]
+    assert sum("1 new call(s) were made for earlier turns" in line for line in logged) == 1
+
+
 def test_a_failed_play_goes_on_where_it_stopped(session, server):
     server.script = lambda body: completion("no") if "turn #2" in prompt_of(body) else None
     with pytest.raises(RunError, match=r"play failed with .*2/0/agent/2"):
         session.play(session.tasks[0])
     server.script = lambda body: None
-    assert session.play(session.tasks[0]).is_over
-    assert session.save().calls.height == num_requests(server) == 4 + 3
+    session.score(session.play(session.tasks[0]))
+    assert session.save().calls.height == num_requests(server) == 4 + 3 + 1
 
 
 def test_a_dead_key_is_reported_when_it_opens(config, server):
@@ -127,6 +165,7 @@ def test_a_dead_key_is_reported_when_it_opens(config, server):
 async def test_it_keeps_to_the_budget(config, server):
     with duologue.Session(config, {"budget.tokens": 60}) as session:
         results = await asyncio.gather(*map(session.aplay, session.tasks), return_exceptions=True)
+        assert session.play(session.tasks[0]).moves == results[0].moves
     assert "budget.tokens is used up" in str(results[2])
     assert num_requests(server) == 8
 
@@ -173,6 +212,8 @@ def test_mistakes_are_named(session):
     for mistake, message in [
         (lambda: session.play(task, ["plain", "plian"]), "Did you mean 'plain'"),
         (lambda: session.play(task, ["plain"]), "one for each seat"),
+        (lambda: session.play(task, 1), "one for each seat"),
+        (lambda: session.step(start, seat=1), "Give both"),
         (lambda: session.play(0), "one of session.tasks"),
         (lambda: session.play(start, "plain"), "Give only the episode"),
         (lambda: session.step(over), "has ended by max_turns"),

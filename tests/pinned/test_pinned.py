@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 from safetensors.numpy import load_file
@@ -62,7 +63,11 @@ def test_half_a_job_resumes_to_the_same_rows_and_repeats_no_call(
     assert hashes(server.bodies) == sorted(left.elements()) != []
     for table in {part.parent for part in finished.glob("*/part-*.parquet")}:
         expected = rows(table)
-        assert_frame_equal(rows(out / table.name).select(expected.columns), expected, abs_tol=1e-4)
+        # Without the columns, and the fields of `turns`, that are newer.
+        found = pl.from_arrow(
+            pa.Table.from_pylist(rows(out / table.name).to_dicts(), expected.to_arrow().schema)
+        )
+        assert_frame_equal(found, expected, abs_tol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["export"])
