@@ -184,15 +184,16 @@ def check() -> Iterator[Row]:
 
 
 def inline() -> Iterator[Row]:
-    seconds = measure_start_up()
-    ours, ratio = seconds["inline"], seconds["ray"] / seconds["inline"]
-    yield Row(
-        "Six judged episodes inline, from a new process, 1 ms mock",
-        f"{seconds['ray']:.1f} s on Ray",
-        f"{ours:.2f} s, or {ratio:.1f}x as fast",
-        "under 3 s, and 5x",
-        ours < 3 and ratio >= 5,
-    )
+    for has_class, name in ((False, "a plain policy"), (True, "an agent class")):
+        seconds = measure_start_up(has_class=has_class)
+        ours, ratio = seconds["inline"], seconds["ray"] / seconds["inline"]
+        yield Row(
+            f"Six judged episodes of {name} inline, from a new process, 1 ms mock",
+            f"{seconds['ray']:.1f} s on Ray",
+            f"{ours:.2f} s, or {ratio:.1f}x as fast",
+            "under 3 s, and 5x",
+            ours < 3 and ratio >= 5,
+        )
 
 
 def lookahead() -> Iterator[Row]:

@@ -293,3 +293,13 @@ def test_a_killed_job_frees_its_gpus_and_nobody_elses(user, checkout, tmp_path):
     os.kill(pids[1], signal.SIGTERM)
     until(lambda: not user.gpu_holders())
     until(lambda: not any("duologue-" in one["name"] for one in user.state("actors", "ALIVE")))
+
+
+def test_a_users_own_method_runs_on_the_cluster(user, server, tmp_path):
+    shutil.copy(ROOT / "examples" / "tournament.py", user.folder / "mine.py")
+    own = {"job": "mine:Tournament", "tournament": {"rounds": 2}, "tasks": {"limit": 1}}
+    policies = {"a": {"model": "agent"}, "b": {"model": "agent", "search": {"samples": 2}}}
+    config = endpoint_config(server.url, tmp_path / "run", policies=policies, max_turns=2, **own)
+    ended(user.submit(write_config(user.folder / "job.json", config)), 0)
+    run = duologue.open_run(tmp_path / "run")
+    assert (run["notes"].height, run.episodes.height, run.candidates.height) == (8, 4, 8)
