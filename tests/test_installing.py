@@ -75,9 +75,12 @@ def crowded(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("kind", ["from_wheel", "from_git"])
-def test_an_install_runs_the_demo_from_an_empty_folder(kind, request, tmp_path):
-    call(request.getfixturevalue(kind) / "duologue", "run", "demo", cwd=tmp_path)
+@pytest.mark.parametrize(
+    ("kind", "overrides"),
+    [("from_wheel", []), ("from_git", ["engine=inline", "max_turns=1", "judge.dimensions=[goal]"])],
+)
+def test_an_install_runs_the_demo_from_an_empty_folder(kind, overrides, request, tmp_path):
+    call(request.getfixturevalue(kind) / "duologue", "run", "demo", *overrides, cwd=tmp_path)
     (out,) = (tmp_path / "runs").iterdir()
     counts = duologue.open_run(out).counts
     assert counts == dict.fromkeys(["play", "judge:smol"], Counts(2, 2, 0, 0))

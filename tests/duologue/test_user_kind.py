@@ -95,11 +95,9 @@ def test_it_is_planned_piloted_run_and_read(job, server, tmp_path):
 
 @pytest.mark.slow
 def test_it_resumes_after_kill_9_with_no_call_made_twice(job, server, tmp_path, ray_cluster):
-    expected, answered, is_half_done = (
-        results(duologue.run(job(server.url, "whole"))),
-        [],
-        threading.Event(),
-    )
+    expected = results(duologue.run(job(server.url, "whole")))
+    asked = [json.dumps(one) for one in server.bodies if "connection check" not in prompt_of(one)]
+    answered, is_half_done = [], threading.Event()
 
     def script(body):
         if "connection check" not in prompt_of(body):
@@ -119,7 +117,7 @@ def test_it_resumes_after_kill_9_with_no_call_made_twice(job, server, tmp_path, 
     killed.set()
     assert "incomplete" in invoke("status", "run").output
     assert results(duologue.run(path)) == expected
-    assert len(answered) == len(set(answered)) == 48
+    assert (len(answered), sorted(answered)) == (48, sorted(asked))
 
 
 def test_it_runs_in_a_grid_and_as_a_stage(job, server, tmp_path):
