@@ -198,7 +198,8 @@ def inline() -> Iterator[Row]:
 
 def lookahead() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as source:
-        play_source(source, 10_000)
+        with first_release():  # Both releases can read its folders.
+            play_source(source, 10_000)
         serial, small = run_serially(source), run_lookahead(source, 1000)
         ratio = small.contexts_per_s / serial.contexts_per_s
         yield Row(
