@@ -48,7 +48,7 @@ def test_the_plan_has_the_same_units_and_calls_and_about_the_same_tokens(name, j
         assert prompt <= numbers[4] <= 1.1 * most_prompt
 
 
-@pytest.mark.parametrize("on", ["ray", "inline"])
+@pytest.mark.parametrize("on", [pytest.param("ray", marks=pytest.mark.slow), "inline"])
 @pytest.mark.parametrize(
     "name", [name for name in JOBS if "half" in JOBS[name] and name != "train"]
 )
