@@ -51,4 +51,4 @@ def test_tokens_that_nobody_reported_are_null_not_zero():
             "completion_tokens": [0, 0],
         }
     ).with_columns(cached_tokens=pl.lit(None, pl.Int64))
-    assert usage(calls).rows() == [("m", 2, 1, 11, None, 0)]
+    assert usage(calls.with_columns(answered=True, attempts=1)).rows() == [("m", 2, 1, 11, None, 0)]
