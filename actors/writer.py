@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +11,9 @@ import pyarrow as pa
 from duologue.core.units import Result
 from duologue.store.folder import Folder
 from duologue.store.journal import Batch, JournalWriter
+from duologue.store.manifest import FILE, read_manifest
 from duologue.store.parts import PartWriter
+from duologue.store.tables import unit_tables
 
 # A unit's last calls can reach the journal a little after its commit.
 NUM_COMMITS_REMEMBERED = 3
@@ -35,12 +38,18 @@ class Writer:
 
 class _FolderWriter:
     def __init__(self, folder: Folder, schemas: Mapping[str, pa.Schema]) -> None:
-        self._schemas = schemas
+        self._folder, self._own_schemas = folder, schemas
         self._parts = PartWriter(folder)
         self._journal = JournalWriter(folder)
         self._journal_lock = asyncio.Lock()
         self._unwritten: list[Batch] = []
         self._recent_commits: deque[set[str]] = deque(maxlen=NUM_COMMITS_REMEMBERED)
+
+    @cached_property
+    def _schemas(self) -> Mapping[str, pa.Schema]:
+        """Read at the first commit, when the job has written run.json."""
+        has_fractions = self._folder.exists(FILE) and read_manifest(self._folder).has_fractions
+        return {**self._own_schemas, **unit_tables(has_fractions)}
 
     async def journal(self, batch: Batch) -> None:
         """Batches that arrive during a write go into the next segment together."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from duologue.core.episode import Episode, Move
     from duologue.core.tasks import Task
     from duologue.core.views import View
+    from duologue.envs.game import Choice, Game
     from duologue.jobs.session.results import SessionEpisode, Verdict
     from duologue.jobs.session.session import Session
     from duologue.judging.judge import Score
@@ -32,10 +33,12 @@ if TYPE_CHECKING:
     from duologue.store.run import Run
 
 __all__ = [
+    "Choice",
     "DuologueError",
     "Episode",
     "Finished",
     "Future",
+    "Game",
     "InputError",
     "JobKind",
     "Move",
@@ -57,9 +60,11 @@ __all__ = [
 ]
 # The module of each public class that is imported when it is first used.
 _CLASSES = {
+    "Choice": "envs.game",
     "Episode": "core.episode",
     "Finished": "judging.plugged",
     "Future": "agents.turn",
+    "Game": "envs.game",
     "JobKind": "kinds.base",
     "Move": "core.episode",
     "Policy": "agents.policy",
@@ -110,8 +115,8 @@ def compare(
 ) -> dict[str, DataFrame]:
     """The statistics of `duologue compare`, as polars frames by name.
 
-    They are `leaderboard`, `means`, `pairings`, `differences`, `effects`, `benchmark` and `notes`.
-    Rows of different `judge`s are not comparable.
+    They are `leaderboard`, `means`, `pairings`, `differences`, `effects`, `benchmark`,
+    `outcomes` and `notes`. Rows of different `judge`s are not comparable.
     """
     from duologue.analysis.stats.results import frames
     from duologue.analysis.study import Study

@@ -44,6 +44,10 @@ class BadReply(Failure):
     """A model answered, but not usably. The detail is shown to it on the next try."""
 
 
+class NoLegalMove(Failure):
+    """A dry run could not make up a legal move of a game, so its episode ends there."""
+
+
 class ModelError(Failure):
     """A model gave no answer."""
 

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import pkgutil
 import sys
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
@@ -26,6 +27,12 @@ from duologue.live_classes import ByValue, class_named, source_of
 
 T = TypeVar("T")
 
+# The classes that a config may name by a word. A change to how one plays needs a new word.
+BUILT_IN = {
+    "casino": "duologue.envs.casino.game:Casino",
+    "conceder": "duologue.envs.casino.opponents:Conceder",
+    "threshold": "duologue.envs.casino.opponents:Threshold",
+}
 DEFAULT_TIMEOUT_S = 120.0
 TICK_S = 0.25
 MAX_ERROR_CHARS = 2000
@@ -125,7 +132,8 @@ class Plugin(Struct, frozen=True):
                 raise
             frames = traceback.walk_tb(error.__traceback__)
             lines = [f", line {line}" for frame, line in frames if self.is_own_frame(frame)]
-            message = f"{self.path}{''.join(lines[-1:])}: {type(error).__name__}: {error}"
+            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+            message = f"{self.path}{''.join(lines[-1:])}: {kind}{error}"
             detail = masked_log(message, ())[:MAX_ERROR_CHARS].encode(errors="replace").decode()
             raise Failure("plugin_error", detail) from None
 
@@ -177,6 +185,17 @@ class _Live(_WithCode, frozen=True):
         return self.cls.get()
 
 
+class _BuiltIn(Plugin, frozen=True):
+    """One of `BUILT_IN`. It has no hash, so an upgrade of Duologue does not count as an edit."""
+
+    @property
+    def can_run(self) -> bool:
+        return True
+
+    def load(self) -> Any:
+        return pkgutil.resolve_name(BUILT_IN[self.path])
+
+
 @contextmanager
 def waiting_for_model() -> Iterator[None]:
     """Stops the clock of the method that asked, since a model has its own time limits."""
@@ -217,6 +236,8 @@ def _module_file(path: str, key: str) -> Path:
 
 def read_plugin(path: str, options: dict[str, Any], key: str) -> Plugin:
     given = json.dumps(options, sort_keys=True)
+    if path in BUILT_IN:
+        return _BuiltIn(path, "built-in", given)
     if cls := class_named(path):
         text, held = source_of(cls), ByValue(cls, cls.__module__, path)
         return _Live(path.partition("@")[0], digest(text), given, text, "", held)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from duologue.files import is_stray, read_text, suffix_of, user_path
 BUILT_IN = Path(__file__).parent / "templates"
 # Any question may need these two.
 COMMON = ("retry.j2", "schema.j2")
+# A template that one of these folders lacks is taken from the next, and so are its includes.
+_FALLBACKS = {"games/": "groups/", "groups/": ""}
 # Jinja drops a line that holds only a tag, unless spaces follow the tag.
 _SPACES_AFTER_A_LONE_TAG = re.compile(r"^([ \t]*+\{[%#](?:(?![%#]\}).)*+[%#]\})[ \t]+$", re.M)
 
@@ -61,6 +64,13 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
+    def join_path(self, template: str, parent: str) -> str:
+        return _folder_of(parent) + template
+
+
+def _folder_of(name: str) -> str:
+    return next((folder for folder in _FALLBACKS if name.startswith(folder)), "")
+
 
 class Prompts:
     """A set of templates by name. They run in a sandbox, since run folders carry them around."""
@@ -72,7 +82,7 @@ class Prompts:
         self.origins = dict(origins or {})
         self._schema_notes: dict[str, str] = {}
         self._jinja = _Sandbox(
-            loader=jinja2.DictLoader(self.sources),
+            loader=jinja2.FunctionLoader(lambda name: self.sources.get(self.resolve(name))),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
@@ -95,10 +105,17 @@ class Prompts:
         origins = {name: f"{folder}/{name}" for name in own}
         return cls(built_in | own, origins)
 
+    def resolve(self, name: str) -> str:
+        """The template that is used for this name, such as `scene.j2` for `groups/scene.j2`."""
+        while name not in self.sources and (folder := _folder_of(name)):
+            name = _FALLBACKS[folder] + name.removeprefix(folder)
+        return name
+
     def render(self, template: str, /, **variables: Any) -> str:
         try:
             return self._jinja.get_template(template).render(variables).strip()
         except Exception as error:  # A user's template can raise anything.
+            template = self.resolve(template)
             given = ", ".join(variables) or "no variables"
             detail = f"{self.origins.get(template, template)}: {error}. It is given {given}."
             raise Failure("template_error", detail) from None
@@ -110,19 +127,25 @@ class Prompts:
             self._schema_notes[schema] = "\n\n" + self.render("schema.j2", schema=schema)
         return self._schema_notes[schema]
 
-    def used_by(self, templates: Iterable[str]) -> dict[str, str]:
-        """The source of these templates, of the common ones and of all that they include."""
+    def used_by(self, templates: Iterable[str], folders: Iterable[str] = ("",)) -> dict[str, str]:
+        """The source of these templates, of the common ones and of all that they include.
+
+        `folders` are the `template_folder` of each kind of task that they are used for.
+        """
         used: dict[str, str] = {}
-        pending = [(name, "prompts") for name in (*templates, *COMMON)]
+        pending = [(*pair, "prompts") for pair in product(folders, templates)]
+        pending += [("", name, "prompts") for name in COMMON]
+        seen = set()
         while pending:
-            name, wanted_by = pending.pop()
-            if name not in self.sources:
+            folder, wanted, wanted_by = pending.pop()
+            if (name := self.resolve(folder + wanted)) not in self.sources:
                 raise InputError(
                     f"{wanted_by}: no template '{name}'. {suggest(name, self.sources)}"
                 )
-            if name not in used:
-                used[name] = self.sources[name]
-                pending += [(other, self.origins.get(name, name)) for other in self._includes(name)]
+            if (folder, name) not in seen:
+                seen.add((folder, name))
+                used[name], origin = self.sources[name], self.origins.get(name, name)
+                pending += [(folder, other, origin) for other in self._includes(name)]
         return dict(sorted(used.items()))
 
     def renders_like(self, name: str, source: str, beside: Iterable[str]) -> bool:
@@ -131,7 +154,9 @@ class Prompts:
         Comments and the layout inside tags are not in the parsed form that is compared.
         `beside` names the templates that may include it.
         """
-        is_included = any(name in self._includes(other) for other in beside)
+        is_included = any(
+            name.removeprefix(_folder_of(name)) in self._includes(other) for other in beside
+        )
         forms = []
         for text in (self.sources[name], source):
             tree = self._jinja.parse(text)

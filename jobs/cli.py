@@ -73,7 +73,7 @@ def status(run: RunArgument) -> None:
 
 @app.command("import")
 def import_(
-    source: Annotated[str, typer.Argument(help="A file or folder of SOTOPIA episodes.")],
+    source: Annotated[str, typer.Argument(help="A file or folder of SOTOPIA or CaSiNo episodes.")],
     out: Annotated[str, typer.Option(metavar="RUN", help="The run folder to add them to.")],
     tasks: Annotated[
         str | None,

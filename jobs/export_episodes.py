@@ -17,16 +17,17 @@ import pyarrow.compute as pc
 
 from duologue import registry
 from duologue.analysis.stats.identity import player_hash
+from duologue.core.environment import Environment
 from duologue.core.episode import Episode, Move
-from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.tasks import Task
 from duologue.core.views import View
 from duologue.data.imported.episodes import UNKNOWN_MODEL
 from duologue.data.sotopia_shape import Exported, sotopia_row
 from duologue.envs.sotopia.markup import GOAL_TAGS
-from duologue.envs.sotopia.views import seat_view
 from duologue.errors import InputError, RunError, suggest
 from duologue.judging.judge import Score
 from duologue.logs import log
+from duologue.store.episodes import stored_environment
 from duologue.store.folder import Folder, join_path
 from duologue.store.manifest import FILE, Manifest, Player, read_manifest
 from duologue.store.reserved import refuse_reserved
@@ -58,6 +59,7 @@ class _Row(msgspec.Struct):
 
     episode_id: str
     task_id: str
+    policies: list[str] | None
     policy_0: str
     policy_1: str
     stop_reason: str
@@ -143,17 +145,17 @@ def _episodes(source: _Source, counts: Counter[str]) -> Iterator[Exported]:
     policies, tag = source.manifest.fingerprint.policies, os.path.basename(source.folder.root)
     with closing(sqlite3.connect("")) as spool:
         counts["failed"] += read_consistently(source.folder, partial(_fill, spool, source.judge))
-        tasks = read_tasks(source.folder)
+        tasks, env = read_tasks(source.folder), stored_environment(source.manifest.fingerprint)
         for (packed,) in spool.execute("SELECT row FROM episodes"):
             row = msgspec.msgpack.decode(packed, type=_Row)
-            task, seated = tasks[row.task_id], (row.policy_0, row.policy_1)
+            task, seated = tasks[row.task_id], row.policies or [row.policy_0, row.policy_1]
             found = spool.execute("SELECT rows FROM scores WHERE episode_id = ?", [row.episode_id])
             yield Exported(
                 row.episode_id,
                 tag,
                 (source.judge_model, *(policies[name].marked(name) for name in seated)),
                 Episode(task, row.turns),
-                [_view(policies[seated[seat]], task, seat) for seat in range(NUM_SEATS)],
+                [_view(env, policies[name], task, seat) for seat, name in enumerate(seated)],
                 row.stop_reason,
                 [
                     one
@@ -179,9 +181,9 @@ def _fill(spool: sqlite3.Connection, judge: str | None, snapshot: Snapshot) -> i
     return num_failed
 
 
-def _view(player: Player, task: Task, seat: int) -> View:
+def _view(env: Environment, player: Player, task: Task, seat: int) -> View:
     settings = player.settings
-    return seat_view(
+    return env.view(
         task, seat, settings.get("view", "standard"), settings.get("goal_tags", GOAL_TAGS)
     )
 
@@ -191,5 +193,7 @@ def _notes(manifest: Manifest) -> Iterator[str]:
     yield from (f"Warning: {warning}" for warning in manifest.warnings)
     if manifest.fingerprint.has_tested_seats:
         yield "Warning: the file does not say which seat was tested. It holds both seats' scores."
-    if manifest.fingerprint.env.get("order") != "round-robin":
+    if manifest.fingerprint.game:
+        yield "Warning: a game's actions are not SOTOPIA's, so the file cannot be imported again."
+    elif manifest.fingerprint.env.get("order") != "round-robin":
         yield "Warning: the file cannot tell a pass from waiting. Passes may read back otherwise."

@@ -34,4 +34,4 @@ class Guidance(Struct, frozen=True):
         participants = list(view.participants)
         change = {"note": note} if self.placement == "persona" else {"bio": {"description": note}}
         participants[seat] = structs.replace(participants[seat], **change)
-        return View(view.scenario, tuple(participants)), ""
+        return structs.replace(view, participants=tuple(participants)), ""

@@ -10,12 +10,13 @@ from duologue.agents.controller import Steerable
 from duologue.agents.guidance import Guidance
 from duologue.agents.play import Play
 from duologue.agents.policy import SCENE, Policy, PromptedAgent
+from duologue.agents.seat_questions import ChooseAction
 from duologue.core.decisions import Decision
 from duologue.core.environment import Environment
 from duologue.core.episode import Action, Episode, Move
 from duologue.core.model import Sampling
 from duologue.core.scope import Scope
-from duologue.core.tasks import Task
+from duologue.core.tasks import NUM_SEATS, Task
 from duologue.core.units import Outcome
 from duologue.envs.sotopia.markup import GOAL_TAGS
 from duologue.errors import RunError
@@ -29,10 +30,11 @@ class Opening(Struct, frozen=True):
 
 
 class YourMove(Struct, frozen=True):
-    """Its answer is `blank`, with an action as its value."""
+    """Its answer is `blank`, with an action as its value. `refusal` is why the last was illegal."""
 
-    moves: tuple[Move, ...]
+    question: ChooseAction
     blank: Decision
+    refusal: str | None = None
 
 
 class Ending(Struct, frozen=True):
@@ -83,11 +85,19 @@ class PersonAgent(Struct, frozen=True):
     line: Line
 
     async def act(self, episode: Episode, scope: Scope, guidance: Guidance | None = None) -> Action:
-        async def ask(blank: Decision) -> Decision:
-            return await self.line.tell(blank.unit_id, YourMove(episode.moves, blank))
+        seated, refusal = self.seated, None
+        question = seated.question(episode)
+        known = (seated.view, seated.action_types, question.moves)
 
-        known = (self.seated.view, self.seated.action_types, episode.moves)
-        return msgspec.json.decode(await scope.receive(PERSON, known, ask), type=Action)
+        async def ask(blank: Decision) -> Decision:
+            return await self.line.tell(blank.unit_id, YourMove(question, blank, refusal))
+
+        while True:
+            action = msgspec.json.decode(await scope.receive(PERSON, known, ask), type=Action)
+            refusal = episode.state.why_illegal(seated.seat, action) if episode.state else None
+            if not refusal:
+                return action
+            scope = scope.at("again")
 
 
 class PersonPlay(Play, frozen=True, kw_only=True):
@@ -104,6 +114,11 @@ class PersonPlay(Play, frozen=True, kw_only=True):
         await self.line.tell(self.id, Opening())
         outcome = await super().run(scope)
         (row,) = outcome.rows["episodes"]
-        moves = msgspec.convert(row["turns"], tuple[Move, ...])
+        seat = next(seat for seat, one in enumerate(self.policies) if one.is_person)
+        episode = Episode(self.task, msgspec.convert(row["turns"], tuple[Move, ...]))
+        left = (one.turn for one in episode.moves if (one.seat, one.action_type) == (seat, "leave"))
+        if self.task.num_seats > NUM_SEATS:
+            episode = episode.before(next(left, episode.num_turns) + 1)
+        moves = episode.moves_seen_by(seat)
         await self.line.tell(self.id, Ending(moves, row["stop_reason"], bool(outcome.failure)))
         return outcome

@@ -1,8 +1,9 @@
 """The unit that plays one episode."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import msgspec
 from msgspec import Struct, structs
 
 from duologue.agents.controller import Steerable
@@ -27,6 +28,11 @@ def models_of(policies: Sequence[Policy]) -> tuple[str, ...]:
     """The players' models, and those of their controllers' helpers. Seats share an evaluator."""
     helpers = {helper: None for one in policies for helper in one.helpers.values()}
     return tuple(user.model for user in (*policies, *helpers) if user.model)
+
+
+def policy_columns(names: Sequence[str]) -> dict[str, Any]:
+    """For a row of `episodes`. The first two seats also have a column each."""
+    return {"policies": list(names), "policy_0": names[0], "policy_1": names[1]}
 
 
 def episode_seed(run_seed: int, task_id: str, tested_seat: int | None, repeat: int) -> int:
@@ -68,7 +74,7 @@ class Play(Struct, frozen=True):
         return None
 
     def dry_run_paths(self, case: Case) -> list[DryRunPath]:
-        envs = self.env.worst_cases() if case.is_bound else [self.env]
+        envs = self.env.worst_cases(self.task.num_seats) if case.is_bound else [self.env]
         return [DryRunPath(structs.replace(self, env=env)) for env in envs]
 
     async def run(self, scope: Scope) -> Outcome:
@@ -77,12 +83,14 @@ class Play(Struct, frozen=True):
         controller = next((one.controller for one in self.policies if one.controller), None)
         steering = controller.steer(task, self.policies, env, scope) if controller else None
         players = [steering.wrap(one, n) if steering else one for n, one in enumerate(agents)]
-        episode, actions, failure = await rollout(env, Episode(task), players, scope, self.until)
-        row = {
+        start = env.start(task, self.seed)
+        episode, actions, failure = await rollout(env, start, players, scope, self.until)
+        row: dict[str, Any] = {
             "episode_id": self.id,
             "task_id": task.id,
             "scenario_id": task.scenario.id,
-            **{f"policy_{seat}": policy.name for seat, policy in enumerate(self.policies)},
+            **policy_columns([policy.name for policy in self.policies]),
+            "seed": episode.seed if task.is_game else None,
             "repeat": self.repeat,
             "tested_seat": self.tested_seat,
             "status": "failed" if failure else "ok",
@@ -95,6 +103,10 @@ class Play(Struct, frozen=True):
                 for move, action in zip(episode.moves, actions, strict=True)
             ],
         }
+        if task.is_game and episode.moves:
+            for turn, seen in zip(row["turns"], env.observations(episode), strict=True):
+                turn["observation"] = msgspec.json.encode(seen).decode()
+        episode = episode.without_state()
         judgings = [Judging(judge, self.id, episode, self.seed) for judge in self.judges]
         tables = {
             table: [{"episode_id": row["episode_id"], **one} for one in rows]

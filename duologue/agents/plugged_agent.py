@@ -65,8 +65,11 @@ class PluggedAgent:
         num_left = max(0, most - (2 if agent.policy.thought else 1))
         for number, one in enumerate(agents):
             share = (num_left + number) // len(agents)
-            for _ in range((most if number else num_left) if is_bound else share):
+            count = (most if number else num_left) if is_bound else share
+            for _ in range(count if one.policy.model else 0):
                 await scope.with_roles(agent="tracked").ask(one.question(episode, guidance))
+        if not agent.policy.model:
+            return agent.legal_move(episode, scope.seed)
         return await agent.act(episode, scope, guidance)
 
 

@@ -1,8 +1,9 @@
 """A policy: a model, a prompt style, and perhaps a thought and a controller."""
 
+import random
 from collections.abc import Mapping
-from functools import lru_cache
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
@@ -10,23 +11,24 @@ from msgspec import Struct, structs
 from duologue import registry
 from duologue.agents.controller import Controller
 from duologue.agents.guidance import Guidance
-from duologue.agents.thought import SECOND_ORDER_MOVES, Thought
+from duologue.agents.seat_questions import ChooseAction, Think
+from duologue.agents.thought import Thought
 from duologue.agents.tools import Searcher, Tools
+from duologue.core.cases import TEXT_CHARS, filler
 from duologue.core.environment import Environment
-from duologue.core.episode import WORDLESS_TYPES, Action, ActionType, Episode, Move
-from duologue.core.forms import OneOf, Words, schema_of
-from duologue.core.model import Sampling, Schema
-from duologue.core.replies import expect_object, expect_speech
+from duologue.core.episode import WORDLESS_TYPES, Action, Episode, Move
+from duologue.core.model import Sampling
+from duologue.core.observation import Observation, random_value
 from duologue.core.scope import Scope
 from duologue.core.tasks import Task
-from duologue.core.transcript import one_line, transcript
 from duologue.core.views import View, ViewKind
-from duologue.errors import BadReply, Failure
+from duologue.errors import BadReply, NoLegalMove
 from duologue.plugin import Plugin
-from duologue.prompts import Prompts
 
 # What a person reads before the conversation, as every built-in agent's prompt does.
 SCENE = "scene.j2"
+# A dry run that finds no legal move among this many ends its episode there.
+MAX_RANDOM_MOVES = 200
 
 
 class Policy(Struct, frozen=True):
@@ -48,7 +50,7 @@ class Policy(Struct, frozen=True):
 
     @property
     def is_person(self) -> bool:
-        return not self.model
+        return not (self.model or self.plugin)
 
     @property
     def template(self) -> str:
@@ -58,6 +60,8 @@ class Policy(Struct, frozen=True):
     def templates(self) -> list[str]:
         if self.is_person:
             return [SCENE]
+        if not self.model:
+            return []
         thinking = [self.thought.template] if self.thought else []
         parts = (self.controller, self.search, self.tools)
         return [self.template, *thinking, *(name for one in parts if one for name in one.templates)]
@@ -107,122 +111,55 @@ class PromptedAgent(Struct, frozen=True):
     policy: Policy
     view: View
     seat: int
-    action_types: tuple[ActionType, ...]
+    action_types: tuple[str, ...]
 
-    def thinking(self, episode: Episode, guidance: Guidance | None = None) -> "Think":
+    def thinking(self, episode: Episode, guidance: Guidance | None = None) -> Think:
         assert self.policy.thought
-        return Think(self, episode.moves, episode.num_turns, guidance, self.policy.thought)
+        return Think(self, *self._known(episode), guidance, self.policy.thought)
 
     def question(
         self, episode: Episode, guidance: Guidance | None = None, thought: str | None = None
-    ) -> "ChooseAction":
-        return ChooseAction(self, episode.moves, episode.num_turns, guidance, thought)
+    ) -> ChooseAction:
+        return ChooseAction(self, *self._known(episode), guidance, thought)
+
+    def _known(self, episode: Episode) -> tuple[tuple[Move, ...], int, Observation | None]:
+        observation = episode.state.observation(self.seat) if episode.state else None
+        return episode.moves_seen_by(self.seat), episode.num_turns, observation
 
     async def act(self, episode: Episode, scope: Scope, guidance: Guidance | None = None) -> Action:
         thought = await scope.ask(self.thinking(episode, guidance)) if self.policy.thought else None
-        return await scope.ask(self.question(episode, guidance, thought))
+        return await self.choose(episode, scope, guidance, thought)
 
+    async def choose(
+        self, episode: Episode, scope: Scope, guidance: Guidance | None, thought: str | None
+    ) -> Action:
+        """An illegal move is asked for again, with the game's reason."""
+        question = self.question(episode, guidance, thought)
+        if not (state := episode.state):
+            return await scope.ask(question)
+        if scope.ledger.dry_run:  # Its stand-in knows the schema, and not the game.
+            action = await scope.ask(question)
+            return structs.replace(self.legal_move(episode, scope.seed, action), thought=thought)
+        return await scope.ask(question, partial(state.why_illegal, self.seat))
 
-class AtTurn(Struct, frozen=True):
-    """A question that is put to a seat's player, with what that seat may see."""
+    def read(self, episode: Episode, given: Any) -> Action:
+        """The action that a class or a person gave, if it is legal. Raises `BadReply`."""
+        action = self.question(episode).parse(given)
+        if reason := episode.state and episode.state.why_illegal(self.seat, action):
+            raise BadReply("illegal_move", reason)
+        return action
 
-    agent: PromptedAgent
-    moves: tuple[Move, ...]
-    turn: int
-    guidance: Guidance | None
-
-    @property
-    def model(self) -> str:
-        return self.agent.policy.model
-
-    def render(self, prompts: Prompts, template: str, **variables: Any) -> str:
-        agent = self.agent
-        names = [participant.name for participant in agent.view.participants]
-        view, note, tail = agent.view, "", ""
-        if self.guidance:
-            note = self.guidance.render(prompts)
-            view, tail = self.guidance.place(note, view, agent.seat)
-        prompt = prompts.render(
-            template,
-            view=view,
-            seat=agent.seat,
-            name=names[agent.seat],
-            action_types=agent.action_types,
-            history=transcript(self.moves, names),
-            turn=self.turn,
-            tail=tail,
-            **variables,
-        )
-        if note not in prompt:
-            raise Failure(
-                "template_error",
-                f"{template} leaves out the seat's strategy. It must print `tail`, and, as "
-                "scene.j2 does, each participant's `bio` and `note`.",
-            )
-        return prompt
-
-
-class Think(AtTurn, frozen=True):
-    """Asks for a seat's private thought before it acts."""
-
-    role: ClassVar[str] = "thought"
-
-    thought: Thought
-
-    @property
-    def sampling(self) -> Sampling:
-        return structs.replace(self.agent.policy.sampling, max_tokens=self.thought.max_tokens)
-
-    @property
-    def schema(self) -> Schema:
-        return Schema("thought", "", self.thought.max_chars)
-
-    def prompt(self, prompts: Prompts) -> str:
-        second_order = self.thought.second_order and len(self.moves) >= SECOND_ORDER_MOVES
-        return self.render(prompts, self.thought.template, second_order=second_order)
-
-    def parse(self, reply: Any) -> str:
-        return one_line(expect_speech(reply, "The note"))
-
-
-class ChooseAction(AtTurn, frozen=True):
-    """Asks for a seat's next action."""
-
-    role: ClassVar[str] = "agent"
-
-    thought: str | None
-
-    @property
-    def allowed(self) -> tuple[ActionType, ...]:
-        return self.agent.action_types
-
-    @property
-    def sampling(self) -> Sampling:
-        return self.agent.policy.sampling
-
-    @property
-    def schema(self) -> Schema:
-        return action_schema(self.allowed, self.agent.policy.max_chars)
-
-    def prompt(self, prompts: Prompts) -> str:
-        template = self.agent.policy.template
-        prompt = self.render(prompts, template, thought=self.thought or "")
-        if self.thought and self.thought not in prompt:
-            raise Failure("template_error", f"{template} leaves out `thought`. It must print it.")
-        return prompt
-
-    def parse(self, reply: Any) -> Action:
-        action = expect_object(reply, ["action_type"], "The reply")
-        action_type = action["action_type"]
-        if action_type not in self.allowed:
-            allowed = ", ".join(f'"{name}"' for name in self.allowed)
-            raise BadReply("invalid_reply", f"action_type must be one of {allowed}.")
-        if action_type in WORDLESS_TYPES:
-            return Action(action_type, "", self.thought)
-        return Action(action_type, expect_speech(action.get("argument"), "argument"), self.thought)
-
-
-@lru_cache
-def action_schema(action_types: tuple[ActionType, ...], max_chars: int) -> Schema:
-    form = {"action_type": OneOf(action_types), "argument": Words(max_chars, may_be_empty=True)}
-    return Schema.of("action", schema_of(form))
+    def legal_move(self, episode: Episode, seed: int, preferred: Action | None = None) -> Action:
+        """Any legal action, for a dry run."""
+        text = preferred.argument if preferred and preferred.argument else filler(TEXT_CHARS)
+        if not (state := episode.state):
+            first = self.action_types[0]
+            return Action(first, "" if first in WORDLESS_TYPES else text)
+        actions, rng = state.observation(self.seat).actions, random.Random(seed)
+        for number in range(MAX_RANDOM_MOVES):
+            legal = rng.choice(actions) if number else actions[0]
+            value = legal.argument and random_value(legal.argument, rng, text)
+            action = Action(legal.action_type, legal.stored(value))
+            if not state.why_illegal(self.seat, action):
+                return action
+        raise NoLegalMove("illegal_move", "no random move was legal")

@@ -4,11 +4,13 @@ import asyncio
 import json
 from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import structs
 
+from duologue.agents.seat_questions import ChooseAction
 from duologue.agents.tools import DEFAULT_MAX_ASKS, Tools
 from duologue.agents.turn_calls import (
     ARGUMENTS,
@@ -19,12 +21,13 @@ from duologue.agents.turn_calls import (
     SimulateCall,
     TurnCall,
 )
-from duologue.core.episode import Action, Move
+from duologue.core.episode import WORDLESS_TYPES, Action, Move
 from duologue.core.places import Places
 from duologue.core.prompt import Prompt, whole_number
 from duologue.core.scope import Scope
+from duologue.envs.game_environment import GameEnvironment
 from duologue.errors import BadReply, Failure, suggest
-from duologue.judging.judge import Score
+from duologue.judging.judge import Score, rollout_judge
 from duologue.plugin import plain, waiting_for_model
 
 T = TypeVar("T")
@@ -62,7 +65,11 @@ class Turn:
 
     def __init__(self, at: Position, scope: Scope, tools: Tools, episode_id: str = "") -> None:
         self.number, self.seat = at.episode.num_turns, at.agent.seat
-        self.view, self.moves, self.seed = at.agent.view, at.episode.moves, scope.seed
+        self.view, self.moves, self.seed = (
+            at.agent.view,
+            at.episode.moves_seen_by(self.seat),
+            scope.seed,
+        )
         self._at, self._scope, self._tools, self._episode_id = at, scope, tools, episode_id
         self._places, self._num_asks = Places(), 0
         self._answer: asyncio.Task[Action] | None = None
@@ -73,19 +80,42 @@ class Turn:
         names = ("number", "seat", "view", "moves", "seed")
         return f"Turn({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
-    async def ask_model(self) -> dict[str, str]:
+    @property
+    def status(self) -> str:
+        """What a game tells this seat in this turn."""
+        seen = self._at.agent.question(self._at.episode).observation
+        return seen.status if seen else ""
+
+    @property
+    def actions(self) -> dict[str, Any]:
+        """The JSON schema of the argument of each type of action that is open, or `None`."""
+        if seen := self._at.agent.question(self._at.episode).observation:
+            return {one.action_type: one.argument for one in seen.actions}
+        types = self._at.agent.action_types
+        return {one: None if one in WORDLESS_TYPES else {"type": "string"} for one in types}
+
+    @cached_property
+    def state(self) -> Any:
+        """A game's state as this seat imagines it: what it may not know is drawn afresh."""
+        if not isinstance(env := self._at.env, GameEnvironment):
+            raise ValueError("turn.state is only for a game. Read turn.view and turn.moves")
+        return env.imagined_state(self._at.episode, self.seat, self._scope.at("state").seed).value
+
+    async def ask_model(self) -> dict[str, Any]:
         """The action that the policy's model chooses. Asking twice in a turn gives the same one."""
         with waiting_for_model():
             if not self._answer or self._answer.cancelled():
+                self._model(None)
                 self._charge(self._calls_in_a_draw)
                 agent, _, episode, guidance = self._at
                 self._answer = asyncio.create_task(agent.act(episode, self._scope, guidance))
             action = await self._answer
-        return {"action_type": action.action_type, "argument": action.argument}
+        return self._at.agent.question(self._at.episode).as_dict(action)
 
-    def sample(self, count: int, *, after: Future | None = None) -> Pending[list[dict[str, str]]]:
+    def sample(self, count: int, *, after: Future | None = None) -> Pending[list[dict[str, Any]]]:
         """Independent draws from the policy, each with its own `thought` if the policy thinks."""
-        return _as_dicts(self._sample(count, after))
+        start = self._sample_call(1, after).start(self._at)
+        return _as_dicts(self._sample(count, after), self._at.agent.question(start))
 
     def ask(
         self,
@@ -119,7 +149,7 @@ class Turn:
         return _unless_failed(self._simulate(action, turns, after, partner))
 
     def score(self, future: Future | None = None, *, model: str | None = None) -> Pending[float]:
-        """How far this seat's goal is met, from 0 to 10, from what this seat knows."""
+        """This seat's goal from 0 to 10, or its score by a game's rules, from what it knows."""
         return _as_number(self._score(future, model))
 
     def note(self, /, **values: Any) -> None:
@@ -134,8 +164,13 @@ class Turn:
 
     # The same calls with their details, which a search stores.
 
+    def _sample_call(self, count: int, after: Future | None) -> SampleCall:
+        moves, count = self._moves_to(after), whole_number(count, 1, "sample", "count")
+        return SampleCall(moves, count, self._tools.oracle, after._world if after else 0)
+
     def _sample(self, count: int, after: Future | None) -> Pending[list[Action | Failure]]:
-        call = SampleCall(self._moves_to(after), whole_number(count, 1, "sample", "count"))
+        call = self._sample_call(count, after)
+        self._model(None)
         self._charge(count * self._calls_in_a_draw)
         place = self._places.next("sample", after and after._place)
 
@@ -151,12 +186,17 @@ class Turn:
     ) -> Pending[tuple[Future, Failure | None]]:
         at, env, moves = self._at, self._at.env, self._moves_to(after)
         try:
-            first = at.agent.question(at.episode).parse(action)
+            start = self._sample_call(1, after).start(at)
+            first = at.agent.read(start, action)
         except BadReply as bad:
             raise ValueError(f"simulate takes an action as act returns it. {bad.detail}") from None
         partner = self._tools.partner if partner is None else self._model(partner)
-        num_movers = len(env.movers(at.episode, 0))
-        self._charge((whole_number(turns, 0, "simulate", "turns") + 1) * num_movers - 1)
+        num_movers = len(env.movers(start, 0))
+        # In a game, a later turn may have more movers than this one.
+        most = start.task.num_seats if start.state else num_movers
+        if num_calls := whole_number(turns, 0, "simulate", "turns") * most + num_movers - 1:
+            self._model(None)
+        self._charge(num_calls)
         place = self._places.next("simulate", after and after._place, first, partner)
         world = after._world if after else self._scope.at(place).seed
         call = SimulateCall(moves, first, turns, partner, self._tools.oracle, world)
@@ -175,15 +215,17 @@ class Turn:
     def _score(self, future: Future | None, model: str | None) -> Pending[Score]:
         self._check_future(future, "score")
         judge = self._tools.judge
-        judge = judge if model is None else structs.replace(judge, model=self._model(model))
+        judge = judge if model is None else rollout_judge(self._model(model))
+        if judge.is_prompted:
+            self._model(judge.model or None)
         moves, world = (future.new_moves, future._world) if future else ((), self.seed)
-        self._charge(1)
+        self._charge(bool(judge.model or judge.plugin))
         place = self._places.next("score", future and future._place, model)
         return self._run(ScoreCall(moves, judge, self._tools.oracle, world), place)
 
     def _chosen(self, action: Any) -> Action:
         """What `act` returned, with the thought that led to it and this turn's notes."""
-        chosen = self._at.agent.question(self._at.episode).parse(action)
+        chosen = self._at.agent.read(self._at.episode, action)
         thought, answer = action.get("thought"), self._answer
         if not any(thought and thought == one.thought for one in self._drawn):
             is_answered = (
@@ -216,6 +258,8 @@ class Turn:
 
     def _model(self, name: str | None) -> str:
         own, tools = self._at.agent.policy.model, self._tools
+        if not (name or own):
+            raise ValueError("it asked its policy's model, but the policy has none. Add `model`")
         if name is None or name in (own, *tools.other_models):
             return name or own
         if name in tools.all_models:
@@ -234,13 +278,15 @@ class Turn:
         return after.new_moves if after else ()
 
 
-async def _as_dicts(drawing: Pending[list[Action | Failure]]) -> list[dict[str, str]]:
+async def _as_dicts(
+    drawing: Pending[list[Action | Failure]], question: ChooseAction
+) -> list[dict[str, Any]]:
     actions = []
     for one in await drawing:
         if isinstance(one, Failure):
             raise one
         thought = {"thought": one.thought} if one.thought else {}
-        actions.append({"action_type": one.action_type, "argument": one.argument} | thought)
+        actions.append(question.as_dict(one) | thought)
     return actions
 
 

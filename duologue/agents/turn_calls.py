@@ -1,8 +1,8 @@
 """The four calls that a turn can make. Each is recorded, so its prompts can be rebuilt later."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
+from functools import reduce
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,9 +12,9 @@ from duologue.agents.guidance import Guidance
 from duologue.agents.policy import PromptedAgent
 from duologue.agents.tools import IMAGINED
 from duologue.core.environment import Environment
-from duologue.core.episode import Action, Episode, Move
+from duologue.core.episode import Action, Episode, Move, turns_of
 from duologue.core.prompt import Prompt
-from duologue.core.rollout import Agent, Trajectory, rollout
+from duologue.core.rollout import Agent, Trajectory, play_on
 from duologue.core.scope import Scope, if_possible, together
 from duologue.envs.sotopia.views import judge_view
 from duologue.errors import Failure
@@ -37,10 +37,9 @@ class Position(NamedTuple):
         episode, agent = self.episode, self.agent
         if not oracle:
             episode = self.env.imagine(episode, agent.seat, agent.view, seed)
-        for _, together_made in groupby(moves, lambda move: move.turn):
-            actions = {one.seat: Action(one.action_type, one.argument) for one in together_made}
-            episode = self.env.step(episode, actions)
-        return episode
+        elif episode.state:  # Even an oracle does not know what chance will bring.
+            episode = structs.replace(episode, seed=seed)
+        return reduce(self.env.step, turns_of(moves), episode)
 
 
 class SampleCall(Struct, frozen=True, tag="sample"):
@@ -48,9 +47,15 @@ class SampleCall(Struct, frozen=True, tag="sample"):
 
     after: tuple[Move, ...]
     count: int
+    oracle: bool = False
+    world: int = 0
+
+    def start(self, at: Position) -> Episode:
+        is_imagined = bool(self.after)
+        return at.imagined(self.after, oracle=self.oracle or not is_imagined, seed=self.world)
 
     async def run(self, at: Position, scope: Scope) -> list[Action | Failure]:
-        episode = structs.replace(at.episode, moves=(*at.episode.moves, *self.after))
+        episode = self.start(at)
         scope = scope.with_roles(agent="sample", thought="sample_thought")
         draws = (at.agent.act(episode, scope.at(n), at.guidance) for n in range(self.count))
         return await together(map(if_possible, draws))
@@ -84,39 +89,28 @@ class SimulateCall(Struct, frozen=True, tag="simulate"):
             sampling = structs.replace(policy.sampling, adapter=None)
             other = structs.replace(other, model=self.partner, sampling=sampling)
         players: list[Agent] = []
-        for seat in range(len(start.task.characters)):
+        for seat in range(start.task.num_seats):
             agent = other.take_seat(start.task, seat, at.env)
             hint = None if agent.view.participants[seat].goal else Guidance(IMAGINED, "", "persona")
             players.append(_Simulated(agent, hint))
-        first = {start.num_turns: self.action}
-        players[own.seat] = _Simulated(structs.replace(own, policy=policy), at.guidance, first)
-        end = start.num_turns + 1 + self.turns
-        # In a random order, the draw for this turn has already fallen on this seat.
-        if len(at.env.movers(start, 0)) == 1:
-            start = at.env.step(start, {own.seat: self.action})
-        if start.num_turns >= end:
-            return Trajectory(start, [], None)
-
-        async def is_far_enough(episode: Episode) -> bool:
-            return episode.num_turns >= end
-
+        players[own.seat] = _Simulated(structs.replace(own, policy=policy), at.guidance)
         scope, dry_run = scope.with_roles(agent="simulate"), scope.ledger.dry_run
+        rest = (start, own.seat, self.action, players, scope, self.turns)
         if self.partner and dry_run and dry_run.is_bound:
             # The partner's model has a bound of its own, and the order may give it every turn.
-            for env in at.env.worst_cases():
-                if env.movers(start, 0) != at.env.movers(start, 0):
-                    await rollout(env, start, players, scope, is_far_enough)
-        return await rollout(at.env, start, players, scope, is_far_enough)
+            after = start.after({own.seat: self.action})
+            for env in () if start.state else at.env.worst_cases(start.task.num_seats):
+                if env.movers(after, 0) != at.env.movers(after, 0):
+                    await play_on(env, *rest)
+        return await play_on(at.env, *rest)
 
 
 class _Simulated(NamedTuple):
     agent: PromptedAgent
     guidance: Guidance | None
-    given: Mapping[int, Action] | None = None
 
     async def act(self, episode: Episode, scope: Scope) -> Action:
-        action = (self.given or {}).get(episode.num_turns)
-        return action or await self.agent.act(episode, scope, self.guidance)
+        return await self.agent.act(episode, scope, self.guidance)
 
 
 class ScoreCall(Struct, frozen=True, tag="score"):
@@ -130,7 +124,7 @@ class ScoreCall(Struct, frozen=True, tag="score"):
     async def run(self, at: Position, scope: Scope) -> Score:
         episode, seat = at.imagined(self.after, oracle=self.oracle, seed=self.world), at.agent.seat
         judge, scope = self.judge, scope.with_roles(judge="score")
-        if judge.plugin:
+        if not judge.is_prompted:
             return next(one for one in await judge.score_within(episode, scope) if one.seat == seat)
         question = judge.question(episode, seat)
         if self.oracle:

@@ -20,6 +20,7 @@ from duologue.analysis.frames import (
 from duologue.analysis.stats.seats import PARTNER_SEED, SEED
 from duologue.analysis.study import Panel
 from duologue.analysis.summary import PAIRING
+from duologue.core.tasks import NUM_SEATS
 
 
 def _seeds_of_pair() -> dict[str, pl.Expr]:
@@ -37,6 +38,8 @@ def _seeds_of_pair() -> dict[str, pl.Expr]:
 def partner_study(panel: Panel, tag: Tag) -> Iterator[Block]:
     """Where both seats count, a partner's score is its own seat's in the same episodes."""
     if (panel.counts["policy"] == panel.counts["partner"]).all():
+        return
+    if panel.seats.filter(pl.col("seat") >= NUM_SEATS).height:  # It is defined for pairs.
         return
     score = panel.main_score
     scale = panel.ranges.get(score)

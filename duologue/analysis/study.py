@@ -16,6 +16,7 @@ from duologue.analysis.stats.pooling import JudgedRun, pool
 from duologue.analysis.stats.seats import OVERALL, counted_seats, with_scores
 from duologue.errors import InputError
 from duologue.hashing import digest
+from duologue.judging.rules import RULES
 from duologue.store.folder import Folder, join_path
 from duologue.store.manifest import FILE, Counts, Manifest, Player, read_manifest
 from duologue.store.pipeline import read_stages
@@ -75,6 +76,8 @@ class Panel:
 
     @property
     def main_score(self) -> str:
+        if self.judge.model.get("model") == RULES:
+            return self.dimensions[0]
         return "goal" if "goal" in self.dimensions else OVERALL
 
     @property

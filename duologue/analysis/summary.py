@@ -1,33 +1,47 @@
 """Mean scores and usage, as the closing table and `status` show them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from duologue.core.tasks import NUM_SEATS
-
 PAIRING = ["policy", "partner"]
+# An episode's policies in the order of their seats, as one text.
+PLAYERS = "players"
+# Joins the policies of a group's other seats, as one partner.
+MIXED = " + "
 # False for the copies that a session's branches keep of the calls that they share.
 WAS_MADE = ~(pl.col("answered") & (pl.col("attempts") == 0)).fill_null(False)
 
 
+def partner_of(policies: Sequence[str], seat: int) -> str:
+    """The policy of the other seats. If they differ, it is all of them in order: "b + c"."""
+    others = [*policies[:seat], *policies[seat + 1 :]]
+    return others[0] if len(set(others)) == 1 else MIXED.join(others)
+
+
 def renamed(episodes: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
     """With these names for each seat's policy."""
-    columns = pl.col(f"policy_{seat}" for seat in range(NUM_SEATS))
-    return episodes.with_columns(columns.replace(dict(names)))
+    return episodes.with_columns(pl.col("policies").list.eval(pl.element().replace(dict(names))))
 
 
-def seats(episodes: pl.LazyFrame, *columns: str) -> pl.LazyFrame:
-    """A row for each seat whose scores count: the tested one if there is one, otherwise each."""
-    return pl.concat(
-        episodes.filter(pl.col("tested_seat").fill_null(seat) == seat).select(
-            "episode_id",
-            *columns,
-            seat=pl.lit(seat, pl.Int64),
-            policy=f"policy_{seat}",
-            partner=f"policy_{1 - seat}",
-        )
-        for seat in range(NUM_SEATS)
+def seats(episodes: pl.LazyFrame, *columns: str, every: bool = False) -> pl.LazyFrame:
+    """A row for each seat whose scores count: the tested one if there is one, otherwise each.
+
+    With `every`, all seats have a row.
+    """
+    key = pl.col("policies").list.join("\n").hash().alias("_seating")
+    seatings = episodes.select(key, "policies").unique("_seating").collect().rows()
+    rows = [
+        (seating, seat, policy, partner_of(policies, seat))
+        for seating, policies in seatings
+        for seat, policy in enumerate(policies)
+    ]
+    types = {"_seating": pl.UInt64, "seat": pl.Int64, "policy": pl.String, "partner": pl.String}
+    return (
+        episodes.with_columns(key)
+        .join(pl.LazyFrame(rows, types, orient="row"), on="_seating", maintain_order="left_right")
+        .filter(every | (pl.col("tested_seat").fill_null(pl.col("seat")) == pl.col("seat")))
+        .select("episode_id", *columns, "seat", *PAIRING)
     )
 
 
@@ -76,3 +90,11 @@ def failures(units: pl.DataFrame) -> pl.DataFrame:
         .agg(count=pl.len(), example=pl.col("error").first())
         .sort("count", "kind", "reason", descending=[True, False, False])
     )
+
+
+def outcome_rows(outcomes: pl.LazyFrame, episodes: pl.LazyFrame) -> pl.LazyFrame:
+    """Each figure of each episode, with its policies in the order of their seats."""
+    played = episodes.select(
+        "episode_id", "scenario_id", pl.col("policies").list.join(", ").alias(PLAYERS)
+    )
+    return outcomes.join(played, on="episode_id", maintain_order="left")

@@ -1,7 +1,7 @@
 """What several sections of the config share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -20,10 +20,16 @@ def _check_name(name: str) -> str:
     return name
 
 
-def _check_import_path(path: str) -> str:
-    if not re.fullmatch(IMPORT_PATH, path):
-        raise ValueError("Should be an import path such as my_module:MyClass.")
-    return path
+def class_path(*words: str) -> Callable[[str], str]:
+    """Checks a class's import path. `words` are the built-in ones that may stand in its place."""
+
+    def check(path: str) -> str:
+        if path not in words and not re.fullmatch(IMPORT_PATH, path):
+            others = f", or one of: {', '.join(words)}" * bool(words)
+            raise ValueError(f"Should be an import path such as my_module:MyClass{others}.")
+        return path
+
+    return check
 
 
 def refuse_repeats(items: Iterable[Any], advice: str) -> None:
@@ -48,7 +54,7 @@ def given(**values: Any) -> dict[str, Any]:
 
 
 Name = Annotated[str, AfterValidator(_check_name)]
-ImportPath = Annotated[str, AfterValidator(_check_import_path)]
+ImportPath = Annotated[str, AfterValidator(class_path())]
 Temperature = Annotated[Number, Field(ge=0)]
 
 

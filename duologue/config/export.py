@@ -22,13 +22,10 @@ def _count_or_all(value: Any) -> Any:
 Cap = Annotated[int | Literal["all"], BeforeValidator(_count_or_all)]
 
 
-Threshold = Annotated[Number, Field(ge=0, le=10)]
-
-
 class FilterOptions(Checked):
     """Which scored candidates become training examples."""
 
-    threshold: Threshold | None = None
+    threshold: Number | None = None
     goal: Goal | None = None
     max_states: Cap | None = None
     max_actions: Cap | None = None

@@ -3,20 +3,35 @@
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from msgspec import structs
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from msgspec import UNSET, structs
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    field_validator,
+    model_validator,
+)
 
 from duologue.config.common import ImportPath, Name, Prompted, Temperature, refuse_repeats
+from duologue.config.environment import KnowsGame
 from duologue.core.model import Sampling
 from duologue.errors import suggest
 from duologue.judging.dimensions import SOTOPIA_EVAL, Dimension
 from duologue.judging.judge import Judge
 from duologue.judging.plugged import PluggedJudge
+from duologue.judging.rules import RULES, RuleJudge
 from duologue.plugin import find_plugin
-from duologue.validation import Checked, Count, Integer, Text
+from duologue.validation import Checked, Count, Number, Text
 
 ModelIfAny = Annotated[str, BeforeValidator(lambda name: "" if name is None else name)]
-ScoreBound = Annotated[Integer, Field(ge=-1_000_000, le=1_000_000)]
+ScoreBound = Annotated[
+    Number,
+    Field(ge=-1_000_000, le=1_000_000),
+    AfterValidator(lambda bound: int(bound) if bound.is_integer() else bound),
+    PlainSerializer(lambda bound: bound),
+]
 _OF_A_MODEL = ("prompt", "temperature", "top_p", "max_tokens", "max_chars", "per_seat", "max_asks")
 
 
@@ -25,6 +40,7 @@ class DimensionConfig(Checked):
     low: ScoreBound
     high: ScoreBound
     rubric: Text | None = None
+    fractional: bool = False
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -35,9 +51,14 @@ class DimensionConfig(Checked):
             raise ValueError(f"'{self.name}' has a fixed range. Give yours another name.")
         if not built_in and self.rubric is None:
             raise ValueError("A custom dimension needs a rubric, the text that the judge reads.")
+        if not (self.fractional or isinstance(self.low + self.high, int)):
+            raise ValueError("low and high should be whole numbers, unless fractional is true.")
         if self.low >= self.high:
             raise ValueError("low should be less than high.")
         return self
+
+    def build(self) -> Dimension:
+        return Dimension(self.name, self.low, self.high, self.rubric, self.fractional or UNSET)
 
 
 def _built_in_dimension(item: Any) -> Any:
@@ -52,7 +73,7 @@ def _built_in_dimension(item: Any) -> Any:
     return fields
 
 
-class _ModelOrClass(Prompted):
+class _ModelOrClass(Prompted, KnowsGame):
     """The keys that all judges share. `model` is empty for a user's class that needs none."""
 
     ROLES: ClassVar = ("judge",)
@@ -77,7 +98,13 @@ class _ModelOrClass(Prompted):
                     raise ValueError(f"{key} does nothing without {lacking}. Remove it.")
         return self
 
+    @property
+    def is_rules(self) -> bool:
+        return bool(self._game) and self.model == RULES
+
     def _with_class(self, judge: Judge, key: str) -> Judge:
+        if self._game and self.is_rules:
+            return RuleJudge.of(self._game, as_reward=True)
         if not self.kind:
             return judge
         plugin = find_plugin(self.kind, self.options, f"{key}.kind", "score", "episode")
@@ -124,7 +151,7 @@ class JudgeConfig(_ModelOrClass):
         return self._with_class(self._prompted(), key)
 
     def _prompted(self) -> Judge:
-        dimensions = tuple(Dimension(d.name, d.low, d.high, d.rubric) for d in self.dimensions)
+        dimensions = tuple(one.build() for one in self.dimensions)
         is_tomas = self.prompt in ("toma", "rollout")
         per_seat = is_tomas if self.per_seat is None else self.per_seat
         sees_bios = not is_tomas if self.view is None else self.view == "omniscient"

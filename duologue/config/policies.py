@@ -7,19 +7,22 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from msgspec import structs
-from pydantic import BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from duologue import registry
 from duologue.agents.policy import Policy
 from duologue.agents.thought import Thought, ThoughtKind
 from duologue.agents.tools import Tools
-from duologue.config.common import LISTED, ImportPath, Prompted, Temperature, shorthand
-from duologue.config.judges import RolloutJudgeConfig
+from duologue.config.common import LISTED, Prompted, Temperature, class_path, shorthand
+from duologue.config.environment import KnowsGame
+from duologue.config.judges import ModelIfAny
 from duologue.config.paths import PathKind
 from duologue.core.views import ViewKind
 from duologue.envs.sotopia.markup import GOAL_TAGS, GoalTag
 from duologue.errors import InputError
-from duologue.plugin import Plugin, find_plugin
+from duologue.judging.judge import rollout_judge
+from duologue.judging.rules import RuleJudge
+from duologue.plugin import BUILT_IN, Plugin, find_plugin
 from duologue.store import adapter as adapters
 from duologue.store.adapter import Adapter, read_adapter
 from duologue.validation import Checked, Count, Text
@@ -104,9 +107,12 @@ def _search(data: Any) -> Any:
     return None if data is None else registry.provider_of("search").policy_key_config(data)
 
 
-class PolicyConfig(PlayerConfig):
+class PolicyConfig(PlayerConfig, KnowsGame):
+    """`model` is empty for a class that needs none."""
+
+    model: ModelIfAny = ""
     thought: Annotated[ThoughtConfig, shorthand("kind")] | None = None
-    agent: ImportPath | None = None
+    agent: Annotated[str, AfterValidator(class_path("threshold", "conceder"))] | None = None
     agent_options: dict[str, JsonValue] = Field(default_factory=dict)
     max_asks: Annotated[Count, Field(le=100_000)] | None = None
     other_models: Annotated[tuple[Text, ...], LISTED] = ()
@@ -115,6 +121,11 @@ class PolicyConfig(PlayerConfig):
 
     @model_validator(mode="after")
     def _options_are_used(self) -> Self:
+        if not (self.model or self.agent):
+            raise ValueError("model: Missing. Add it.")
+        for key in () if self.model else ("thought", "adapter"):
+            if getattr(self, key):
+                raise ValueError(f"{key} does nothing without model. Remove it.")
         for key in ("agent_options", "max_asks", "other_models"):
             if getattr(self, key) and not self.agent:
                 raise ValueError(f"{key} does nothing without agent, your own class. Remove it.")
@@ -128,6 +139,8 @@ class PolicyConfig(PlayerConfig):
     def build(self, name: str, models: Collection[str] = ()) -> Policy:
         """`models` are the names of all the config's models."""
         key, plugin, tools = f"policies.{name}", None, None
+        if self.agent in BUILT_IN and not (self._game and self._game.game.path == "casino"):
+            raise InputError(f"{key}.agent: {self.agent} plays only in environment: casino.")
         if self.agent:
             plugin = find_plugin(self.agent, self.agent_options, f"{key}.agent", "act", "turn")
             tools = self._tools(plugin, models)
@@ -147,5 +160,6 @@ class PolicyConfig(PlayerConfig):
         quoted = (one for one in models if f'"{one}"' in text or f"'{one}'" in text)
         others = dict.fromkeys([*self.other_models, *(quoted if can_name_one else ())])
         others.pop(self.model, None)
-        judge = RolloutJudgeConfig(model=self.model).build()
+        game = self._game
+        judge = RuleJudge.of(game, as_reward=True) if game else rollout_judge(self.model)
         return Tools(self.max_asks, tuple(others), judge, all_models=tuple(models))

@@ -1,8 +1,8 @@
 """The config's top level and smaller sections, each key with its type and default."""
 
 import os
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Collection, Iterator
+from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
@@ -11,8 +11,9 @@ from pydantic import BaseModel, BeforeValidator, Field, create_model, model_vali
 
 from duologue import registry
 from duologue.agents.policy import Policy
-from duologue.config.common import Name, refuse_repeats
-from duologue.config.judges import JudgeConfig
+from duologue.config.common import Name, refuse_repeats, shorthand
+from duologue.config.environment import SOTOPIA, EnvironmentConfig, KnowsGame
+from duologue.config.judges import DimensionConfig, JudgeConfig
 from duologue.config.models import ModelConfig, Reachable
 from duologue.config.pairings import Pairings, pairs_of
 from duologue.config.paths import RUN_FOLDER, PathKind
@@ -21,10 +22,14 @@ from duologue.config.sections import sections_in
 from duologue.config.services import EmbedderConfig, LocalEmbedder, SurrogateDeployment
 from duologue.config.substitutes import with_substitutes
 from duologue.config.tasks import TasksConfig
+from duologue.core.environment import Environment
 from duologue.core.episode import ACTION_TYPES, ActionType
+from duologue.core.tasks import NUM_SEATS
+from duologue.envs.game_environment import GameEnvironment, load_game
 from duologue.envs.sotopia.environment import Sotopia, TurnOrder
 from duologue.errors import suggest
 from duologue.judging.judging import Scorer
+from duologue.judging.rules import RULES, RuleJudge
 from duologue.plugin import DEFAULT_TIMEOUT_S
 from duologue.store.manifest import for_record
 from duologue.validation import Checked, Count, Integer, Positive, Text, validate
@@ -61,6 +66,8 @@ def _without_nulls(entries: Any) -> Any:
 
 
 def _one_or_several(judges: Any) -> Any:
+    if judges == RULES:
+        return [{"model": RULES}]
     if isinstance(judges, str):
         raise ValueError("Should be a mapping such as {model: NAME}, or a list of them.")
     return [judges] if isinstance(judges, dict) else judges or []
@@ -77,6 +84,7 @@ class Config(Checked):
 
     job: Text = "episodes"
     engine: Literal["ray", "inline"] = "ray"
+    environment: Annotated[EnvironmentConfig, shorthand("kind")] = EnvironmentConfig(kind=SOTOPIA)
     out: Text
     source: Annotated[Text | None, RUN_FOLDER] = None
     seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 0
@@ -107,8 +115,17 @@ class Config(Checked):
     def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:
         return with_substitutes(data, cls.model_fields.keys() - Config.model_fields.keys())
 
+    @cached_property
+    def game(self) -> GameEnvironment | None:
+        if (wanted := self.environment).kind == SOTOPIA:
+            return None
+        max_turns = self.max_turns if "max_turns" in self.model_fields_set else None
+        return load_game(wanted.kind, wanted.options, max_turns)
+
     @property
-    def env(self) -> Sotopia:
+    def env(self) -> Environment:
+        if self.game:
+            return self.game
         types = tuple(name for name in ACTION_TYPES if name in self.action_types)
         return Sotopia(self.max_turns, types, self.order, self.max_passes, self.end_on_leave)
 
@@ -136,12 +153,22 @@ class Config(Checked):
         return (one for one in sections_in(self) if one[0].partition(".")[0] not in unread)
 
     def judges(self) -> tuple[Scorer, ...]:
-        """The judges, and then the metrics."""
-        return tuple(one.build() for one in (*self.judge, *self.metric_configs()))
+        """A game's rules, the judges, and then the metrics."""
+        rules = [RuleJudge.of(self.game)] if self.game else []
+        judges = (one for one in self.judge if not one.is_rules)
+        return (*rules, *(one.build() for one in (*judges, *self.metric_configs())))
 
-    def paired_policies(self) -> list[tuple[Policy, ...]]:
+    @property
+    def has_fractions(self) -> bool:
+        """Whether any score of this job may be a fraction."""
+        by_rule = RuleJudge.of(self.game).dimensions if self.game else ()
+        given = (section for _, section in self.sections() if isinstance(section, DimensionConfig))
+        return any(one.fractional for one in by_rule) or any(one.fractional for one in given)
+
+    def paired_policies(self, sizes: Collection[int] = (NUM_SEATS,)) -> list[tuple[Policy, ...]]:
+        """`sizes` are the numbers of seats that the job's tasks have."""
         configs = self.policy_configs()
-        pairs = pairs_of(self.pairings, configs)
+        pairs = pairs_of(self.pairings, configs, sizes)
         built = {
             name: configs[name].build(name, self.models) for name in dict.fromkeys(chain(*pairs))
         }
@@ -157,7 +184,8 @@ class Config(Checked):
         """Each key that names an entry under `models`, and that name."""
         for key, section in self.sections():
             name = getattr(section, "model", None)
-            if name and key.partition(".")[0] not in ("models", "embedder"):
+            is_rules = getattr(section, "is_rules", False)
+            if name and not is_rules and key.partition(".")[0] not in ("models", "embedder"):
                 yield f"{key}.model", name
             if isinstance(section, PolicyConfig):
                 yield from ((f"{key}.other_models", name) for name in section.other_models)
@@ -183,13 +211,14 @@ class Config(Checked):
         if kind.Settings and not self.settings:
             key = kind.section_key()
             raise ValueError(f"{key}: Missing. job: {self.job} reads its settings there.")
-        if not self.models and kind.needs_models:
+        self._share_game()
+        is_scripted = self.policies and not any(one.model for one in self.policies.values())
+        if not self.models and kind.needs_models and not is_scripted:
             raise ValueError("models: Missing. Add one, such as {small: {model: NAME}}.")
         for key, model in self.model_users():
             if model not in self.models:
-                raise ValueError(
-                    f"{key}: '{model}' is not a name under models. {suggest(model, self.models)}"
-                )
+                advice = "Only a game has rules." if model == RULES else suggest(model, self.models)
+                raise ValueError(f"{key}: '{model}' is not a name under models. {advice}")
         for name, one in self.models.items() if self.engine == "inline" else ():
             is_used = len(self.models) == 1 or name in (used for _, used in self.model_users())
             if one.backend == "vllm" and is_used:
@@ -201,6 +230,20 @@ class Config(Checked):
         refuse_repeats(names, "Give each judge and metric its own name.")
         kind.check_config(self)
         return self
+
+    def _share_game(self) -> None:
+        if not (game := self.game):
+            if self.environment.options:
+                raise ValueError("environment: sotopia has no options. Its keys are at the top.")
+            return
+        for key in ("order", "max_passes", "end_on_leave", "action_types"):
+            if getattr(self, key) != Config.model_fields[key].default:
+                raise ValueError(f"{key}: A game decides that itself. Remove it.")
+        if RULES in (*self.models, *(one.label for one in self.judge if not one.is_rules)):
+            raise ValueError(f"In a game, '{RULES}' names its own scores. Choose another name.")
+        for _, section in self.sections():
+            if isinstance(section, KnowsGame):
+                section._game = game
 
 
 @cache

@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from duologue.config.paths import TASK_SOURCE, PathKind
-from duologue.core.tasks import NUM_SEATS
+from duologue.core.tasks import MAX_SEATS, NUM_SEATS
 from duologue.validation import Checked, Count, Integer, Text
 
-SPLITS = ("all", "train", "hard", "hard-14", "hard-70", "hard-100", "hard-140")
+SPLITS = ("all", "train", "test", "hard", "hard-14", "hard-70", "hard-100", "hard-140")
 SPLIT_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -25,7 +25,8 @@ class TasksConfig(Checked):
         Text, AfterValidator(_check_split), PathKind("split file", built_in=SPLITS)
     ] = "all"
     scenarios: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
-    tested_seat: Annotated[Integer, Field(ge=0, lt=NUM_SEATS)] | None = None
+    tested_seat: Annotated[Integer, Field(ge=0, lt=MAX_SEATS)] | None = None
+    seats: Annotated[Integer, Field(ge=NUM_SEATS, le=MAX_SEATS)] | Literal["all"] | None = None
     per_scenario: Count | None = None
     limit: Count | None = None
     sample: Count | None = None

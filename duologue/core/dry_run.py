@@ -132,7 +132,10 @@ def _made_up_reply(ask: Ask, case: Case, option: int) -> Any:
             case "array" if "prefixItems" in rules:
                 return [value(one, option) for one in rules["prefixItems"]]
             case "object":
-                return {key: value(one, option) for key, one in rules.get("properties", {}).items()}
+                fields = rules.get("properties", {})
+                made = {key: value(one, option) for key, one in fields.items()}
+                # A move is public, which makes every later prompt its longest.
+                return made | ({"to": []} if {"action_type", "to"} <= made.keys() else {})
             case "array":
                 least = rules.get("minItems", 1)
                 most = rules.get("maxItems", least)

@@ -1,10 +1,13 @@
 """Actions, and the immutable state of an episode."""
 
-from collections.abc import Mapping
-from typing import Literal, get_args
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Literal, Protocol, get_args
 
-from msgspec import Struct
+import msgspec
+from msgspec import UNSET, Struct, UnsetType, structs
 
+from duologue.core.observation import Observation
 from duologue.core.tasks import Task
 from duologue.notebook import Grid, as_html
 
@@ -16,29 +19,66 @@ WORDLESS_TYPES = ("none", "leave")
 class Action(Struct, frozen=True):
     """What a player chose. `thought` led to it, and `notes` are an agent's own values, as JSON.
 
-    A `Move` has neither, so no episode can show them to anybody.
+    A `Move` has neither, so no episode can show them to anybody. An `argument` that is not text
+    is held as JSON. `to` has the seats that a private action is for.
     """
 
-    action_type: ActionType
+    action_type: str
     argument: str = ""
     thought: str | None = None
     notes: str | None = None
+    to: tuple[int, ...] | UnsetType = UNSET
 
 
-class Move(Struct, frozen=True):
-    """An action that a seat chose. A seat that was waiting has no move in that turn."""
+class Move(Struct, frozen=True, omit_defaults=True):
+    """An action that a seat chose. A seat that was waiting has no move in that turn.
+
+    `to` has the other seats that see it, or is `None` if all do. `description` is how a game
+    words a move whose argument is not free text.
+    """
 
     turn: int
     seat: int
-    action_type: ActionType
+    action_type: str
     argument: str
+    to: tuple[int, ...] | None = None
+    description: str | None = None
+
+    @property
+    def action(self) -> Action:
+        return Action(self.action_type, self.argument, to=UNSET if self.to is None else self.to)
+
+    @property
+    def text(self) -> str:
+        return self.argument if self.description is None else self.description
+
+    def seen_by(self, seat: int) -> "Move":
+        """To a seat that it did not reach, a private move looks exactly like a pass."""
+        is_seen = self.to is None or seat == self.seat or seat in self.to
+        return self if is_seen else Move(self.turn, self.seat, "none", "")
 
 
-class Episode(Struct, frozen=True):
-    """A task and the moves made in it so far. It is immutable, so a branch is a new value."""
+class State(Protocol):
+    """Where a game stands after an episode's moves."""
+
+    def observation(self, seat: int) -> Observation: ...
+
+    def why_illegal(self, seat: int, action: Action) -> str | None:
+        """What the game says against an action that has the right type and arguments."""
+        ...
+
+
+class Episode(Struct, frozen=True, omit_defaults=True):
+    """A task and the moves made in it so far. It is immutable, so a branch is a new value.
+
+    Only a game has the other two fields. It draws its chance from `seed`. `state` is there while
+    it is being played, and `Environment.restored` makes it again from the moves.
+    """
 
     task: Task
     moves: tuple[Move, ...] = ()
+    seed: int = 0
+    state: State | None = None
 
     @property
     def num_turns(self) -> int:
@@ -48,23 +88,50 @@ class Episode(Struct, frozen=True):
         """The episode one turn on. It shares this one's history, as lookahead branches do."""
         turn = self.num_turns
         moves = (
-            Move(turn, seat, action.action_type, action.argument)
-            for seat, action in sorted(actions.items())
+            Move(turn, seat, one.action_type, one.argument, None if one.to is UNSET else one.to)
+            for seat, one in sorted(actions.items())
         )
-        return Episode(self.task, (*self.moves, *moves))
+        return Episode(self.task, (*self.moves, *moves), self.seed)
 
     def before(self, turn: int) -> "Episode":
-        return Episode(self.task, tuple(move for move in self.moves if move.turn < turn))
+        return Episode(self.task, tuple(one for one in self.moves if one.turn < turn), self.seed)
+
+    def moves_seen_by(self, seat: int) -> tuple[Move, ...]:
+        if not self.task.template_folder:  # A pair in SOTOPIA has no private moves.
+            return self.moves
+        return tuple(move.seen_by(seat) for move in self.moves)
+
+    def without_state(self) -> "Episode":
+        """For a process that need not run the game."""
+        return structs.replace(self, state=None) if self.state else self
 
     def _repr_html_(self) -> str:
         return as_html([Grid(["Turn", "Who", "Action", "Text"], map(self._cells, self.moves), 4)])
 
     def _cells(self, move: Move) -> list[object]:
-        return [move.turn, self.task.names[move.seat], move.action_type, move.argument]
+        return [move.turn, speaker(move, self.task.names), move.action_type, move.text]
 
     def seats_present(self) -> list[int]:
-        gone = {move.seat for move in self.moves if move.action_type == "leave"}
-        return [seat for seat in range(len(self.task.characters)) if seat not in gone]
+        return seats_present(self.moves, self.task.num_seats)
+
+
+def seats_present(moves: Iterable[Move], num_seats: int) -> list[int]:
+    gone = {move.seat for move in moves if move.action_type == "leave"}
+    return [seat for seat in range(num_seats) if seat not in gone]
+
+
+def speaker(move: Move, names: Sequence[str]) -> str:
+    """Who made the move, and for a private one, who else sees it."""
+    if move.to is None:
+        return names[move.seat]
+    others = ", ".join(names[seat] for seat in move.to)
+    return f"{names[move.seat]} ({f'privately to {others}' if others else 'in secret'})"
+
+
+def turns_of(moves: Iterable[Move]) -> Iterator[dict[int, Action]]:
+    """Each turn's actions by seat, as `Environment.step` takes them."""
+    for _, made in groupby(moves, lambda move: move.turn):
+        yield {move.seat: move.action for move in made}
 
 
 def sample_episode(task: Task, num_turns: int = 0) -> Episode:
@@ -75,3 +142,8 @@ def sample_episode(task: Task, num_turns: int = 0) -> Episode:
         for turn, one in enumerate(types)
     )
     return Episode(task, tuple(moves))
+
+
+def observation_json(episode: Episode, seat: int) -> str | None:
+    """What a game shows this seat now, as a table holds it."""
+    return msgspec.json.encode(episode.state.observation(seat)).decode() if episode.state else None

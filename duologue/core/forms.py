@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from duologue.core.replies import expect_object, expect_speech, expect_whole
+from duologue.core.observation import strict_object
+from duologue.core.replies import expect_number, expect_object, expect_speech, expect_whole
 from duologue.errors import BadReply
 
 
@@ -17,8 +18,15 @@ class Words(NamedTuple):
 class Whole(NamedTuple):
     """An integer field of a reply, with its range."""
 
-    low: int
-    high: int
+    low: float
+    high: float
+
+
+class Real(NamedTuple):
+    """A field of a reply that may be a fraction, with its range."""
+
+    low: float
+    high: float
 
 
 class OneOf(NamedTuple):
@@ -34,7 +42,7 @@ class Rows(NamedTuple):
     most: int
 
 
-Form = Words | Whole | OneOf | Rows | Mapping[str, Any]
+Form = Words | Whole | Real | OneOf | Rows | Mapping[str, Any]
 
 
 def schema_of(form: Form) -> dict[str, Any]:
@@ -44,17 +52,13 @@ def schema_of(form: Form) -> dict[str, Any]:
             return {"type": "string", **least, "maxLength": max_chars}
         case Whole(low, high):
             return {"type": "integer", "minimum": low, "maximum": high}
+        case Real(low, high):
+            return {"type": "number", "minimum": low, "maximum": high}
         case OneOf(options):
             return {"type": "string", "enum": list(options)}
         case Rows(row, most):
             return {"type": "array", "items": schema_of(row), "minItems": 1, "maxItems": most}
-    # As strict mode wants it: every property is required, and no other is allowed.
-    return {
-        "type": "object",
-        "properties": {name: schema_of(field) for name, field in form.items()},
-        "required": list(form),
-        "additionalProperties": False,
-    }
+    return strict_object({name: schema_of(field) for name, field in form.items()})
 
 
 def filled_in(form: Form, value: Any, label: str = "") -> Any:
@@ -64,6 +68,8 @@ def filled_in(form: Form, value: Any, label: str = "") -> Any:
             return expect_speech(value, label)
         case Whole(low, high):
             return expect_whole(value, low, high, label)
+        case Real(low, high):
+            return expect_number(value, low, high, label)
         case OneOf(options):
             if value not in options:
                 raise BadReply("invalid_reply", f"{label} must be one of: {', '.join(options)}.")

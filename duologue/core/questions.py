@@ -62,6 +62,8 @@ class Call(Struct, frozen=True, kw_only=True, tag=True):
     attempts: int = 1
     answered: bool = True
     schema_in_prompt: bool = False
+    # Only in a game, whose prompts cannot be rebuilt without its code.
+    prompt: str | None = None
 
 
 class Ask(Struct, frozen=True):
@@ -157,6 +159,8 @@ async def answer(ask: Ask, prompts: Prompts, models: Mapping[str, Model]) -> Ans
         completion_tokens=reply.completion_tokens,
         schema_in_prompt=reply.schema_in_prompt,
     )
+    if getattr(question, "keeps_prompt", False):
+        facts["prompt"] = request.prompt + request.schema_note * reply.schema_in_prompt
     if question.sampling.n:
         samples, removed = _usable(question, (reply, *reply.others))
         if samples:

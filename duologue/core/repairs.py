@@ -34,6 +34,8 @@ def _rules_of(schema: Schema) -> dict[str, Any]:
 def _repaired(value: Any, rules: dict[str, Any] | bool, repairs: Repairs, cuts: bool) -> Any:
     if isinstance(rules, bool):  # In a user's schema, `true` allows any value.
         return value
+    if isinstance(value, dict) and (named := _alternative_for(value, rules)):
+        rules = named
     if isinstance(value, str):
         if "enum" in rules:
             return _as_spelt_in(rules["enum"], value, repairs)
@@ -54,6 +56,16 @@ def _repaired(value: Any, rules: dict[str, Any] | bool, repairs: Repairs, cuts: 
     elif isinstance(value, list) and "items" in rules:
         return [_repaired(one, rules["items"], repairs, cuts) for one in value]
     return value
+
+
+def _alternative_for(move: dict[str, Any], rules: dict[str, Any]) -> dict[str, Any] | None:
+    """Of a game's types of action, the rules of the one that this move names."""
+    for one in rules.get("anyOf", ()):
+        match one:
+            case {"properties": {"action_type": {"enum": [name]}}}:
+                if _folded(str(name)) == _folded(str(move.get("action_type"))):
+                    return one
+    return None
 
 
 def _as_spelt_in(options: Collection[str], word: str, repairs: Repairs) -> str:

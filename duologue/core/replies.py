@@ -22,6 +22,7 @@ REJECTIONS = frozenset(
         "ambiguous_reply",
         "invalid_reply",
         "out_of_range",
+        "illegal_move",
     }
 )
 _FENCE = re.compile(r"[^{`]*```(?:json)?(?P<body>.*)```[^{`]*", re.S | re.I)
@@ -117,10 +118,19 @@ def expect_speech(value: Any, label: str) -> str:
     return text
 
 
-def expect_whole(value: Any, low: int, high: int, label: str) -> int:
+def expect_whole(value: Any, low: float, high: float, label: str) -> int:
     bounds = f"a whole number from {low} to {high}"
     if not (type(value) is int or (type(value) is float and value.is_integer())):
         raise BadReply("invalid_reply", f"{label} must be {bounds}.")
     if not low <= value <= high:
         raise BadReply("out_of_range", f"{label} is {value}, but must be {bounds}.")
     return int(value)
+
+
+def expect_number(value: Any, low: float, high: float, label: str) -> float:
+    bounds = f"a number from {low} to {high}"
+    if type(value) not in (int, float):
+        raise BadReply("invalid_reply", f"{label} must be {bounds}.")
+    if not low <= value <= high:
+        raise BadReply("out_of_range", f"{label} is {value}, but must be {bounds}.")
+    return float(value)

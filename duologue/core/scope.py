@@ -19,6 +19,8 @@ from duologue.hashing import derive_seed, digest
 
 T = TypeVar("T")
 Entry = Call | Decision
+# Gives the reason to reject an answer. It runs in the unit, so it may use the unit's own state.
+Check = Callable[[T], str | None]
 # The last step of the place at which `Scope.settle` is recorded.
 SETTLED = "settled"
 
@@ -89,11 +91,19 @@ class Ledger:
         )
 
     async def attempt(
-        self, question: Question[T], place: str, seed: int, rejected: Call | None
+        self,
+        question: Question[T],
+        place: str,
+        seed: int,
+        rejected: Call | None,
+        check: Check[T] | None = None,
     ) -> Answer:
         recorded = self._recorded.get(place, ())
         ask = Ask(question, self.unit_id, place, seed, self.unit_id, rejected, recorded)
         answer = await self._respond(ask)
+        if check and answer.call.status == "ok" and (reason := check(answer.value)):
+            call = structs.replace(answer.call, status="illegal_move", error=reason)
+            answer = Answer(call, replayed=answer.replayed)
         self.calls.append(answer.call)
         if not answer.replayed:
             self._on_new_entry(answer.call)
@@ -203,20 +213,20 @@ class Scope:
         seed, start = self.origin or (self.ledger.seed, 0)
         return derive_seed(seed, place[start:])
 
-    async def ask(self, question: Question[T]) -> T:
+    async def ask(self, question: Question[T], check: Check[T] | None = None) -> T:
         """The validated answer, or `Failure`. Ask once for each role at a place.
 
         A rejected reply goes back to its model with the error. A unit that failed goes on from its
         next try when it is run again.
         """
-        return await self._ask(question, is_needed=True)
+        return await self._ask(question, check, is_needed=True)
 
     async def ask_if_possible(self, question: Question[T]) -> T | Failure:
         """For an answer that the unit can do without. Only a fault that stops the job is raised.
 
         When the unit is run again, it does without again: what followed stays valid.
         """
-        return await if_possible(self._ask(question, is_needed=False))
+        return await if_possible(self._ask(question, None, is_needed=False))
 
     async def ask_several(self, question_for: Callable[[int], Question[T]], count: int) -> list[T]:
         """`question_for(n)` asks for n replies in one request. Any lacking are asked for again."""
@@ -240,13 +250,15 @@ class Scope:
         blank = Decision(self.ledger.unit_id, self.path + role, digest(request), "")
         return await self.ledger.receive(blank, fill)
 
-    async def _ask(self, question: Question[T], *, is_needed: bool) -> T:
+    async def _ask(self, question: Question[T], check: Check[T] | None, *, is_needed: bool) -> T:
         rejected: Call | None = None
         try_index = num_tries = 0
         role = self.roles.get(question.role, question.role) if self.roles else question.role
         while True:
             place = f"{self.path}{role}/{try_index}"
-            answer = await self.ledger.attempt(question, place, self._seed_at(place), rejected)
+            answer = await self.ledger.attempt(
+                question, place, self._seed_at(place), rejected, check
+            )
             call = answer.call
             if call.status == "ok":
                 return answer.value

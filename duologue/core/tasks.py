@@ -4,7 +4,9 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+# The seats of a pair. SOTOPIA's published files, and some methods, have no other number.
 NUM_SEATS = 2
+MAX_SEATS = 6
 # How the `source` of a scenario that a model wrote begins.
 MODEL_WRITTEN = "model-written"
 
@@ -46,16 +48,54 @@ class Scenario(Struct, frozen=True):
     category: str = ""
 
 
-class Task(Struct, frozen=True):
+class GameScenario(Scenario, frozen=True):
+    """A game's rules and each seat's private goal, as plain text with no markup.
+
+    `data` is the JSON of the task's own fields, from which the game makes its first state.
+    """
+
+    data: str = "{}"
+
+
+class Tie(Struct, frozen=True):
+    """The relationship of two seats, where it is not that of the scenario."""
+
+    seats: tuple[int, int]
+    relationship: Relationship
+
+
+class Task(Struct, frozen=True, omit_defaults=True):
     """A scenario with a character in each seat. Seat 0 takes goal 0 and moves first."""
 
     id: str
     scenario: Scenario
     characters: tuple[Character, ...]
+    relationships: tuple[Tie, ...] = ()
+
+    @property
+    def num_seats(self) -> int:
+        return len(self.characters)
+
+    @property
+    def is_game(self) -> bool:
+        return isinstance(self.scenario, GameScenario)
+
+    @property
+    def template_folder(self) -> str:
+        return template_folder(self.num_seats, self.is_game)
+
+    def relationship_of(self, seat: int, other: int) -> Relationship:
+        own = (one.relationship for one in self.relationships if {seat, other} == set(one.seats))
+        return next(own, self.scenario.relationship)
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(character.name for character in self.characters)
+
+
+def template_folder(num_seats: int, is_game: bool) -> str:
+    """Where a template is looked for first. A pair in SOTOPIA has the templates at the top."""
+    return "games/" if is_game else "groups/" if num_seats > NUM_SEATS else ""
 
 
 def in_family_order(name: str) -> str:

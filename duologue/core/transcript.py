@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from json.encoder import encode_basestring
 from typing import NamedTuple
 
-from duologue.core.episode import Move
+from duologue.core.episode import Move, speaker
 
 # The line breaks that JSON leaves raw, and the first character of a chat template's control
 # token, which a server's tokenizer would otherwise take for the start of another message.
@@ -44,5 +44,11 @@ def _escape(text: str) -> str:
 
 def transcript(moves: Iterable[Move], names: Sequence[str]) -> list[Line]:
     return [
-        Line(move.turn, names[move.seat], move.action_type, quote(move.argument)) for move in moves
+        Line(
+            move.turn,
+            speaker(move, names),
+            move.action_type,
+            quote(move.argument) if move.description is None else one_line(move.description),
+        )
+        for move in moves
     ]

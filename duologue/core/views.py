@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from duologue.core.tasks import Task, template_folder
+
 ViewKind = Literal["standard", "omniscient", "no_bios"]
 
 
@@ -19,8 +21,26 @@ class Participant(Struct, frozen=True):
     note: str = ""
 
 
-class View(Struct, frozen=True):
+class View(Struct, frozen=True, omit_defaults=True):
     """What a seat or a judge may see of a task."""
 
     scenario: str
     participants: tuple[Participant, ...]
+    is_game: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [participant.name for participant in self.participants]
+
+    @property
+    def template_folder(self) -> str:
+        return template_folder(len(self.participants), self.is_game)
+
+
+def game_view(task: Task, seat: int | None) -> View:
+    """With this seat's goal alone, or for `None` with every seat's."""
+    participants = (
+        Participant(name, {}, goal if seat in (other, None) else None)
+        for other, (name, goal) in enumerate(zip(task.names, task.scenario.goals, strict=True))
+    )
+    return View(task.scenario.text, tuple(participants), is_game=True)

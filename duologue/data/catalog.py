@@ -1,12 +1,24 @@
 """Reads a folder or a file of scenarios, characters, relationships and tasks into a catalog."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from duologue.core.tasks import NUM_SEATS, Character, Relationship, Scenario, Task, in_family_order
+from msgspec import structs
+
+from duologue.core.tasks import (
+    MAX_SEATS,
+    NUM_SEATS,
+    Character,
+    Relationship,
+    Scenario,
+    Task,
+    Tie,
+    in_family_order,
+)
 from duologue.data.containers.json_file import is_keyed_dump
 from duologue.data.containers.kinds import CLASS_KINDS, is_metadata
 from duologue.data.containers.reading import is_local_store, is_redis_dump, list_folder
@@ -52,6 +64,8 @@ class Catalog:
     origin: str
     is_dump: bool = False
     notes: list[str] = field(default_factory=list)
+    # Why a scenario that no listed task uses did not simply take all the characters.
+    unseated: list[str] = field(default_factory=list)
     scenarios: dict[str, Scenario] = field(default_factory=dict)
     characters: dict[str, Character] = field(default_factory=dict)
     # By name, for characters whose id is made of their names in the other order.
@@ -66,6 +80,32 @@ def make_task(scenario: Scenario, characters: Sequence[Character], id: str | Non
     return Task(id or default_id, scenario, tuple(characters))
 
 
+def _seat(
+    scenario: Scenario,
+    cast: Sequence[Character],
+    id: str | None,
+    ties: Iterable[tuple[Sequence[Character], Relationship]],
+    where: str,
+) -> Task:
+    """A task in which each of these pairs has a relationship of its own."""
+    if len(cast) != len(scenario.goals):
+        raise InputError(
+            f"{where}: scenario '{scenario.id}' has {len(scenario.goals)} agent_goals for "
+            f"{len(cast)} characters. Give one goal and one character for each seat."
+        )
+    by_seats: dict[tuple[int, int], Relationship] = {}
+    for pair, kind in ties:
+        if not set(pair) <= set(cast):
+            raise InputError(f"{where}: relationships: Name only characters of this task.")
+        first, second = sorted(map(cast.index, pair))
+        if by_seats.setdefault((first, second), kind) != kind:
+            raise InputError(
+                f"{where}: relationships: {pair[0].name} and {pair[1].name} have two. Keep one."
+            )
+    own = tuple(Tie(*one) for one in sorted(by_seats.items()))
+    return structs.replace(make_task(scenario, cast, id), relationships=own)
+
+
 def read_catalog(path: Path) -> Catalog:
     if _is_dump(path):
         catalog = read_dump(path)
@@ -76,10 +116,19 @@ def read_catalog(path: Path) -> Catalog:
         _add_profiles(catalog, sections, SkippedRecords(is_strict=True))
         _require_profiles(catalog, path)
         _add_casts(catalog, sections, SkippedRecords(is_strict=True))
-    if not catalog.tasks and len(catalog.characters) == NUM_SEATS:
-        cast = _cast(catalog, list(catalog.characters), str(path))
-        tasks = (make_task(scenario, cast) for scenario in catalog.scenarios.values())
-        catalog.tasks = {task.id: task for task in tasks}
+    if not catalog.tasks and len(catalog.characters) <= MAX_SEATS:
+        for scenario in catalog.scenarios.values():
+            if len(scenario.goals) == len(catalog.characters):
+                cast = _cast(catalog, list(catalog.characters), str(path))
+                is_group = len(cast) > NUM_SEATS and not catalog.is_dump
+                ties = [(two, kind) for kind, own in catalog.pairs.items() for two in own]
+                task = _seat(scenario, cast, None, ties * is_group, str(path))
+                catalog.tasks[task.id] = task
+            elif len(scenario.goals) > len(catalog.characters) or len(catalog.scenarios) == 1:
+                catalog.unseated.append(
+                    f"Scenario '{scenario.id}' has {len(scenario.goals)} agent_goals, and there "
+                    f"are {len(catalog.characters)} characters. A task has one of each per seat."
+                )
     return catalog
 
 
@@ -154,7 +203,8 @@ def _add_casts(catalog: Catalog, sections: Mapping[str, Entries], skipped: Skipp
                 skipped.add("tasks that repeat another's scenario and characters", where)
                 continue
             scenario = _look_up(catalog, catalog.scenarios, combo.scenario, "scenario", where)
-            task = make_task(scenario, _cast(catalog, combo.characters, where), combo.id)
+            ties = [(_cast(catalog, x.pair, where), x.relationship) for x in combo.relationships]
+            task = _seat(scenario, _cast(catalog, combo.characters, where), combo.id, ties, where)
             _add(catalog.tasks, task.id, task, where)
             seen.add((combo.scenario, combo.characters))
 
@@ -177,9 +227,11 @@ def _cast(catalog: Catalog, ids: Sequence[str], where: str) -> tuple[Character, 
         _look_up(catalog, catalog.characters, catalog.ids.get(id, id), "character", where)
         for id in ids
     )
-    if len({character.name for character in cast}) < len(cast):
+    [(name, count)] = Counter(character.name for character in cast).most_common(1)
+    if count > 1:
+        who = "both" if len(cast) == NUM_SEATS else "several"
         raise InputError(
-            f"{where}: both characters are called {cast[0].name}, so a transcript could not "
+            f"{where}: {who} characters are called {name}, so a transcript could not "
             "tell them apart. Use two names."
         )
     return cast
@@ -197,11 +249,11 @@ def _folder_sections(folder: Path, notes: list[str]) -> dict[str, Entries]:
             names = " and ".join(path.name for path in found)
             raise InputError(f"{folder}: {names} both hold {name}. Keep one.")
         for path in found:
-            sections[name] = _file_entries(path, notes)
+            sections[name] = file_entries(path, notes)
     return sections
 
 
-def _file_entries(path: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
+def file_entries(path: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
     if suffix_of(path) != ".jsonl":
         yield from _entries(read_document(path), f"{path}, record ")
         return

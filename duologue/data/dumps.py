@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from duologue.core.tasks import NUM_SEATS
+from duologue.core.tasks import MAX_SEATS
 from duologue.data.containers.kinds import Kind, RawRecord
 from duologue.data.containers.reading import read_records
 from duologue.data.records import (
@@ -14,8 +14,9 @@ from duologue.data.records import (
     ScenarioRecord,
     TaskRecord,
 )
-from duologue.data.skipped import FOR_GROUPS, SkippedRecords
+from duologue.data.skipped import SkippedRecords
 from duologue.envs.sotopia.markup import mend_goal_tags
+from duologue.errors import InputError
 from duologue.validation import validate
 
 _RECORDS: dict[Kind, type[Record]] = {
@@ -29,14 +30,14 @@ _RECORDS: dict[Kind, type[Record]] = {
 def dump_sections(path: Path, skipped: SkippedRecords) -> dict[str, list[tuple[str, Any]]]:
     """In order of id, since a server saves the same records in another order each time."""
     records = sorted((found for found in read_records(path, _RECORDS) if found.kind), key=_id)
-    group_scenarios = {
-        _id(found) for found in records if found.kind == "scenarios" and _is_for_a_group(found.data)
+    too_large = {
+        _id(found) for found in records if found.kind == "scenarios" and _is_too_large(found.data)
     }
     sections: dict[str, list[tuple[str, Any]]] = {}
     for where, kind, data in records:
         if kind and isinstance(data, dict):
-            if _is_for_a_group(data) or str(data.get("env_id")) in group_scenarios:
-                skipped.add(f"{kind} {FOR_GROUPS}", where)
+            if _is_too_large(data) or str(data.get("env_id")) in too_large:
+                skipped.add(f"{kind} for more than {MAX_SEATS} players", where)
                 continue
             data = _RECORDS[kind].known_fields(data)
             data = _tidy_scenario(data, where, skipped) if kind == "scenarios" else data
@@ -48,18 +49,20 @@ def _id(found: RawRecord) -> str:
     return str(found.data.get("pk", "")) if isinstance(found.data, dict) else ""
 
 
-def _is_for_a_group(data: Any) -> bool:
+def _is_too_large(data: Any) -> bool:
     seats = isinstance(data, dict) and (data.get("agent_goals") or data.get("agent_ids"))
-    return isinstance(seats, list) and len(seats) > NUM_SEATS
+    return isinstance(seats, list) and len(seats) > MAX_SEATS
 
 
 def _tidy_scenario(data: dict[str, Any], where: str, skipped: SkippedRecords) -> dict[str, Any]:
     tidy = {key: _with_fixed_tags(value) for key, value in data.items()}
     if ages := tidy.pop("age_constraint", None):
         with skipped.catching("age constraints that cannot be read"):
-            tidy["age_constraint"] = validate(
-                AgeLimits, {"age_constraint": ages}, where
-            ).age_constraint
+            ranges = validate(AgeLimits, {"age_constraint": ages}, where).age_constraint
+            goals = tidy.get("agent_goals")
+            if ranges and isinstance(goals, list) and len(ranges) != len(goals):
+                raise InputError(f"{where}: age_constraint: Has no range for each seat.")
+            tidy["age_constraint"] = ranges
     return tidy
 
 

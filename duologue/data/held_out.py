@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from duologue.core.tasks import Scenario
+from duologue.core.tasks import GameScenario, Scenario
 from duologue.envs.sotopia.markup import visible_text
 from duologue.hashing import digest
 from duologue.store.dataset import ScenarioKey
@@ -18,6 +18,8 @@ MAX_NAMED = 3
 
 def text_hash(scenario: Scenario) -> str:
     """Of the words that a player reads, whatever their case, spacing, punctuation and markup."""
+    if isinstance(scenario, GameScenario):  # All of a game's scenarios may read alike.
+        return digest("game", scenario.id)
     text = unicodedata.normalize("NFKC", visible_text(scenario.text, 0)).casefold()
     return digest(re.sub(r"[\W_]+", "", text))
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from duologue.core.tasks import NUM_SEATS, Character, Relationship, Scenario
+from duologue.core.tasks import MAX_SEATS, NUM_SEATS, Character, Relationship, Scenario
 from duologue.data.containers.kinds import field_name
 from duologue.data.literals import decode_literal, is_missing
 from duologue.envs.sotopia.markup import check_markup, viewers_in, visible_text
@@ -23,13 +23,10 @@ AgeRanges = tuple[tuple[Integer, Integer], ...]
 
 
 def _one_for_each_seat(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    if len(items) > NUM_SEATS:
+    if not NUM_SEATS <= len(items) <= MAX_SEATS:
         raise ValueError(
-            f"Has {len(items)} entries, and Duologue seats only {NUM_SEATS} players. "
-            "Give one for each seat, or leave this record out."
+            f"Has {len(items)} entries. Give one for each seat, of {NUM_SEATS} to {MAX_SEATS}."
         )
-    if len(items) < NUM_SEATS:
-        raise ValueError(f"Has {len(items)} entries. Give one for each of the {NUM_SEATS} seats.")
     return items
 
 
@@ -55,7 +52,7 @@ NeededProse = Annotated[
     str, Field(min_length=1, max_length=MAX_FIELD_CHARS), AfterValidator(check_markup)
 ]
 RelationshipField = Annotated[Relationship, BeforeValidator(_relationship)]
-Pair = Annotated[
+Cast = Annotated[
     tuple[Text, ...], BeforeValidator(decode_literal), AfterValidator(_one_for_each_seat)
 ]
 
@@ -162,6 +159,12 @@ class ScenarioRecord(AgeLimits):
 
     @model_validator(mode="after")
     def _each_seat_has_its_text(self) -> Self:
+        seats = range(len(self.agent_goals))
+        if self.age_constraint and len(self.age_constraint) != len(seats):
+            raise ValueError(f"age_constraint: Give a range for each of the {len(seats)} seats.")
+        viewers = [*(f"agent_{seat}" for seat in seats), "environment"]
+        for viewer in sorted(viewers_in(self.scenario).difference(viewers)):
+            raise ValueError(f"scenario: Unknown viewer '{viewer}'. {suggest(viewer, viewers)}")
         for seat, goal in enumerate(self.agent_goals):
             if viewers_in(goal) - {f"agent_{seat}", "environment"}:
                 raise ValueError(
@@ -195,7 +198,7 @@ class RelationshipRecord(Record):
     UNUSED: ClassVar = ("background_story",)
 
     relationship: RelationshipField
-    characters: Pair | None = None
+    characters: Cast | None = None
     agent_1_id: Text | None = None
     agent_2_id: Text | None = None
 
@@ -211,9 +214,10 @@ class RelationshipRecord(Record):
 
 
 class TaskRecord(Record):
-    """The ids of a scenario and two characters, which is SOTOPIA's `EnvAgentComboStorage`."""
+    """The ids of a scenario and its characters, which is SOTOPIA's `EnvAgentComboStorage`."""
 
     SPELLINGS: ClassVar = {"combo_id": "id", "env_id": "scenario", "agent_ids": "characters"}
 
     scenario: Text
-    characters: Pair
+    characters: Cast
+    relationships: tuple[RelationshipRecord, ...] = ()

@@ -15,10 +15,18 @@ from duologue.config.tasks import TasksConfig
 from duologue.core.tasks import NUM_SEATS, Task, in_family_order
 from duologue.data.catalog import Catalog, read_catalog
 from duologue.data.credit import PUBLISHED_CREDIT
+from duologue.data.game_tasks import (
+    DEFAULT_NUM_DRAWN,
+    draw_game_tasks,
+    is_in_split,
+    read_game_tasks,
+)
 from duologue.data.held_out import evaluation_scenarios
 from duologue.data.official import CREDIT, HARD_SEATS, fetch_official
 from duologue.data.sampler import sample_tasks
 from duologue.data.split_file import read_split
+from duologue.envs.casino import dialogues as casino
+from duologue.envs.game_environment import GameEnvironment
 from duologue.errors import InputError, suggest
 from duologue.files import same_name, user_path
 from duologue.store.folder import Folder
@@ -42,12 +50,16 @@ class Selection(NamedTuple):
     notes: list[str]
 
 
-def select_tasks(config: TasksConfig, seed: int, out: str | None = None) -> Selection:
+def select_tasks(
+    config: TasksConfig, seed: int, out: str | None = None, game: GameEnvironment | None = None
+) -> Selection:
     """`out` is the run folder that they will be played into."""
-    catalog = read_catalog(locate_source(config.source))
-    seats = _tested_seats(catalog, config)
-    scenario_ids = _named_scenarios(catalog, set(seats), config)
-    if config.sample:
+    catalog = (
+        _game_catalog(config, seed, game) if game else read_catalog(locate_source(config.source))
+    )
+    seats = _tested_seats(catalog, config, is_game=bool(game))
+    scenario_ids = _of_wanted_size(catalog, _named_scenarios(catalog, set(seats), config), config)
+    if config.sample and not game:
         constrained = config.sampler == "constrained"
         tasks = [
             task
@@ -70,16 +82,51 @@ def select_tasks(config: TasksConfig, seed: int, out: str | None = None) -> Sele
         raise InputError(
             f"{catalog.origin}: lists no tasks for split '{config.split}'. Add a list of tasks, "
             "or set tasks.sample to draw that many pairs of characters for each scenario."
-            + "".join(f"\n{note}" for note in catalog.notes)
+            + "".join(f"\n{note}" for note in (*catalog.unseated[:1], *catalog.notes))
         )
     if out and not all(name.isascii() for task in tasks for name in task.names):
         tasks = _with_stored_names(tasks, read_tasks(Folder(out)))
     assignments = [
         Assignment(task, seat) for task in tasks[: config.limit] for seat in seats[task.scenario.id]
     ]
-    return Selection(
-        assignments, credit_of(catalog), catalog.notes + _unused_scenarios(catalog, config)
-    )
+    for task, seat in assignments:
+        if (seat or 0) >= task.num_seats:
+            raise InputError(
+                f"tasks.tested_seat: task '{task.id}' has seats 0 to {task.num_seats - 1}, and no "
+                f"seat {seat}. Choose one of those."
+            )
+    credit = credit_of(catalog)
+    if any(task.scenario.source == casino.SOURCE for task in tasks) and game:
+        credit = casino.CREDIT
+    return Selection(assignments, credit, catalog.notes + _unused_scenarios(catalog, config))
+
+
+def _game_catalog(config: TasksConfig, seed: int, game: GameEnvironment) -> Catalog:
+    if config.source == "sotopia" or (
+        config.split.startswith("hard") and not config.is_split_a_file
+    ):
+        raise InputError("tasks: SOTOPIA's tasks and splits are not a game's. Remove them.")
+    if config.source == "bundled":
+        count = config.sample or config.limit or DEFAULT_NUM_DRAWN
+        return draw_game_tasks(game, count, config.split, seed)
+    if config.sample:
+        raise InputError("tasks.sample: A game draws tasks only without a source. Use tasks.limit.")
+    return read_game_tasks(game, locate_source(config.source))
+
+
+def _of_wanted_size(catalog: Catalog, ids: set[str], config: TasksConfig) -> set[str]:
+    """Unless asked, a dump that has pairs gives only those, as it did in the first release."""
+    sizes = {id: len(catalog.scenarios[id].goals) for id in ids}
+    is_mixed = catalog.is_dump and not config.scenarios and NUM_SEATS in sizes.values()
+    if (wanted := config.seats or (NUM_SEATS if is_mixed else "all")) == "all":
+        return ids
+    kept = {id for id in ids if sizes[id] == wanted}
+    if others := sorted({sizes[id] for id in ids - kept}):
+        catalog.notes.append(
+            f"Left out scenarios that do not have {wanted} seats: {len(ids - kept):,}. To play "
+            f"them, set tasks.seats to {others[0]} or all."
+        )
+    return kept
 
 
 def _with_stored_names(tasks: Iterable[Task], stored: Mapping[str, Task]) -> list[Task]:
@@ -155,6 +202,8 @@ def _copied_here(address: str, setting: str) -> Path:
 def _split_scenarios(catalog: Catalog, config: TasksConfig) -> set[str]:
     if config.split == "all":
         return set(catalog.scenarios)
+    if config.split == "test":
+        raise InputError("tasks.split: Only a game has a split 'test'. Use all, train or hard.")
     if config.split == "train":
         return {id for id, one in catalog.scenarios.items() if one not in evaluation_scenarios()}
     if missing := HARD_SEATS.keys() - catalog.scenarios.keys():
@@ -179,7 +228,9 @@ def _named_scenarios(catalog: Catalog, ids: set[str], config: TasksConfig) -> se
     return {id for name, id in known if name in config.scenarios}
 
 
-def _tested_seats(catalog: Catalog, config: TasksConfig) -> Mapping[str, Sequence[int | None]]:
+def _tested_seats(
+    catalog: Catalog, config: TasksConfig, *, is_game: bool
+) -> Mapping[str, Sequence[int | None]]:
     """For each scenario of the split."""
     if config.is_split_a_file:
         listed = read_split(config.split)
@@ -190,6 +241,10 @@ def _tested_seats(catalog: Catalog, config: TasksConfig) -> Mapping[str, Sequenc
                 "made from."
             )
         return listed
+    if is_game:
+        return {
+            id: [config.tested_seat] for id in catalog.scenarios if is_in_split(id, config.split)
+        }
     scenario_ids = _split_scenarios(catalog, config)
     if config.split == "hard-100":
         return HARD_SEATS

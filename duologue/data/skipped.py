@@ -4,10 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from duologue.core.tasks import NUM_SEATS
 from duologue.errors import InputError
-
-FOR_GROUPS = f"for more than {NUM_SEATS} players, which Duologue cannot seat"
 
 
 class SkippedRecords:

@@ -6,7 +6,6 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from duologue.core.episode import Episode, Move
-from duologue.core.tasks import NUM_SEATS
 from duologue.core.views import View
 from duologue.data.imported.record import ENVIRONMENT
 from duologue.envs.sotopia.views import judge_view
@@ -40,7 +39,7 @@ class Exported(NamedTuple):
 def sotopia_row(one: Exported) -> dict[str, Any]:
     task, moves = one.episode.task, one.episode.moves
     names, whole = task.names, judge_view(task).participants
-    rewards = [_rewards(one.scores, seat) for seat in range(NUM_SEATS) if one.scores]
+    rewards = [_rewards(one.scores, seat) for seat in range(len(names)) if one.scores]
     return {
         "episode_id": one.id,
         "environment_id": task.scenario.id,
@@ -48,7 +47,8 @@ def sotopia_row(one: Exported) -> dict[str, Any]:
         "experiment_tag": one.tag,
         "experiment_model_name_pairs": list(one.models),
         "raw_messages": list(_messages(moves, names, one.views)),
-        "raw_rewards": [(own["overall_score"], own) for own in rewards] or [_NO_REWARD] * NUM_SEATS,
+        "raw_rewards": [(own["overall_score"], own) for own in rewards]
+        or [_NO_REWARD] * len(names),
         "raw_rewards_prompt": "",
         "scenario": task.scenario.text,
         "codename": task.scenario.codename,
@@ -73,7 +73,7 @@ def _reasoning(one: Exported) -> str:
         f"Agent {seat + 1} is leaving; " for seat in leavers
     )
     lines = [f"Environment comments: terminated: {ending}"]
-    for seat in range(NUM_SEATS) if one.scores else ():
+    for seat in range(len(one.views)) if one.scores else ():
         lines.append(f"Agent {seat + 1} comments:")
         lines += [f"{own.dimension}: {own.reasoning}" for own in one.scores if own.seat == seat]
     return "\n".join(lines) + "\n"
@@ -85,12 +85,16 @@ def _messages(
     """Each turn is what both were told and then what both did. The last has no actions."""
     told = [(ENVIRONMENT, name, _context(view)) for name, view in zip(names, views, strict=True)]
     for turn, of_turn in groupby(moves, lambda move: move.turn):
-        made = {move.seat: _logged(move) for move in of_turn}
+        own = list(of_turn)
+        made = {move.seat: _logged(move, names) for move in own}
         yield told + [
             (name, ENVIRONMENT, made.get(seat, _WAITING)) for seat, name in enumerate(names)
         ]
-        seen = "\n".join(f"{names[seat]} {text}" for seat, text in made.items() if text != _WAITING)
-        told = [(ENVIRONMENT, name, f"Turn #{turn}: {seen}\n") for name in names]
+        told = []
+        for seat, name in enumerate(names):
+            seen = (one.seat for one in own if one.seen_by(seat).action_type != "none")
+            lines = "\n".join(f"{names[other]} {made[other]}" for other in seen)
+            told.append((ENVIRONMENT, name, f"Turn #{turn}: {lines}\n"))
     yield told
 
 
@@ -127,13 +131,14 @@ def _background(name: str, bio: Mapping[str, str]) -> str:
     return " ".join(parts)
 
 
-def _logged(move: Move) -> str:
+def _logged(move: Move, names: Sequence[str]) -> str:
+    private = "" if move.to is None else f"[private to {[names[seat] for seat in move.to]}] "
     if move.action_type == "speak":
-        return f'said: "{move.argument}"'
-    return _WORDLESS.get(move.action_type) or f"[{move.action_type}] {move.argument}"
+        return f'{private}said: "{move.argument}"'
+    return _WORDLESS.get(move.action_type) or f"{private}[{move.action_type}] {move.text}"
 
 
 def _written(move: Move, names: Sequence[str]) -> str:
     """On one line, so that nothing said can pose as the next move."""
-    text = " ".join(_logged(move).splitlines())
+    text = " ".join(_logged(move, names).splitlines())
     return f"{names[move.seat]}{'' if move.action_type == 'speak' else ':'} {text}"

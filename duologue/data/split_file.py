@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from duologue.core.tasks import NUM_SEATS
+from duologue.core.tasks import MAX_SEATS
 from duologue.errors import InputError
 from duologue.files import read_document, user_path
 from duologue.validation import Checked, Count, Integer, Number, Text, validate
@@ -15,7 +15,7 @@ class Entry(Checked):
     """A scenario and its tested seat. The figures say why it was chosen, and change nothing."""
 
     scenario: Text
-    seat: Annotated[Integer, Field(ge=0, lt=NUM_SEATS)]
+    seat: Annotated[Integer, Field(ge=0, lt=MAX_SEATS)]
     difficulty: Number | None = None
     mean: Number | None = None
     scored: Count | None = None

@@ -1,15 +1,30 @@
 """What a judge scores: SOTOPIA-Eval's seven dimensions, or a user's own."""
 
-from msgspec import Struct
+import math
+
+from msgspec import UNSET, Struct, UnsetType
+
+from duologue.core.forms import Real, Whole
 
 
 class Dimension(Struct, frozen=True):
     """Without a `rubric` of its own, a dimension takes the one in its template."""
 
     name: str
-    low: int
-    high: int
+    low: int | float
+    high: int | float
     rubric: str | None = None
+    # Whether a score may be a fraction. Unset, it is left out of ids and of run.json.
+    fractional: bool | UnsetType = UNSET
+
+    @property
+    def whole_range(self) -> tuple[int, int]:
+        """The lowest and the highest whole number within it, which is what people give."""
+        return math.ceil(self.low), math.floor(self.high)
+
+    @property
+    def form(self) -> Whole | Real:
+        return (Real if self.fractional else Whole)(self.low, self.high)
 
     @property
     def template(self) -> str:

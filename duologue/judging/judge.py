@@ -11,27 +11,29 @@ from msgspec import Struct, structs
 
 from duologue.core.decisions import Decision
 from duologue.core.episode import Episode, Move
-from duologue.core.forms import Whole, Words, schema_of
+from duologue.core.forms import Words, filled_in, schema_of
 from duologue.core.model import Sampling, Schema
-from duologue.core.replies import expect_object, expect_text, expect_whole
+from duologue.core.replies import expect_object, expect_text
 from duologue.core.scope import Scope, if_possible, together
 from duologue.core.tasks import NUM_SEATS
 from duologue.core.transcript import transcript
 from duologue.core.views import View
 from duologue.envs.sotopia.views import judge_view
 from duologue.errors import BadReply, Failure
-from duologue.judging.dimensions import Dimension
+from duologue.judging.dimensions import SOTOPIA_EVAL, Dimension
 from duologue.plugin import Plugin
 from duologue.prompts import Prompts
 
 # The last step of the place of a decision that holds what a user's class added to a prompt.
 NOTE = "note"
+# Follows the rubric of a fractional dimension.
+FRACTIONS = " This score need not be a whole number."
 
 
 class Score(Struct, frozen=True):
     seat: int
     dimension: str
-    score: int
+    score: int | float
     reasoning: str
 
 
@@ -67,6 +69,11 @@ class Judge(Struct, frozen=True):
     def uses_embedder(self) -> bool:
         return False
 
+    @property
+    def is_prompted(self) -> bool:
+        """Whether its scores are simply a model's reply to `question`."""
+        return not self.plugin
+
     def for_record(self) -> "Judge":
         return self
 
@@ -87,12 +94,12 @@ class Judge(Struct, frozen=True):
             )
             for index, one in enumerate(whole.participants)
         )
-        return View(whole.scenario, tuple(participants))
+        return structs.replace(whole, participants=tuple(participants))
 
     def question(self, episode: Episode, seat: int = 0, note: str = "") -> "ScoreEpisode":
         """`seat` counts only with `per_seat`."""
         moves = tuple(move for move in self.read(episode).moves if move.action_type != "none")
-        seats = (seat,) if self.per_seat else tuple(range(NUM_SEATS))
+        seats = (seat,) if self.per_seat else tuple(range(episode.task.num_seats))
         return ScoreEpisode(self, self.view(episode, seats), moves, seats, note)
 
     async def score(self, episode: Episode, scope: Scope) -> list[Score]:
@@ -123,7 +130,8 @@ class Judge(Struct, frozen=True):
         if not self.per_seat:
             return await scope.ask(self.question(episode, note=note))
         calls = (
-            scope.at(seat).ask(self.question(episode, seat, note)) for seat in range(NUM_SEATS)
+            scope.at(seat).ask(self.question(episode, seat, note))
+            for seat in range(episode.task.num_seats)
         )
         return [score for scores in await together(calls) for score in scores]
 
@@ -148,7 +156,15 @@ class ScoreEpisode(Struct, frozen=True):
 
     @property
     def sampling(self) -> Sampling:
-        return self.judge.sampling
+        """`max_tokens` is for a verdict on two seats, and grows with a longer one."""
+        sampling = self.judge.sampling
+        if len(self.seats) <= NUM_SEATS:
+            return sampling
+        return structs.replace(sampling, max_tokens=sampling.max_tokens * len(self.seats) // 2)
+
+    @property
+    def keeps_prompt(self) -> bool:
+        return self.view.is_game
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -162,15 +178,17 @@ class ScoreEpisode(Struct, frozen=True):
         return _verdict_schema(self.keys, self.judge.dimensions, self.judge.max_chars)
 
     def prompt(self, prompts: Prompts) -> str:
-        names = [participant.name for participant in self.view.participants]
+        names, folder = self.view.names, self.view.template_folder
         dimensions = [
             structs.replace(
-                dimension, rubric=dimension.rubric or prompts.render(dimension.template)
+                dimension,
+                rubric=(dimension.rubric or prompts.render(folder + dimension.template))
+                + FRACTIONS * bool(dimension.fractional),
             )
             for dimension in self.judge.dimensions
         ]
         prompt = prompts.render(
-            self.judge.template,
+            folder + self.judge.template,
             view=self.view,
             history=transcript(self.moves, names),
             dimensions=dimensions,
@@ -194,7 +212,7 @@ def _score(value: Any, seat: int, dimension: Dimension, label: str) -> Score:
     reasoning = expect_text(entry["reasoning"], f"{label}.reasoning")
     if list(entry).index("score") < list(entry).index("reasoning"):
         raise BadReply("invalid_reply", f"{label} must give its reasoning before its score.")
-    score = expect_whole(entry["score"], dimension.low, dimension.high, f"{label}.score")
+    score = filled_in(dimension.form, entry["score"], f"{label}.score")
     return Score(seat, dimension.name, score, reasoning)
 
 
@@ -202,8 +220,12 @@ def _score(value: Any, seat: int, dimension: Dimension, label: str) -> Score:
 def _verdict_schema(
     keys: tuple[str, ...], dimensions: tuple[Dimension, ...], max_chars: int
 ) -> Schema:
-    seat = {
-        one.name: {"reasoning": Words(max_chars), "score": Whole(one.low, one.high)}
-        for one in dimensions
-    }
+    seat = {one.name: {"reasoning": Words(max_chars), "score": one.form} for one in dimensions}
     return Schema.of("verdict", schema_of(dict.fromkeys(keys, seat)))
+
+
+def rollout_judge(model: str) -> Judge:
+    """Scores one seat's goal in each call, with the usual settings."""
+    goal = (SOTOPIA_EVAL["goal"],)
+    sampling = Sampling(1.0, None, 500)
+    return Judge("rollout", model, "rollout", goal, sampling, 1000, per_seat=True, sees_bios=False)

@@ -9,9 +9,9 @@ from typing import Any
 from msgspec import structs
 
 from duologue.core.episode import Episode, Move
-from duologue.core.replies import expect_text, expect_whole
+from duologue.core.forms import filled_in
+from duologue.core.replies import expect_text
 from duologue.core.scope import DryRunState, Scope
-from duologue.core.tasks import NUM_SEATS
 from duologue.core.transcript import one_line
 from duologue.core.views import View
 from duologue.errors import BadReply
@@ -37,7 +37,7 @@ class Finished:
         """The model's verdict, drawn afresh each time. `note` goes at the end of its prompt."""
         if not isinstance(note, str):
             raise TypeError(f"ask_model takes a note as text, not a {type(note).__name__}")
-        verdict: list[dict[str, dict[str, Any]]] = [{} for _ in range(NUM_SEATS)]
+        verdict: list[dict[str, dict[str, Any]]] = [{} for _ in self.view.participants]
         for one in await self._ask("\n".join(map(one_line, note.splitlines()))):
             verdict[one.seat][one.dimension] = {"score": one.score, "reasoning": one.reasoning}
         return verdict
@@ -73,7 +73,7 @@ class PluggedJudge(Judge, frozen=True):
             "",
             [
                 Score(seat, one.name, (one.low + one.high) // 2, "...")
-                for seat in range(NUM_SEATS)
+                for seat in range(episode.task.num_seats)
                 for one in self.dimensions
             ],
         )
@@ -104,23 +104,23 @@ class PluggedJudge(Judge, frozen=True):
             with waiting_for_model():
                 return await ask(note)
 
-        view, moves = self.view(episode, range(NUM_SEATS)), self.read(episode).moves
+        view, moves = self.view(episode, range(episode.task.num_seats)), self.read(episode).moves
         finished = Finished(view, moves, self.dimensions, seed, ask_within_limit)
         try:
             verdict = await plugin.call(lambda: plugin.create().score(finished))
             with plugin.blamed():
-                return _scores(verdict, self.dimensions)
+                return _scores(verdict, self.dimensions, episode.task.num_seats)
         except BadReply as bad:
             raise plugin.failure(f"returned no valid scores. {bad.detail}") from None
 
 
-def _scores(verdict: Any, dimensions: Sequence[Dimension]) -> list[Score]:
+def _scores(verdict: Any, dimensions: Sequence[Dimension], num_seats: int) -> list[Score]:
     """As with a model, one bad score invalidates them all, and other keys are never read."""
-    is_a_pair = isinstance(verdict, list | tuple) and len(verdict) == NUM_SEATS
-    if not (is_a_pair and all(isinstance(own, dict) for own in verdict)):
+    is_a_list = isinstance(verdict, list | tuple) and len(verdict) == num_seats
+    if not (is_a_list and all(isinstance(own, dict) for own in verdict)):
         raise BadReply(
             "invalid_reply",
-            f"It must return a list with a dict for each of the {NUM_SEATS} seats, "
+            f"It must return a list with a dict for each of the {num_seats} seats, "
             f"not {reprlib.repr(verdict)}.",
         )
     return [_score(own, seat, one) for seat, own in enumerate(verdict) for one in dimensions]
@@ -135,8 +135,8 @@ def _score(own: dict[Any, Any], seat: int, dimension: Dimension) -> Score:
     label, given = f"Seat {seat}'s {dimension.name}", own[dimension.name]
     entry = given if isinstance(given, dict) else {"score": given}
     score = plain(entry.get("score"))
-    whole = expect_whole(score, dimension.low, dimension.high, label)
+    score = filled_in(dimension.form, score, label)
     reasoning = entry.get("reasoning") or ""
     return Score(
-        seat, dimension.name, whole, reasoning and expect_text(reasoning, f"{label} reasoning")
+        seat, dimension.name, score, reasoning and expect_text(reasoning, f"{label} reasoning")
     )

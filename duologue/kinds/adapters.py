@@ -11,6 +11,7 @@ from duologue.config.schema import Config
 from duologue.core.environment import Environment
 from duologue.core.tasks import Task
 from duologue.data.held_out import ScenarioSet, name_some
+from duologue.envs.game_environment import GameEnvironment
 from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.prompts import Prompts
@@ -80,6 +81,11 @@ def check_adapters(
 
 
 def _unlike(style: Style, policy: Policy, env: Environment, prompts: Prompts) -> Iterator[str]:
+    is_game = isinstance(env, GameEnvironment)
+    if is_game == bool(style.action_types):
+        yield "SOTOPIA's prompts" if is_game else "a game's prompts"
+        return
+    folders = ["games/"] if is_game else ["", "groups/"]
     now = {
         "prompt": policy.prompt,
         "view": policy.view,
@@ -91,6 +97,6 @@ def _unlike(style: Style, policy: Policy, env: Environment, prompts: Prompts) ->
     for key, listed in (("goal_tags", policy.goal_tags), ("action_types", env.action_types)):
         if listed != getattr(style, key):
             yield f"{key}: [{', '.join(getattr(style, key))}]"
-    for name, text in prompts.used_by(policy.templates).items():
+    for name, text in prompts.used_by(policy.templates, folders).items():
         if style.templates.get(name, digest(text)) != digest(text):
             yield f"another text of {name}"

@@ -20,12 +20,14 @@ from duologue.config.sections import with_replaced
 from duologue.config.tasks import TasksConfig
 from duologue.core.cases import Case
 from duologue.core.dry_run import TURN_LIMIT
+from duologue.core.environment import Environment
 from duologue.core.episode import sample_episode
 from duologue.core.questions import Question
 from duologue.core.services import Services
 from duologue.core.tasks import NUM_SEATS, Task
 from duologue.core.units import Unit
 from duologue.data.selection import Selection, select_tasks
+from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.judging.judging import Judging, Scorer, judging_kind
 from duologue.kinds.adapters import Adapters, check_adapters
@@ -116,6 +118,8 @@ class JobKind(StoredRunHooks):
         # The weights that surrogates start from, by key.
         self.saved_weights: dict[str, Any] = {}
         self.prepare()
+        for method in registry.methods():
+            method.check_tasks(self)
 
     @classmethod
     def section_key(cls) -> str:
@@ -147,7 +151,8 @@ class JobKind(StoredRunHooks):
 
     def prepare(self) -> None:
         """Reads and checks the job's inputs."""
-        self.check_policies([(one,) * NUM_SEATS for one in self.policies.values()])
+        size = max((task.num_seats for task in self.tasks), default=NUM_SEATS)
+        self.check_policies([(one,) * size for one in self.policies.values()])
 
     def units(self) -> Iterable[Any]:
         """Every unit of the job, finished or not, the same ones each time."""
@@ -190,6 +195,14 @@ class JobKind(StoredRunHooks):
     def fingerprint(self) -> Fingerprint:
         """All that decides the results, so that a resume cannot mix two experiments."""
         return self.describe(self.policies.values(), self.judges, env=self.config.env)
+
+    @property
+    def template_folders(self) -> set[str]:
+        return {task.template_folder for task in self.tasks} or {""}
+
+    @property
+    def has_fractions(self) -> bool:
+        return self.config.has_fractions
 
     @cached_property
     def adapters(self) -> Adapters:
@@ -324,7 +337,7 @@ class JobKind(StoredRunHooks):
         if earlier := self.awaited(wanted.source):
             to_come = earlier.tasks_to_come(wanted)
             wanted = ONE_TASK.model_copy(update={"tested_seat": wanted.tested_seat})
-        selection = select_tasks(wanted, self.config.seed, out)
+        selection = select_tasks(wanted, self.config.seed, out, self.config.game)
         tasks = list({task.id: task for task, _ in selection.assignments}.values())
         return Tasks(selection, tasks, *to_come or (SampleTasks.of(tasks), 1))
 
@@ -339,13 +352,24 @@ class JobKind(StoredRunHooks):
     ) -> Fingerprint:
         return Fingerprint(
             seed=self.config.seed,
-            env=for_record(env or {}),
+            env=for_record(env.for_record() if isinstance(env, Environment) else env or {}),
             has_tested_seats=has_tested_seats,
-            policies=describe(players, self.config, self.prompts),
-            judges=describe(judges, self.config, self.prompts),
+            policies=describe(players, self.config, self.prompts, self.template_folders),
+            judges=describe(judges, self.config, self.prompts, self.template_folders),
             job=self.name,
             method=for_record(method or {}),
         )
+
+    def require_pairs(self, key: str, what: str) -> None:
+        """Refuses tasks that `what` is not defined for, before any work."""
+        for task in self.tasks:
+            if task.num_seats > NUM_SEATS:
+                raise InputError(
+                    f"{key}: {what} is defined for two seats, and task '{task.id}' has "
+                    f"{task.num_seats}. Choose other tasks, as with tasks.seats: 2."
+                )
+            if task.is_game:
+                raise InputError(f"{key}: {what} is defined for SOTOPIA, and not for a game.")
 
     def check_policies(self, seatings: Collection[Sequence[Policy]]) -> None:
         for method in registry.methods():

@@ -16,7 +16,7 @@ from duologue.core.model import Sampling
 from duologue.core.places import Places
 from duologue.core.prompt import Prompt, whole_number
 from duologue.core.scope import Scope
-from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.tasks import Task
 from duologue.core.transcript import one_line
 from duologue.core.units import Outcome, Unit
 from duologue.errors import Failure, suggest
@@ -54,7 +54,7 @@ class UnitContext:
         task: Task,
         policies: Sequence[Policy],
         *,
-        notes: Sequence[str] = ("", ""),
+        notes: Sequence[str] | None = None,
         repeat: int = 0,
     ) -> Episode:
         """Plays and stores an episode, which the job's judges then score.
@@ -64,13 +64,15 @@ class UnitContext:
         """
         if not isinstance(task, Task):
             raise TypeError(f"play takes one of the job's `tasks`, not {reprlib.repr(task)}")
-        if not _one_for_each_seat(policies, Policy):
+        size = task.num_seats
+        notes = ("",) * size if notes is None else notes
+        if not _one_for_each_seat(policies, Policy, size):
             raise TypeError(
-                f"play takes a list of {NUM_SEATS} policies, not {reprlib.repr(policies)}. "
+                f"play takes a list of {size} policies, not {reprlib.repr(policies)}. "
                 "In your job, `self.policies[name]` gives the policy of a name"
             )
-        if not _one_for_each_seat(notes, str):
-            raise TypeError(f"play takes a list of {NUM_SEATS} texts as notes, one for each seat")
+        if not _one_for_each_seat(notes, str, size):
+            raise TypeError(f"play takes a list of {size} texts as notes, one for each seat")
         repeat = whole_number(plain(repeat), 0, "play", "repeat")
         shared, names = self._shared, [policy.name for policy in policies]
         # Later calls take their seeds from the place, so it leaves out the policies.
@@ -87,7 +89,7 @@ class UnitContext:
         self._judgings += outcome.follow_ups
         return stored_episode(outcome.rows["episodes"][0], task)
 
-    async def score(self, episode: Episode) -> list[dict[str, int]]:
+    async def score(self, episode: Episode) -> list[dict[str, float]]:
         """Each seat's scores by dimension, from the job's first judge. They are not stored."""
         judge = next(iter(self._shared.judges), None)
         if not isinstance(judge, Judge):
@@ -98,7 +100,7 @@ class UnitContext:
             scores = await judge.score_within(
                 episode, self._scope.at(self._places.next("score", episode))
             )
-        seats = range(NUM_SEATS)
+        seats = range(episode.task.num_seats)
         return [{one.dimension: one.score for one in scores if one.seat == seat} for seat in seats]
 
     async def ask(
@@ -156,6 +158,6 @@ class UnitContext:
         return Outcome({"episodes": failed}, failure=failure)
 
 
-def _one_for_each_seat(values: Any, kind: type) -> bool:
-    is_a_list = isinstance(values, list | tuple) and len(values) == NUM_SEATS
+def _one_for_each_seat(values: Any, kind: type, size: int) -> bool:
+    is_a_list = isinstance(values, list | tuple) and len(values) == size
     return is_a_list and all(isinstance(one, kind) for one in values)

@@ -1,6 +1,6 @@
 """`job: episodes` plays every pairing on every task, and judges the episodes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -10,15 +10,17 @@ import polars as pl
 from duologue.agents.play import Play
 from duologue.agents.policy import Policy
 from duologue.agents.tools import DEFAULT_MAX_ASKS
-from duologue.analysis.summary import seats
-from duologue.config.pairings import Against, pairs_of
+from duologue.analysis.summary import partner_of, seats
+from duologue.config.pairings import Against, pairs_of, seated
 from duologue.config.schema import Config
-from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.cases import Case
+from duologue.core.tasks import Task
 from duologue.core.units import Unit
 from duologue.data.selection import Assignment
-from duologue.errors import suggest
+from duologue.errors import InputError, suggest
 from duologue.kinds.base import JobKind
 from duologue.kinds.groups import UnitGroup
+from duologue.kinds.samples import SampleTasks
 from duologue.kinds.unjudged import unjudged
 from duologue.store.manifest import Manifest
 from duologue.store.snapshot import Snapshot
@@ -42,21 +44,28 @@ class EpisodesJob(JobKind):
 
     def prepare(self) -> None:
         config, stored = self.config, self.stored
-        self._assignments = in_playing_order(self.chosen.selection.assignments, config)
-        self._pairings, self._env = config.paired_policies(), config.env
-        per_seat = Counter(seat for _, seat in self._assignments)
-        self.check_policies([_seated(one, seat) for one in self._pairings for seat in per_seat])
+        self._assignments: dict[int, list[Assignment]] = defaultdict(list)
+        for assignment in in_playing_order(self.chosen.selection.assignments, config):
+            self._assignments[assignment.task.num_seats].append(assignment)
+        self._pairings, self._env = config.paired_policies(sorted(self._assignments)), config.env
+        self._check_sizes()
+        # For each number of seats, how many tasks have each tested seat.
+        self._per_seat = {
+            size: Counter(seat for _, seat in own) for size, own in self._assignments.items()
+        }
+        self.check_policies([seated(one, seat) for one, seat, _ in self._seatings()])
         self.fingerprint = self.describe(
             dict.fromkeys(chain(*self._pairings)),
             self.judges,
             env=self._env,
-            has_tested_seats=None not in per_seat,
+            has_tested_seats=not any(None in one for one in self._per_seat.values()),
         )
         failed, groups, num_retried = set(stored.ids("failed", Play.kind)), [], 0
         # Hashing ids takes seconds a million, and the folder has none of the later repeats.
         begun = stored.scan("episodes").select(pl.col("repeat").max() + 1).collect().item() or 0
         begun, scale = min(begun, config.repeats), self.chosen.scale
         for pairing in self._pairings:
+            per_seat = self._per_seat[len(pairing)]
             left = {seat: count * (config.repeats - begun) for seat, count in per_seat.items()}
             for one in self._unplayed(pairing, begun):
                 left[one.tested_seat] += 1
@@ -71,6 +80,26 @@ class EpisodesJob(JobKind):
         self.planned = {Play.kind: num_planned}
         self.groups = [*groups, *self.judging_groups(self._num_others)]
 
+    def _check_sizes(self) -> None:
+        """Each listed pairing plays the tasks that have its number of seats."""
+        sizes = {len(one) for one in self._pairings}
+        for pairing in (one for one in self._pairings if len(one) not in self._assignments):
+            raise InputError(
+                f"pairings: [{', '.join(one.name for one in pairing)}] fills {len(pairing)} seats, "
+                f"and the tasks have {' or '.join(map(str, sorted(self._assignments)))}. Name a "
+                "policy for each seat, or set tasks.seats."
+            )
+        for size in sorted(self._assignments.keys() - sizes):
+            raise InputError(
+                f"pairings: Some tasks have {size} seats, and no pairing fills them. Add one, or "
+                f"set tasks.seats: {min(sizes)}."
+            )
+
+    def _seatings(self) -> Iterator[tuple[tuple[Policy, ...], int | None, int]]:
+        """Each pairing with each tested seat, and the number of tasks that it plays so."""
+        for pairing in self._pairings:
+            yield from ((pairing, *one) for one in self._per_seat[len(pairing)].items())
+
     def streams(self, snapshot: Snapshot) -> list[Iterator[Unit]]:
         plays = (self._unplayed(pairing, self.config.repeats) for pairing in self._pairings)
         return [*unjudged(snapshot, self.judges, self.config.seed), *plays]
@@ -82,7 +111,7 @@ class EpisodesJob(JobKind):
 
     def plan_notes(self) -> Iterator[str]:
         for policy in dict.fromkeys(chain(*self._pairings)):
-            if policy.tools and not policy.tools.max_asks:
+            if policy.model and policy.tools and not policy.tools.max_asks:
                 yield (
                     f"Policy {policy.name} has no max_asks. It is expected to ask its model once a "
                     f"turn, and at most {DEFAULT_MAX_ASKS} times."
@@ -95,16 +124,23 @@ class EpisodesJob(JobKind):
 
     def _play(self, pairing: tuple[Policy, ...], task: Task, seat: int | None, repeat: int) -> Play:
         seed, judges = self.config.seed, tuple(self.judges)
-        return Play(task, _seated(pairing, seat), seat, repeat, seed, self._env, judges)
+        return Play(task, seated(pairing, seat), seat, repeat, seed, self._env, judges)
 
     def _examples(
-        self, pairing: tuple[Policy, ...], seat: int | None, tasks: Sequence[Task], _: object
+        self,
+        pairing: tuple[Policy, ...],
+        seat: int | None,
+        tasks: Sequence[Task],
+        case: Case | None,
     ) -> list[Play]:
+        if len(self._assignments) > 1:
+            own = SampleTasks.of([task for task, _ in self._assignments[len(pairing)]])
+            tasks = own.for_case(case) if case else own.usual[:1]
         return [self._play(pairing, task, seat, 0) for task in tasks]
 
     def _unplayed(self, pairing: tuple[Policy, ...], repeats: int) -> Iterator[Play]:
         for repeat in range(repeats):
-            for task, tested_seat in self._assignments:
+            for task, tested_seat in self._assignments[len(pairing)]:
                 if (
                     one := self._play(pairing, task, tested_seat, repeat)
                 ).id not in self.stored.done:
@@ -112,11 +148,10 @@ class EpisodesJob(JobKind):
 
     def _seats_of_config(self) -> Counter[tuple[str, str]]:
         """How many seats whose scores count it gives each policy against each partner."""
-        counts, each = Counter[tuple[str, str]](), self.config.repeats * len(self._assignments)
-        for first, second in self._pairings:
-            counts[first.name, second.name] += each
-            if not self.fingerprint.has_tested_seats:
-                counts[second.name, first.name] += each
+        counts = Counter[tuple[str, str]]()
+        for pairing, tested_seat, num_tasks in self._seatings():
+            for pair in _counted(seated(pairing, tested_seat), tested_seat):
+                counts[pair] += self.config.repeats * num_tasks
         return counts
 
     def _seats_when_done(self) -> Counter[tuple[str, str]]:
@@ -133,14 +168,15 @@ def seats_when_done(stored: Snapshot, plays: Iterable[Play]) -> Counter[tuple[st
     failed = set(stored.ids("failed", Play.kind))
     for play in plays:
         if not (failed and play.id in failed):
-            names = [policy.name for policy in play.policies]
-            counted = range(NUM_SEATS) if play.tested_seat is None else (play.tested_seat,)
-            counts.update((names[seat], names[1 - seat]) for seat in counted)
+            counts.update(_counted(play.policies, play.tested_seat))
     return counts
 
 
-def _seated(pairing: tuple[Policy, ...], tested_seat: int | None) -> tuple[Policy, ...]:
-    return pairing[::-1] if tested_seat == 1 else pairing
+def _counted(policies: Sequence[Policy], tested_seat: int | None) -> list[tuple[str, str]]:
+    """The policy and the partner of each seat whose scores count."""
+    names = [policy.name for policy in policies]
+    counted = range(len(names)) if tested_seat is None else (tested_seat,)
+    return [(names[seat], partner_of(names, seat)) for seat in counted]
 
 
 def in_playing_order(assignments: Sequence[Assignment], config: Config) -> list[Assignment]:
@@ -153,5 +189,5 @@ def in_playing_order(assignments: Sequence[Assignment], config: Config) -> list[
 
     ordered = sorted(assignments, key=place_in_scenario)
     if isinstance(config.pairings, Against) and ordered[0].tested_seat is None:
-        return [Assignment(task, seat) for task, _ in ordered for seat in range(NUM_SEATS)]
+        return [Assignment(task, seat) for task, _ in ordered for seat in range(task.num_seats)]
     return ordered

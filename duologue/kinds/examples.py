@@ -1,11 +1,10 @@
 """Training examples, as any method gathers them from a run for export."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from duologue.agents.policy import ChooseAction, Think
+from duologue.agents.seat_questions import ChooseAction, Think
 from duologue.prompts import COMMON
 from duologue.store.dataset import Filter, ScenarioKey, Style
 from duologue.store.manifest import Fingerprint, Player
@@ -19,11 +18,6 @@ class Example(NamedTuple):
     question: Think | ChooseAction
     reply: str
     rejected: str | None = None
-
-
-def action_json(action_type: str | None, argument: str | None) -> str:
-    """Laid out as constrained decoding lays it out."""
-    return json.dumps({"action_type": action_type, "argument": argument}, ensure_ascii=False)
 
 
 def style_of(player: Player, fingerprint: Fingerprint, variant: str, thought: str | None) -> Style:

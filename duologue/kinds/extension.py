@@ -50,6 +50,9 @@ class Method:
         """The metrics that this config asks for. Each has a `name` and `build()`."""
         return ()
 
+    def check_tasks(self, job: JobKind) -> None:
+        """Refuses the job's tasks if a key of this method is not defined for them."""
+
     def check_policies(self, job: JobKind, seatings: Collection[Sequence[Policy]]) -> None:
         """Refuses or warns of these pairings, before any work."""
 

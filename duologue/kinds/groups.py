@@ -16,7 +16,7 @@ from duologue.core.model import Sampling, Schema
 from duologue.core.prompt import Prompt
 from duologue.core.questions import Question
 from duologue.core.scope import DryRunState
-from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.tasks import Task
 from duologue.core.units import Unit
 from duologue.errors import Failure, InputError
 from duologue.kinds.samples import SampleEpisodes, SampleTasks
@@ -164,6 +164,7 @@ def _varied(tasks: Iterable[Task]) -> list[Task]:
     shapes = {
         (
             task.scenario.relationship,
+            task.relationships,
             *(bool(x) for one in task.characters for x in astuple(one)),
         ): task
         for task in tasks
@@ -199,7 +200,7 @@ def episodes_of_dry_runs(groups: Sequence[UnitGroup], tasks: SampleTasks) -> Sam
             own: Counter[str] = Counter()
             for episode, row in run:
                 tested = row.get("tested_seat")
-                seats = range(NUM_SEATS) if tested is None else [tested]
+                seats = range(episode.task.num_seats) if tested is None else [tested]
                 thoughts = [
                     t["thought"] for t in row["turns"] if t.get("thought") and t["seat"] in seats
                 ]

@@ -4,7 +4,7 @@ It adds the scores to `out`. With `source`, it first copies that run's episodes 
 the source as it is.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import msgspec
@@ -17,6 +17,8 @@ from duologue.config.schema import Config
 from duologue.core.units import Unit
 from duologue.errors import InputError
 from duologue.hashing import digest
+from duologue.judging.judging import Scorer
+from duologue.judging.rules import RuleJudge
 from duologue.kinds.base import JobKind
 from duologue.kinds.players import describe
 from duologue.kinds.samples import SampleEpisodes, SampleTasks, stored_samples
@@ -45,12 +47,17 @@ class JudgeJob(JobKind):
 
     @classmethod
     def check_config(cls, config: Config) -> None:
-        if not (config.judge or config.metric_configs()):
+        if all(one.is_rules for one in config.judge) and not config.metric_configs():
             raise ValueError("judge: Missing. Add judge: {model: NAME}, or metrics.")
 
     @classmethod
     def adapter_users(cls, config: Config) -> dict[str, tuple[PlayerConfig, Policy]]:
         return {}
+
+    @cached_property
+    def judges(self) -> Sequence[Scorer]:
+        """Only the job that plays a game scores it by rule, since it has the same rules."""
+        return [one for one in self.config.judges() if not isinstance(one, RuleJudge)]
 
     def prepare(self) -> None:
         config, stored = self.config, self.stored
@@ -73,7 +80,7 @@ class JudgeJob(JobKind):
         ]
         self.planned = {**self.planned, **{group.kind: total for group in self.groups}}
         self.sample_tasks = SampleTasks.of(self.tasks)
-        judges = describe(self.judges, config, self.prompts)
+        judges = describe(self.judges, config, self.prompts, self.template_folders)
         self.fingerprint = msgspec.structs.replace(fingerprint, judges=judges)
 
     def _open_source(self) -> tuple[Fingerprint, set[str]]:

@@ -1,6 +1,6 @@
 """Describes policies and judges as run.json records them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from duologue.agents.policy import Policy
@@ -10,30 +10,42 @@ from duologue.hashing import digest
 from duologue.judging.judge import Judge
 from duologue.judging.judging import Scorer
 from duologue.judging.plugged import PluggedJudge
+from duologue.judging.rules import RULES, RuleJudge
 from duologue.prompts import Prompts
 from duologue.store.manifest import Player, for_record
 
 Described = Policy | Scorer | Role
 
 
-def describe(players: Iterable[Described], config: Config, prompts: Prompts) -> dict[str, Player]:
+def describe(
+    players: Iterable[Described], config: Config, prompts: Prompts, folders: Collection[str] = ("",)
+) -> dict[str, Player]:
     return {
         player.name: Player(
             settings=for_record(_without_source(player)),
             model=for_record(_model(player, config) | _helpers(player, config)),
             prompts={
-                name: digest(text) for name, text in prompts.used_by(player.templates).items()
+                name: digest(text)
+                for name, text in prompts.used_by(player.templates, folders).items()
             },
         )
         for player in players
     }
 
 
+def describe_rules(rules: RuleJudge, prompts: Prompts) -> Player:
+    """What `describe` gives for it, without a config."""
+    hashes = {name: digest(text) for name, text in prompts.used_by(()).items()}
+    return Player(for_record(rules.for_record()), {"model": RULES}, hashes)
+
+
 def _model(player: Described, config: Config) -> dict[str, Any]:
-    """A class that judges alone stands where a reader looks for the judge's model."""
+    """A class that plays or judges alone stands where a reader looks for its model."""
     if player.model:
         return config.models[player.model].fingerprint()
-    plugin = player.plugin if isinstance(player, PluggedJudge) else None
+    if isinstance(player, RuleJudge):
+        return {"model": RULES}
+    plugin = player.plugin if isinstance(player, PluggedJudge | Policy) else None
     return {"model": plugin.path if plugin else None}
 
 

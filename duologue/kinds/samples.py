@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from duologue.core.cases import Case, filler
 from duologue.core.episode import Episode, Move
-from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.tasks import Task
 from duologue.store.episodes import episode_rows, finished_episodes, stored_episode
 from duologue.store.folder import Folder
 from duologue.store.run import read_consistently
@@ -21,11 +21,11 @@ NUM_SAMPLES = 5
 
 def go_on(episode: Episode, num_turns: int, chars: int, *, at_once: bool = False) -> Episode:
     """The episode with further speech of this length, up to `num_turns`."""
-    text = filler(chars)
+    text, size = filler(chars), episode.task.num_seats
     moves = (
         Move(turn, seat, "speak", text)
         for turn in range(episode.num_turns, num_turns)
-        for seat in (range(NUM_SEATS) if at_once else [turn % NUM_SEATS])
+        for seat in (range(size) if at_once else [turn % size])
     )
     return Episode(episode.task, (*episode.moves, *moves))
 
@@ -108,5 +108,8 @@ def _read_samples(snapshot: Snapshot) -> SampleEpisodes | None:
     chars = -(-most["chars"] // max(1, most["num_turns"]))
     at_once = bool((sizes["num_moves"] > sizes["num_turns"]).any())
     longest = go_on(Episode(own_tasks.longest), most["num_turns"], chars, at_once=at_once)
-    counts = NUM_SEATS * sizes.height, int(sizes["num_states"].sum())
+    counts = (
+        max(task.num_seats for task in tasks.values()) * sizes.height,
+        int(sizes["num_states"].sum()),
+    )
     return SampleEpisodes(sizes.height, own_tasks, usual, longest, *counts, most["state"])

@@ -41,10 +41,10 @@ def _per_turn(run: StudyRun) -> pl.DataFrame:
     finished = run.snapshot.ids("ok", "play").to_frame()
     chosen = finished.bottom_k(MAX_EPISODES, by=pl.col("unit_id").hash(SEED))["unit_id"]
     is_chosen = pl.col("unit_id").is_in(chosen.implode())
-    policies = run.snapshot.scan("episodes").select("unit_id", "policy_0", "policy_1")
+    policies = run.snapshot.scan("episodes").select("unit_id", "policies")
     tokens = pl.col("prompt_tokens", "completion_tokens")
     place = pl.col("place").str.splitn("/", 3).struct
-    policy = pl.when(seat="0").then("policy_0").otherwise("policy_1")
+    policy = pl.col("policies").list.get(pl.col("seat").cast(pl.Int64, strict=False))
     seconds = pl.col("latency_s")
     # A controller may also work on the partner's turns, which are none of its own seat's.
     acted = pl.when(~pl.col("role").is_in(_CONTROLLERS_ROLES)).then("turn")

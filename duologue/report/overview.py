@@ -79,6 +79,7 @@ def _run_row(run: StudyRun, state: str) -> dict[str, Any]:
         "Job": "import" if is_imported else fingerprint.job,
         "State": state,
         "Seed": None if is_imported else str(fingerprint.seed),
+        "Game": fingerprint.game,
         "Turn limit": env.get("max_turns"),
         "Turn order": env.get("order"),
         "Started (UTC)": jobs[0].started[:16].replace("T", " ") if jobs else None,

@@ -12,11 +12,13 @@ from duologue import registry
 from duologue.analysis.annotations import annotate, annotated_tables
 from duologue.analysis.blocks import Annotation
 from duologue.analysis.study import Study, StudyRun
-from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.tasks import Task
 from duologue.envs.sotopia.views import judge_view
 from duologue.judging.dimensions import ABBREVIATIONS
 from duologue.judging.judging import judging_id
 from duologue.report.sample import choose_contexts, choose_episodes
+from duologue.show.transcript import figures, relationship_text
+from duologue.store.episodes import policies_of
 from duologue.store.task_table import read_tasks
 
 Row = Mapping[str, Any]
@@ -78,7 +80,7 @@ def _episodes(run: StudyRun, chosen: pl.DataFrame) -> Iterator[tuple[Task, dict[
     ids, judges = set(chosen["episode_id"]), run.manifest.fingerprint.judges
     judgings = pl.Series([judging_id(id, name) for id in ids for name in judges], dtype=pl.String)
     own: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for table in ("scores", *annotated_tables()):
+    for table in ("scores", "outcomes", *annotated_tables()):
         for row in run.snapshot.rows_of(table, pl.concat([chosen["unit_id"], judgings])):
             own[row["episode_id"]][table].append(row)
     failed = run.snapshot.units.filter(pl.col("unit_id").is_in(judgings.implode()), status="failed")
@@ -86,14 +88,14 @@ def _episodes(run: StudyRun, chosen: pl.DataFrame) -> Iterator[tuple[Task, dict[
     tasks, names = read_tasks(run.folder), run.policy_names
     for row in run.snapshot.rows_of("episodes", chosen["unit_id"]):
         if (id := row["episode_id"]) in ids:
+            task = tasks[row["task_id"]]
             verdicts = [
                 {"judge": name, "error": errors.get(judging_id(id, name))}
-                | {"seats": _verdicts(own[id]["scores"], name)}
+                | {"seats": _verdicts(own[id]["scores"], name, task.num_seats)}
                 for name, judge in judges.items()
                 if not judge.metric
             ]
-            task = tasks[row["task_id"]]
-            policies = [names[row[f"policy_{seat}"]] for seat in range(NUM_SEATS)]
+            policies = [names[name] for name in policies_of(row)]
             yield task, _episode(row, own[id], verdicts, task) | {"policies": policies}
 
 
@@ -101,6 +103,9 @@ def _episode(
     row: Row, own: Mapping[str, Sequence[Row]], verdicts: list[dict[str, Any]], task: Task
 ) -> dict[str, Any]:
     by_move, closing = annotate(own, row["turns"], task.names)
+    if own["outcomes"]:
+        text = figures((one["name"], one["value"]) for one in own["outcomes"])
+        closing = [*closing, Annotation(None, None, "Outcomes", text)]
     if row["status"] != "ok":
         status = "failed"
     elif any(verdict["error"] for verdict in verdicts):
@@ -112,7 +117,7 @@ def _episode(
         "status": status,
         "attempt": "".join(f"attempt {one['attempt']} {one['verdict']}" for one in own["attempts"]),
         "turns": [
-            move | {"asides": list(map(_aside, notes))}
+            move | {"observation": None, "asides": list(map(_aside, notes))}
             for move, notes in zip(row["turns"], by_move, strict=True)
         ],
         "verdicts": verdicts,
@@ -120,10 +125,12 @@ def _episode(
     }
 
 
-def _verdicts(scores: Sequence[Row], judge: str) -> list[list[tuple[str, float, str | None]]]:
+def _verdicts(
+    scores: Sequence[Row], judge: str, num_seats: int
+) -> list[list[tuple[str, float, str | None]]]:
     """For each seat: dimension, score and reasoning, with the overall score last."""
     seats = []
-    for seat in range(NUM_SEATS):
+    for seat in range(num_seats):
         given = [
             (row["dimension"], row["score"], row["reasoning"])
             for row in scores
@@ -147,6 +154,6 @@ def _task(task: Task) -> dict[str, Any]:
         "id": task.id,
         "name": scenario.codename or scenario.id,
         "scenario": view.scenario,
-        "relationship": scenario.relationship.name.lower().replace("_", " "),
+        "relationship": None if task.is_game else relationship_text(task),
         "participants": view.participants,
     }

@@ -1,13 +1,14 @@
 """`duologue show RUN`: a filtered page of a run's episodes or contexts. No transcript is read."""
 
 import shlex
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
 from rich.console import Console
 
-from duologue.core.tasks import NUM_SEATS
+from duologue.core.tasks import MAX_SEATS
 from duologue.errors import InputError, suggest
 from duologue.judging.judging import judging_id, judging_kind
 from duologue.store.folder import Folder
@@ -17,7 +18,7 @@ from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_task_table
 from duologue.terminal import make_table, print_table, printer
 
-_ORDER = ["task_id", "policy_0", "policy_1", "tested_seat", "repeat", "episode_id"]
+_ORDER = ["task_id", "policies", "tested_seat", "repeat", "episode_id"]
 _LISTED = ["scenario_id", "status", "stop_reason", "num_turns"]
 
 
@@ -33,8 +34,8 @@ class Wanted(NamedTuple):
         return bool(self.policies or self.scenario is not None or self.status or self.skip)
 
 
-def list_episodes(path: str, wanted: Wanted, console: Console) -> None:
-    folder = Folder(path)
+def find_episodes(folder: Folder, wanted: Wanted) -> pl.DataFrame:
+    """All that pass the filters, in the order of the list."""
     fingerprint = read_manifest(folder).fingerprint
     filters = [_played_by(wanted.policies, fingerprint), in_scenario(wanted.scenario, folder)]
 
@@ -42,21 +43,27 @@ def list_episodes(path: str, wanted: Wanted, console: Console) -> None:
         episodes = now.scan("episodes").select(*_ORDER, *_LISTED).filter(filters).collect()
         return _with_status(episodes, wanted.status, fingerprint, now).sort(_ORDER)
 
-    episodes = read_consistently(folder, read)
-    names, policies = scenario_names(folder), fingerprint.marked_names
+    return read_consistently(folder, read)
+
+
+def list_episodes(path: str, wanted: Wanted, console: Console) -> None:
+    episodes = find_episodes(folder := Folder(path), wanted)
+    names, policies = scenario_names(folder), read_manifest(folder).fingerprint.marked_names
+    size = episodes.select(pl.col("policies").list.len().max()).item()
     rows = [
         [
             row["episode_id"],
             names[row["task_id"]],
-            *(policies.get(row[key], row[key]) for key in ("policy_0", "policy_1")),
+            *(policies.get(name, name) for name in row["policies"]),
+            *[""] * (size - len(row["policies"])),
             row["stop_reason"] if row["status"] == "ok" else f"failed: {row['stop_reason']}",
             row["num_turns"],
         ]
         for row in episodes.slice(wanted.skip, wanted.limit).iter_rows(named=True)
     ]
     if rows:
-        headers = ["Episode", "Scenario", "Seat 0", "Seat 1", "Ending", "Turns"]
-        print_table(make_table(headers, rows, 5), console)
+        headers = ["Episode", "Scenario", *(f"Seat {n}" for n in range(size)), "Ending", "Turns"]
+        print_table(make_table(headers, rows, 3 + size), console)
     printer(console)(footer(path, "episode", "a transcript", rows, episodes.height, wanted))
 
 
@@ -66,15 +73,10 @@ def _played_by(policies: Sequence[str], fingerprint: Fingerprint) -> pl.Expr:
             raise InputError(
                 f"--policy: Unknown policy '{name}'. {suggest(name, fingerprint.policies)}"
             )
-    first, second = pl.col("policy_0"), pl.col("policy_1")
-    match policies:
-        case []:
-            return pl.lit(True)
-        case [one]:
-            return (first == one) | (second == one)
-        case [one, other]:
-            return ((first == one) & (second == other)) | ((first == other) & (second == one))
-    raise InputError(f"--policy: An episode has {NUM_SEATS} players. Name at most that many.")
+    if len(policies) > MAX_SEATS:
+        raise InputError(f"--policy: An episode has up to {MAX_SEATS} players. Name no more.")
+    count = pl.col("policies").list.count_matches
+    return pl.all_horizontal(True, *(count(name) >= n for name, n in Counter(policies).items()))
 
 
 def in_scenario(name: str | None, folder: Folder) -> pl.Expr:

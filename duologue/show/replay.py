@@ -20,13 +20,18 @@ from duologue.core.episode import Action, Episode, Move
 from duologue.core.model import ChatRequest, Delivery
 from duologue.core.questions import Answer, Ask, Call, answer
 from duologue.core.scope import History, Ledger, Scope
-from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.tasks import Task
 from duologue.core.units import Unit
-from duologue.envs.sotopia.environment import Sotopia
 from duologue.errors import Failure
 from duologue.judging.judge import Judge
 from duologue.prompts import Prompts
-from duologue.store.episodes import stored_entries, stored_episode, stored_judging
+from duologue.store.episodes import (
+    policies_of,
+    stored_entries,
+    stored_environment,
+    stored_episode,
+    stored_judging,
+)
 from duologue.store.manifest import Fingerprint, Player, read_manifest, stored_templates
 from duologue.store.snapshot import Snapshot
 
@@ -74,7 +79,7 @@ class _Recorded(NamedTuple):
         await replay_calls(Position(self.agent, self.env, episode, guidance), scope)
         if not (move := self.moves.get((episode.num_turns, self.agent.seat))):
             raise Failure("not_recorded", "the episode ended here")
-        return Action(move.action_type, move.argument)
+        return move.action
 
 
 class _RecordedPlay(CustomPlay, frozen=True, kw_only=True):
@@ -89,7 +94,7 @@ async def replay_play(
     snapshot: Snapshot, fingerprint: Fingerprint, row: Mapping[str, Any], task: Task
 ) -> list[RebuiltCall]:
     """An episode that was a unit of its own, or one of several that a user's unit played."""
-    players = [fingerprint.policies[row[f"policy_{seat}"]] for seat in range(NUM_SEATS)]
+    players = [fingerprint.policies[name] for name in policies_of(row)]
     if players[0].is_imported:
         return []
     unit_id, id, changes = row["unit_id"], row["episode_id"], Changes()
@@ -103,7 +108,7 @@ async def replay_play(
         row["tested_seat"],
         row["repeat"],
         fingerprint.seed,
-        msgspec.convert(fingerprint.env, Sotopia),
+        stored_environment(fingerprint),
         episode_id=unit_id,
         changes=changes,
         moves={(move.turn, move.seat): move for move in stored_episode(row, task).moves},
@@ -147,7 +152,11 @@ async def replay(
         max_tries=len(entries) + 1,
         history=History(stored=entries),
     )
-    with suppress(Failure):
-        await ask_again(Scope(ledger))
+    if not any(isinstance(one, Call) and one.prompt for one in entries):  # A game's are stored.
+        with suppress(Failure):
+            await ask_again(Scope(ledger))
     calls = (one for one in entries if isinstance(one, Call) and one.place.startswith(prefix))
-    return [RebuiltCall(one, rebuilt.get(one), one.place.removeprefix(prefix)) for one in calls]
+    return [
+        RebuiltCall(one, one.prompt or rebuilt.get(one), one.place.removeprefix(prefix))
+        for one in calls
+    ]

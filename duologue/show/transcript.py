@@ -1,7 +1,7 @@
 """`duologue show`: one transcript, or the prompts that were sent."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -14,14 +14,16 @@ from duologue.agents.person import PERSON, scene_for
 from duologue.agents.policy import Policy
 from duologue.analysis.annotations import annotate, annotated_tables
 from duologue.analysis.blocks import Annotation
+from duologue.core.episode import Move, speaker
 from duologue.core.questions import Call
-from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.tasks import Relationship, Task
 from duologue.core.transcript import quote
-from duologue.envs.sotopia.environment import Sotopia
 from duologue.envs.sotopia.views import judge_view
 from duologue.errors import InputError
+from duologue.judging.rules import RULES
 from duologue.prompts import Prompts
 from duologue.show.replay import calls_of_episode
+from duologue.store.episodes import policies_of, stored_environment
 from duologue.store.folder import Folder
 from duologue.store.manifest import Fingerprint, Player, read_manifest, stored_templates
 from duologue.store.run import read_consistently
@@ -47,20 +49,20 @@ def show_episode(path: str, prefix: str, prompts_of: list[str] | None, console: 
             folder,
             lambda now: {
                 table: now.scan(table).filter(of_episode).collect()
-                for table in ("scores", *annotated_tables())
+                for table in ("scores", "outcomes", *annotated_tables())
             },
         )
         rows = {table: frame.to_dicts() for table, frame in own.items()}
         by_move, closing = annotate(rows, row["turns"], task.names)
         _print_scene(row, fingerprint, task, by_move, console)
-        _print_scores(own["scores"], fingerprint, task, console)
+        _print_scores(own["scores"], own["outcomes"], fingerprint, task, console)
         for one in closing:
             console.print(plain(f"\n{_line(one)}"))
 
 
 def _line(note: Annotation) -> str:
-    figures = ", ".join(f"{label.lower()} {text}" for label, text in note.figures)
-    return f"{note.label}: {note.text}" + f" ({figures})" * bool(figures)
+    details = ", ".join(f"{label.lower()} {text}" for label, text in note.figures)
+    return f"{note.label}: {note.text}" + f" ({details})" * bool(details)
 
 
 def find_row(snapshot: Snapshot, table: str, prefix: str) -> dict[str, Any]:
@@ -87,13 +89,13 @@ def _print_scene(
     console: Console,
 ) -> None:
     view = judge_view(task)
-    relationship = task.scenario.relationship.name.lower().replace("_", " ")
+    relationship = "" if task.is_game else f", relationship: {relationship_text(task)}"
     console.print(plain(f"Episode {row['episode_id']}", "bold"))
-    console.print(plain(f"Task {task.id}, repeat {row['repeat']}, relationship: {relationship}\n"))
+    console.print(plain(f"Task {task.id}, repeat {row['repeat']}{relationship}\n"))
     console.print(plain(view.scenario + "\n"))
     for seat, participant in enumerate(view.participants):
         tested = ", the tested seat" if row["tested_seat"] == seat else ""
-        player = fingerprint.policies[name := row[f"policy_{seat}"]]
+        player = fingerprint.policies[name := policies_of(row)[seat]]
         title = f"Seat {seat}: {participant.name}, played by {player.marked(name)}{tested}"
         console.print(plain(title, "bold"))
         print_indented(f"Goal: {participant.goal}", console)
@@ -109,12 +111,19 @@ def _print_scene(
 
 
 def _print_scores(
-    scores: pl.DataFrame, fingerprint: Fingerprint, task: Task, console: Console
+    scores: pl.DataFrame,
+    outcomes: pl.DataFrame,
+    fingerprint: Fingerprint,
+    task: Task,
+    console: Console,
 ) -> None:
     for judge in (name for name, one in fingerprint.judges.items() if not one.metric):
         given = scores.filter(pl.col("judge") == judge)
         if given.is_empty():
             console.print(plain(f"\nJudge {judge} has not scored this episode."))
+        if judge == RULES and fingerprint.game and not given.is_empty():
+            _print_by_rule(given, outcomes, task, console)
+            continue
         for (seat,), group in given.group_by("seat", maintain_order=True):
             overall = f"{fmean(group['score']):z.2f}"
             console.print(
@@ -123,8 +132,37 @@ def _print_scores(
             for dimension, score, reasoning in group.select(
                 "dimension", "score", "reasoning"
             ).rows():
-                console.print(plain(f"{score:>3} {dimension}"))
+                console.print(plain(f"{score:>3g} {dimension}"))
                 print_indented(quote(reasoning), console)
+
+
+def _print_by_rule(
+    scores: pl.DataFrame, outcomes: pl.DataFrame, task: Task, console: Console
+) -> None:
+    console.print(plain("\nScores by rule", "bold"))
+    for (seat,), group in scores.group_by("seat", maintain_order=True):
+        print_indented(
+            f"{task.names[seat]}: {figures(group['dimension', 'score'].rows())}", console
+        )
+    if not outcomes.is_empty():
+        print_indented(f"Outcomes: {figures(outcomes['name', 'value'].rows())}", console)
+
+
+def figures(named: Iterable[tuple[str, float]]) -> str:
+    return ", ".join(f"{name} {value:.10g}" for name, value in named)
+
+
+def relationship_text(task: Task) -> str:
+    """The scenario's, and then that of each pair that has its own."""
+
+    def word(relationship: Relationship) -> str:
+        return relationship.name.lower().replace("_", " ")
+
+    own = (
+        f"{' and '.join(task.names[seat] for seat in one.seats)}: {word(one.relationship)}"
+        for one in task.relationships
+    )
+    return "; ".join([word(task.scenario.relationship), *own])
 
 
 def _print_prompts(
@@ -135,13 +173,13 @@ def _print_prompts(
     wanted: list[str],
     console: Console,
 ) -> None:
-    for seat in range(NUM_SEATS):
-        player = fingerprint.policies[row[f"policy_{seat}"]]
+    for seat, name in enumerate(policies_of(row)):
+        player = fingerprint.policies[name]
         if player.model.get("backend") == PERSON and str(seat) in wanted:
             _print_persons_scene(snapshot.folder, fingerprint, player, task, seat, console)
     calls = asyncio.run(calls_of_episode(snapshot, fingerprint, row, task))
     if not calls:
-        console.print("No call is stored for this episode, as for any that was imported.")
+        console.print("No call is stored for this episode. It was imported, or no model played.")
     for call, prompt, place in calls:
         *steps, _, _ = place.split("/")
         if call.unit_id != row["unit_id"]:
@@ -167,7 +205,7 @@ def _print_persons_scene(
     seat: int,
     console: Console,
 ) -> None:
-    person, env = (Policy.from_record(player.settings), msgspec.convert(fingerprint.env, Sotopia))
+    person, env = Policy.from_record(player.settings), stored_environment(fingerprint)
     scene = scene_for(person, task, seat, env, Prompts(stored_templates(folder, player)))
     heading = f"===== Seat {seat} ({task.names[seat]}), person {person.name} ====="
     console.print(plain(heading, "bold"), soft_wrap=True)
@@ -188,15 +226,16 @@ def print_call(title: str, call: Call, prompt: str | None, console: Console) -> 
 
 
 def print_move(move: dict[str, Any], names: Sequence[str], console: Console) -> None:
-    name, kind = names[move["seat"]], move["action_type"]
+    made = msgspec.convert(move, Move)
+    name, kind = speaker(made, names), made.action_type
     verbs = {"speak": "said", "leave": "left the conversation", "none": "did nothing"}
     console.print(plain(f"{move['turn']:>2}  {name} {verbs.get(kind, f'[{kind}]')}", "bold"))
     if move.get("thought"):
         print_indented(f"Thought: {quote(move['thought'])}", console, "dim")
     if move.get("notes"):
         print_indented(f"Notes: {move['notes']}", console, "dim")
-    if move["argument"]:
-        print_indented(quote(move["argument"]), console)
+    if made.text:
+        print_indented(quote(made.text) if made.description is None else made.text, console)
 
 
 def print_indented(text: str, console: Console, style: str = "") -> None:

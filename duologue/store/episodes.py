@@ -1,7 +1,7 @@
 """Stored rows as the records that units take."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
@@ -9,16 +9,49 @@ import pyarrow as pa
 
 from duologue.agents.play import episode_seed
 from duologue.core.decisions import Decision
-from duologue.core.episode import Episode, Move
+from duologue.core.environment import Environment
+from duologue.core.episode import Action, Episode, Move
+from duologue.core.observation import Observation
 from duologue.core.questions import Call
 from duologue.core.scope import Entry
 from duologue.core.tasks import Task
+from duologue.envs.game_environment import GameEnvironment
+from duologue.envs.sotopia.environment import Sotopia
 from duologue.judging.judging import Judging, Scorer
+from duologue.store.manifest import Fingerprint
 from duologue.store.snapshot import Snapshot
 
 
 def stored_episode(row: Mapping[str, Any], task: Task) -> Episode:
-    return Episode(task, msgspec.convert(row["turns"], tuple[Move, ...]))
+    return Episode(task, msgspec.convert(row["turns"], tuple[Move, ...]), row.get("seed") or 0)
+
+
+def policies_of(row: Mapping[str, Any]) -> list[str]:
+    """The policy in each seat of a row of `episodes`, of any release."""
+    return row["policies"] or [row["policy_0"], row["policy_1"]]
+
+
+def stored_environment(fingerprint: Fingerprint) -> Environment:
+    """For a game it gives only views, since a run folder holds no code."""
+    return msgspec.convert(fingerprint.env, GameEnvironment if fingerprint.game else Sotopia)
+
+
+class _StoredState(NamedTuple):
+    seen: Observation
+
+    def observation(self, seat: int) -> Observation:
+        return self.seen
+
+    def why_illegal(self, seat: int, action: Action) -> None:
+        return None
+
+
+def as_observed(episode: Episode, observation: str | None) -> Episode:
+    """With a stored observation as its state, so that its seat's prompt can be rebuilt."""
+    if observation is None:
+        return episode
+    state = _StoredState(msgspec.json.decode(observation, type=Observation))
+    return msgspec.structs.replace(episode, state=state)
 
 
 def stored_judging(judge: Scorer, row: Mapping[str, Any], task: Task, run_seed: int) -> Judging:

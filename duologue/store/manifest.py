@@ -69,6 +69,11 @@ class Fingerprint(Struct, frozen=True):
     method: dict[str, Any] = {}
 
     @property
+    def game(self) -> str | None:
+        """The name or the import path of its game, if it has one."""
+        return self.env["game"]["path"] if "game" in self.env else None
+
+    @property
     def marked_names(self) -> dict[str, str]:
         """Each policy's name as tables show it."""
         return {name: one.marked(name) for name, one in self.policies.items()}
@@ -110,6 +115,8 @@ class Manifest(Struct, kw_only=True):
     # What a reader of the results should know, such as that they are not held out.
     warnings: list[str] = []
     jobs: list[Job] = []
+    # Whether its tables hold scores as floats, since some dimension is fractional.
+    has_fractions: bool = False
 
     def plan_seats(self, counts: Mapping[tuple[str, str], int]) -> None:
         """Raises `planned_seats`. A smaller job does not make an unfinished run complete."""
@@ -120,6 +127,7 @@ class Manifest(Struct, kw_only=True):
     def inherit(self, earlier: "Manifest") -> None:
         """From the folder's earlier jobs, or from the run whose episodes are copied into it."""
         self.adapters |= earlier.adapters
+        self.has_fractions |= earlier.has_fractions
         for policy, partners in earlier.planned_seats.items():
             self.plan_seats({(policy, partner): n for partner, n in partners.items()})
 
@@ -209,6 +217,7 @@ def for_record(value: Any) -> Any:
             if isinstance(item, str) and SECRET_KEY.search(str(key))
             else for_record(item)
             for key, item in value.items()
+            if item is not msgspec.UNSET
         }
         return _settings(masked, value.at_default) if isinstance(value, _Settings) else masked
     if isinstance(value, list | tuple):

@@ -32,7 +32,7 @@ class Snapshot:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         manifest = read_manifest(folder) if folder.exists(FILE) else None
-        self._known = unit_tables()
+        self._known = unit_tables(bool(manifest and manifest.has_fractions))
         recorded = manifest.counts if manifest else {}
         present = {"units": set(listed := part_numbers(folder, "units"))}
         present |= {name: set(part_numbers(folder, name)) for name in self._known.keys() - present}
@@ -122,6 +122,9 @@ class Snapshot:
         return schemas
 
     def scan(self, table: str) -> pl.LazyFrame:
+        if table == "episodes":  # The first release had only a column for each of two seats.
+            pair = pl.concat_list("policy_0", "policy_1")
+            return self._scan(table).with_columns(pl.coalesce("policies", pair))
         if table != "calls":
             return self._scan(table)
         # The first release stored any count that a server reported.
@@ -140,7 +143,9 @@ class Snapshot:
             hive_partitioning=False,
             schema=empty.schema,
             missing_columns="insert",
-            cast_options=pl.ScanCastOptions(missing_struct_fields="insert"),
+            cast_options=pl.ScanCastOptions(
+                missing_struct_fields="insert", integer_cast="allow-float"
+            ),
         )
         if intact := [path for number, path in paths.items() if number not in self.superseded]:
             frames.append(scan(intact))

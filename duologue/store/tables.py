@@ -3,12 +3,15 @@
 import pyarrow as pa
 
 from duologue import registry
-from duologue.core.tasks import NUM_SEATS
 
 _TEXT, _INT, _FLOAT = pa.string(), pa.int64(), pa.float64()
 
 _MOVE = {"turn": _INT, "seat": _INT, "action_type": _TEXT, "argument": _TEXT}
-MOVES = pa.list_(pa.struct(_MOVE))
+PRIVACY_AND_WORDS = {"to": pa.list_(_INT), "description": _TEXT}
+MOVES = pa.list_(pa.struct(_MOVE | PRIVACY_AND_WORDS))
+_TURN = _MOVE | {"thought": _TEXT, "notes": _TEXT} | PRIVACY_AND_WORDS | {"observation": _TEXT}
+# Whole numbers, but for a run in which some dimension is fractional.
+_SCORE_FIELDS = ("score", "target_score", "partner_score")
 _CHARACTER = pa.struct(
     {
         "id": _TEXT,
@@ -34,6 +37,8 @@ TASKS = pa.schema(
         "scenario": _TEXT,
         "goals": pa.list_(_TEXT),
         "characters": pa.list_(_CHARACTER),
+        "relationships": pa.list_(pa.struct({"seats": pa.list_(_INT), "relationship": _INT})),
+        "data": _TEXT,
     }
 )
 
@@ -44,17 +49,23 @@ CORE_TABLES = {
             "episode_id": _TEXT,
             "task_id": _TEXT,
             "scenario_id": _TEXT,
-            **{f"policy_{seat}": _TEXT for seat in range(NUM_SEATS)},
+            "policy_0": _TEXT,
+            "policy_1": _TEXT,
             "repeat": _INT,
             "tested_seat": _INT,
             "status": _TEXT,
             "stop_reason": _TEXT,
             "error": _TEXT,
             "num_turns": _INT,
-            "turns": pa.list_(pa.struct(_MOVE | {"thought": _TEXT, "notes": _TEXT})),
+            "turns": pa.list_(pa.struct(_TURN)),
             "unit_id": _TEXT,
             "oracle": pa.bool_(),
+            "policies": pa.list_(_TEXT),
+            "seed": _INT,
         }
+    ),
+    "outcomes": pa.schema(
+        {"episode_id": _TEXT, "judge": _TEXT, "name": _TEXT, "value": _FLOAT, "unit_id": _TEXT}
     ),
     "scores": pa.schema(
         {
@@ -90,6 +101,7 @@ CORE_TABLES = {
             "attempts": _INT,
             "schema_in_prompt": pa.bool_(),
             "request_hash": _TEXT,
+            "prompt": _TEXT,
         }
     ),
     "units": pa.schema(
@@ -105,9 +117,19 @@ CORE_TABLES = {
 }
 
 
-def unit_tables() -> dict[str, pa.Schema]:
+def unit_tables(has_fractions: bool = False) -> dict[str, pa.Schema]:
     """Those above, and those of every method."""
     tables = dict(CORE_TABLES)
     for method in registry.methods():
         tables |= method.tables
+    if has_fractions:
+        return {name: pa.schema(map(_with_fractions, one)) for name, one in tables.items()}
     return tables
+
+
+def _with_fractions(field: pa.Field) -> pa.Field:
+    if pa.types.is_list(field.type):
+        return field.with_type(pa.list_(_with_fractions(field.type.value_field)))
+    if pa.types.is_struct(field.type):
+        return field.with_type(pa.struct(list(map(_with_fractions, field.type))))
+    return field.with_type(_FLOAT) if field.name in _SCORE_FIELDS else field

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from duologue.core.tasks import Character, Relationship, Scenario, Task
+from duologue.core.tasks import Character, GameScenario, Relationship, Scenario, Task, Tie
 from duologue.store.folder import Folder
 from duologue.store.parts import conformed, part_name, part_numbers, write_part
 from duologue.store.snapshot import read_part
@@ -41,6 +41,8 @@ def task_row(task: Task) -> dict[str, Any]:
         "scenario": scenario.text,
         "goals": list(scenario.goals),
         "characters": [msgspec.structs.asdict(character) for character in task.characters],
+        "relationships": msgspec.to_builtins(task.relationships) or None,
+        "data": scenario.data if isinstance(scenario, GameScenario) else None,
     }
 
 
@@ -54,4 +56,8 @@ def _task(row: dict[str, Any]) -> Task:
         source=row["source"],
         category=row["category"],
     )
-    return Task(row["task_id"], scenario, tuple(Character(**one) for one in row["characters"]))
+    if row["data"] is not None:
+        scenario = GameScenario(**msgspec.structs.asdict(scenario), data=row["data"])
+    characters = tuple(Character(**one) for one in row["characters"])
+    ties = msgspec.convert(row["relationships"] or (), tuple[Tie, ...])
+    return Task(row["task_id"], scenario, characters, ties)

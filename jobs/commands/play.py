@@ -24,7 +24,7 @@ def play(
     seat: Annotated[
         int | None,
         typer.Option(
-            min=0, max=1, help="Yours. Seat 0 opens.", show_default="the tested seat, or 0"
+            min=0, max=5, help="Yours. Seat 0 opens.", show_default="the tested seat, or 0"
         ),
     ] = None,
     against: Annotated[

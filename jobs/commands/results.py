@@ -24,6 +24,10 @@ class Reader(StrEnum):
 
     SEAT_0 = "0"
     SEAT_1 = "1"
+    SEAT_2 = "2"
+    SEAT_3 = "3"
+    SEAT_4 = "4"
+    SEAT_5 = "5"
     JUDGE = "judge"
 
 
@@ -58,11 +62,14 @@ def show(
     status: Annotated[
         Status | None, typer.Option(help="List only these. failed: in play or in judging.")
     ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Print each listed episode in full, with its scores.")
+    ] = False,
     limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to list.")] = 50,
     skip: Annotated[int, typer.Option(min=0, help="How many to pass over first.")] = 0,
 ) -> None:
     """List a run's episodes or lookahead contexts, or show one with its scores."""
-    from duologue.show.listing import Wanted
+    from duologue.show.listing import Wanted, find_episodes
     from duologue.store.folder import Folder
     from duologue.store.manifest import read_manifest
 
@@ -71,7 +78,13 @@ def show(
     readers = [str(reader) for reader in ([seat] if seat else Reader)] if prompts or seat else None
     if episode is None and readers:
         raise InputError(f"Name an episode. `duologue show {run}` lists them.")
-    if episode is None:
+    if episode is None and full:
+        if not kind.has_episodes:
+            raise InputError(f"--full: {run} holds no episodes. Name one of its items by id.")
+        for id in find_episodes(Folder(run), wanted)["episode_id"].slice(skip, limit):
+            kind.show_item(run, id, None, console := Console())
+            console.print()
+    elif episode is None:
         kind.list_items(run, wanted, Console())
     elif wanted.is_narrowed:
         raise InputError(

@@ -133,13 +133,13 @@ class _Terminal:
             match notice:
                 case Opening():
                     screen.open()
-                case YourMove(moves, blank):
-                    action = screen.ask(moves)
+                case YourMove(question, blank, refusal):
+                    action = screen.ask(question, refusal)
                     answer = msgspec.structs.replace(
                         blank, value=msgspec.json.encode(action).decode()
                     )
                     self._journal(answer)
-                    screen.acknowledge(moves, action)
+                    screen.acknowledge(question.moves, action)
                 case Ending():
                     screen.close(notice)
                     return notice

@@ -10,7 +10,7 @@ import polars as pl
 from duologue.agents.person import PERSON, Line, PersonPlay, person_among
 from duologue.agents.play import Play
 from duologue.agents.policy import Policy
-from duologue.config.pairings import Against
+from duologue.config.pairings import Against, seated
 from duologue.config.schema import Config
 from duologue.core.tasks import NUM_SEATS, Task
 from duologue.core.units import Unit
@@ -55,8 +55,10 @@ class PersonJob(JobKind):
         self.plays = []
         for repeat, (task, tested_seat) in _first(asked, self.chosen.selection.assignments, config):
             seat = (tested_seat or 0) if asked.seat is None else asked.seat
-            seated = (partner, person) if seat else (person, partner)
-            fields = (task, seated, tested_seat, repeat, config.seed, config.env, judges)
+            if seat >= task.num_seats:
+                raise InputError(f"--seat: Task '{task.id}' has seats 0 to {task.num_seats - 1}.")
+            policies = seated((person, *[partner] * (task.num_seats - 1)), seat)
+            fields = (task, policies, tested_seat, repeat, config.seed, config.env, judges)
             self.plays.append(PersonPlay(*fields, line=self._line))
         todo = self._todo = [play for play in self.plays if play.id not in stored.done]
         self.tasks = list({play.task.id: play.task for play in self.plays}.values())
@@ -73,8 +75,8 @@ class PersonJob(JobKind):
 
         def examples(tasks: Sequence[Task], _: object) -> list[Play]:
             """The partner stands in for the person, who cannot be dry-run."""
-            seated = (partner,) * NUM_SEATS
-            return [Play(task, seated, None, 0, config.seed, config.env, judges) for task in tasks]
+            rest = (None, 0, config.seed, config.env, judges)
+            return [Play(task, (partner,) * task.num_seats, *rest) for task in tasks]
 
         self.groups = [
             UnitGroup(Play.kind, len(self.plays), len(todo), examples),
@@ -143,7 +145,7 @@ def _interrupted(stored: Snapshot) -> list[str]:
 
 def _episodes_of(person: str, stored: Snapshot) -> pl.DataFrame:
     episodes = stored.scan("episodes").drop("turns")
-    return episodes.filter(pl.any_horizontal(pl.col("^policy_.*$") == person)).collect()
+    return episodes.filter(pl.col("policies").list.contains(person)).collect()
 
 
 def _seen_before(person: str, todo: Sequence[PersonPlay], stored: Snapshot) -> list[str]:

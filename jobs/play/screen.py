@@ -10,15 +10,18 @@ from rich.control import Control
 from rich.segment import ControlType
 
 from duologue.agents.person import Ending, PersonPlay, scene_for
+from duologue.agents.seat_questions import ChooseAction
 from duologue.core.environment import Environment
 from duologue.core.episode import Action, Move
-from duologue.jobs.play.moves import NotAMove, menu, parse_move
+from duologue.core.observation import Observation
+from duologue.core.tasks import NUM_SEATS
+from duologue.jobs.play.moves import NotAMove, game_menu, menu, parse_move
 from duologue.prompts import Prompts
 from duologue.show.transcript import print_indented, print_move
 from duologue.terminal import plain
 
 DISCLOSURE = (
-    "Your partner is a language model, not a person. The conversation is stored under the "
+    "Your partner is {partner}, not a person. The conversation is stored under the "
     "participant id {participant}, and models read it. Ctrl-C stops; the same command goes on."
 )
 _ENDINGS = {
@@ -41,6 +44,7 @@ class Screen:
     participant: str
     max_chars: int
     env: Environment
+    partner: str = "a language model"
     _shown: Sequence[Move] = ()
 
     @classmethod
@@ -55,11 +59,16 @@ class Screen:
         seat, person = next(pair for pair in enumerate(play.policies) if pair[1].is_person)
         scene = scene_for(person, play.task, seat, play.env, prompts)
         known = (play.task.names, seat, person.name, person.max_chars, play.env)
-        return cls(console, read_line, title, scene, *known)
+        partner = "a language model" if any(one.model for one in play.policies) else "a script"
+        return cls(console, read_line, title, scene, *known, partner)
+
+    @property
+    def _is_a_pair(self) -> bool:
+        return len(self.names) == NUM_SEATS and bool(self.env.action_types)
 
     def open(self) -> None:
         self._print(f"\n===== {self.title} =====", "bold")
-        self._print(DISCLOSURE.format(participant=self.participant) + "\n")
+        self._print(DISCLOSURE.format(partner=self.partner, participant=self.participant) + "\n")
         self._brief()
 
     @contextmanager
@@ -73,25 +82,35 @@ class Screen:
                 Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
             )
 
-    def ask(self, moves: Sequence[Move]) -> Action:
-        """Raises `EOFError`."""
-        self._catch_up(moves)
-        turn = moves[-1].turn + 1 if moves else 0
+    def ask(self, question: ChooseAction, refusal: str | None = None) -> Action:
+        """`refusal` is why the last move was illegal. Raises `EOFError`."""
+        self._catch_up(question.moves)
+        if refusal:
+            self._print(f"That move is not allowed: {refusal}")
+        else:
+            self._offer(question.observation)
         while True:
-            line = self.read_line(f"Turn {turn}, your move> ")
+            line = self.read_line(f"Turn {question.turn}, your move> ")
             if line.strip().lower() == "/help":
                 self._brief()
+                self._offer(question.observation)
                 continue
             try:
-                return parse_move(line, self.env.action_types, self.max_chars)
+                return parse_move(line, question)
             except NotAMove as problem:
                 self._print(str(problem))
 
+    def _offer(self, observation: Observation | None) -> None:
+        if observation and observation.status:
+            self._print(observation.status)
+        for line in game_menu(observation) if observation else ():
+            print_indented(line, self.console, "dim")
+
     def acknowledge(self, moves: Sequence[Move], action: Action) -> None:
-        """When both act at once, the turn is shown whole, with the partner's move."""
-        if getattr(self.env, "order", None) != "simultaneous":
-            turn = moves[-1].turn + 1 if moves else 0
-            self._catch_up([*moves, Move(turn, self.seat, action.action_type, action.argument)])
+        """If all act at once, or a game has yet to check the move, it is shown with the others'."""
+        if getattr(self.env, "order", None) in ("round-robin", "random"):
+            turn, to = moves[-1].turn + 1 if moves else 0, action.to or None
+            self._catch_up([*moves, Move(turn, self.seat, action.action_type, action.argument, to)])
 
     def close(self, ending: Ending) -> None:
         self._catch_up(ending.moves)
@@ -99,7 +118,8 @@ class Screen:
             f"The conversation broke off, since a model failed ({ending.reason}). "
             "The same command goes on from here."
         )
-        self._print("\n" + (broken if ending.has_failed else _ENDINGS[ending.reason]), "bold")
+        over = _ENDINGS.get(ending.reason, f"The game has ended: {ending.reason}.")
+        self._print("\n" + (broken if ending.has_failed else over), "bold")
 
     def _brief(self) -> None:
         self._print(self.scene)
@@ -108,7 +128,11 @@ class Screen:
             "Work towards your character's goal, in a way that fits who they are. On each of your "
             f"turns, type one line of up to {self.max_chars:,} characters:"
         )
-        for line in [*menu(self.env.action_types), f"{'/help':<15}read all this again"]:
+        is_group = len(self.names) > NUM_SEATS and bool(self.env.action_types)
+        for line in [
+            *menu(self.env.action_types, is_group=is_group),
+            f"{'/help':<15}read all this again",
+        ]:
             print_indented(line, self.console)
         self.console.print()
 
@@ -117,7 +141,9 @@ class Screen:
             self._print("A reply was lost and has been given anew. The conversation now stands so:")
             self._shown = ()
         for move in moves[len(self._shown) :]:
-            print_move(structs.asdict(move), self.names, self.console)
+            # In a group or a game, it may be a private move, of which the person is not told.
+            if move.action_type != "none" or move.seat == self.seat or self._is_a_pair:
+                print_move(structs.asdict(move), self.names, self.console)
         self._shown = moves
 
     def _print(self, text: str, style: str = "") -> None:

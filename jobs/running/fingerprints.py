@@ -20,13 +20,13 @@ def extend(earlier: Manifest, job: JobKind) -> Fingerprint:
     """The folder's fingerprint with this job added, if the job changes nothing that is in it."""
     stored, current, snapshot = earlier.fingerprint, job.fingerprint, job.stored
     folder = snapshot.folder
-    played = snapshot.scan("episodes").filter(status="ok").select("^policy_.*$").unique().collect()
+    played = snapshot.scan("episodes").filter(status="ok").select("policies").unique().collect()
     judged = {name for name in stored.judges if len(snapshot.ids("ok", f"judge:{name}"))}
     if stored.job != current.job:
         raise InputError(
             f"out: {folder.label} is the folder of a job: {stored.job}. Choose another."
         )
-    has_played = set(chain(*played.rows()))
+    has_played = set(chain(*played["policies"].to_list()))
     if stored.job != "episodes" and snapshot.done:
         has_played = set(stored.policies)
         # These judge within the job's own units.

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from duologue.agents.policy import AtTurn
+from duologue.agents.seat_questions import AtTurn
 from duologue.config.schema import Config
 from duologue.core.questions import Question
 

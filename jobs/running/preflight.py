@@ -42,6 +42,9 @@ def check_templates(job: JobKind, samples: Sequence[Question[Any]]) -> None:
         prompt_of(question, prompts)
     built_in = Prompts.load().sources
     for name, origin in prompts.origins.items():
+        used = job.templates & {prompts.resolve(folder + name) for folder in job.template_folders}
+        if used and name not in used and prompts.sources[name] != built_in.get(name):
+            log.warning(f"{origin} is not used, since these tasks take {min(used)}. Edit that.")
         if name not in job.templates and name not in built_in:
             note = f"{origin} replaces no built-in template, and nothing in this job uses it."
             # A further style may be meant for another job. Anything else is a slip in the name.

@@ -75,6 +75,7 @@ def prepare_manifest(job: JobKind, planned: Mapping[str, int]) -> Manifest:
         counts=count_units(job.stored.units, planned.items()),
         fingerprint=fingerprint,
         credit=job.credit,
+        has_fractions=job.has_fractions,
     )
     if earlier:
         manifest.credit = job.credit or earlier.credit
@@ -104,7 +105,8 @@ def begin_job(
     if not folder.names("units"):
         tables = (*registry.kind_of(manifest).first_tables(), *(own or ()), "calls", "units")
         PartWriter(folder).commit(
-            dict.fromkeys(tables, ()), {**unit_tables(), **(own or {})}.__getitem__
+            dict.fromkeys(tables, ()),
+            {**unit_tables(manifest.has_fractions), **(own or {})}.__getitem__,
         )
 
 

@@ -97,7 +97,7 @@ def line_id(play: CustomPlay, cut_at: int | None) -> str:
     return digest(root_id(play), play.changes, typed, cut_at)
 
 
-class Verdict(list[dict[str, int]]):
+class Verdict(list[dict[str, float]]):
     """A judge's scores: for each seat, a dict by dimension. `reasoning` has the same shape."""
 
     def __init__(self, judge: str, names: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:

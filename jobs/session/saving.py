@@ -127,6 +127,8 @@ def _as_stored(result: Result, unit_id: str, episode: SessionEpisode, paid: set[
             row["episode_id"] = episode.id
         for column in row.keys() & _POLICY_COLUMNS:
             row[column] += EDITED * episode.is_edited
+        if "policies" in row:
+            row["policies"] = [name + EDITED * episode.is_edited for name in row["policies"]]
     for row in tables.get("calls", ()):
         if (key := (row["unit_id"], row["place"], row["request_hash"])) in paid:
             row |= dict.fromkeys((*TOKEN_COLUMNS, "attempts"), 0) | {"latency_s": None}

@@ -25,9 +25,9 @@ from duologue.config.loading import (
     read_extended,
 )
 from duologue.config.overrides import overridden
-from duologue.core.episode import Action, Episode
+from duologue.core.episode import Episode
 from duologue.core.questions import Call
-from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.tasks import Task
 from duologue.core.usage import Usage
 from duologue.errors import BadReply, InputError, RunError, suggest
 from duologue.hashing import derive_seed
@@ -48,7 +48,7 @@ from duologue.threads import result_of
 
 T = TypeVar("T")
 Policies = str | Sequence[str] | None
-TypedAction = str | Mapping[str, str] | None
+TypedAction = str | Mapping[str, Any] | None
 
 
 class Session:
@@ -119,15 +119,15 @@ class Session:
             raise InputError("repeat: Should be a whole number from 0.")
         if policies is None and len(known) == 1:
             policies = self.policies[0]
-        names = [policies] * NUM_SEATS if isinstance(policies, str) else policies
-        if not isinstance(names, Sequence) or len(names) != NUM_SEATS:
+        names = [policies] * task.num_seats if isinstance(policies, str) else policies
+        if not isinstance(names, Sequence) or len(names) != task.num_seats:
             raise InputError(f"policies: Name one for each seat, out of {', '.join(known)}.")
         for name in (one for one in map(str, names) if one not in known):
             raise InputError(f"policies: Unknown policy '{name}'. {suggest(name, known)}")
         config, seated = self._cell.config, tuple(known[name] for name in names)
         self._cell.job.check_policies([seated])
         play = CustomPlay(task, seated, None, repeat, config.seed, config.env, episode_id="")
-        return SessionEpisode(task, _play=play)
+        return SessionEpisode(task, seed=config.env.start(task, play.seed).seed, _play=play)
 
     def play(
         self, start: Task | SessionEpisode, policies: Policies = None, *, repeat: int = 0
@@ -168,6 +168,7 @@ class Session:
             SessionEpisode(
                 episode.task,
                 moves,
+                episode.seed,
                 thoughts=episode.thoughts[: len(moves)],
                 notes=episode.notes[: len(moves)],
                 _play=structs.replace(
@@ -286,7 +287,7 @@ class Session:
                 action = {"action_type": "speak", "argument": action}
             agent = play.policies[seat].take_seat(episode.task, seat, play.env)
             try:
-                typed = GivenAction(agent.question(episode).parse(action), is_typed=True)
+                typed = GivenAction(agent.read(play.env.restored(episode), action), is_typed=True)
             except BadReply as bad:
                 raise InputError(f"action: {bad.detail}") from None
             play = structs.replace(play, given={**play.given, (turn, seat): typed})
@@ -312,7 +313,10 @@ class Session:
             if name not in judgings:
                 _refuse_edited(f"judge {name}", judges[name])
                 unit = Judging(
-                    judges[name], episode.id, Episode(play.task, episode.moves), play.seed
+                    judges[name],
+                    episode.id,
+                    Episode(play.task, episode.moves, episode.seed),
+                    play.seed,
                 )
                 judgings[name] = await self._runtime.run(unit, root_id(play), unit.id)
             return Verdict(name, play.task.names, judgings[name].rows()["scores"])
@@ -338,13 +342,14 @@ class Session:
                 "same each time."
             )
         row = result.rows()["episodes"][0]
-        turns, given = row["turns"], {}
-        for one in turns:
-            action = Action(one["action_type"], one["argument"], one["thought"], one["notes"])
-            given[one["turn"], one["seat"]] = GivenAction(action)
+        turns, played, given = row["turns"], stored_episode(row, play.task), {}
+        for one, move in zip(turns, played.moves, strict=True):
+            action = structs.replace(move.action, thought=one["thought"], notes=one["notes"])
+            given[move.turn, move.seat] = GivenAction(action)
         episode = SessionEpisode(
             play.task,
-            stored_episode(row, play.task).moves,
+            played.moves,
+            played.seed,
             thoughts=tuple(one["thought"] for one in turns),
             notes=tuple(json.loads(one["notes"] or "{}") for one in turns),
             _play=structs.replace(play, given=given | dict(play.given)),

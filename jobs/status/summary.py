@@ -8,9 +8,11 @@ from rich.console import Console
 from rich.table import Table
 
 from duologue import registry
-from duologue.analysis.summary import failures, mean_scores, renamed, usage
+from duologue.analysis.summary import PLAYERS, failures, mean_scores, outcome_rows, renamed, usage
+from duologue.core.tasks import NUM_SEATS
 from duologue.jobs.status.job import job_parts, job_state, past_bottleneck
 from duologue.judging.dimensions import ABBREVIATIONS
+from duologue.judging.rules import RULES
 from duologue.notebook import Grid, as_html
 from duologue.store.folder import Folder, join_path
 from duologue.store.job_status import LatestJob, latest_job
@@ -102,14 +104,29 @@ def _parts(snapshot: Snapshot, manifest: Manifest, phase: str | None) -> Iterabl
 def _episode_parts(
     snapshot: Snapshot, manifest: Manifest, episodes: pl.LazyFrame
 ) -> Iterable[Table | str]:
-    seats = "the tested seat" if manifest.fingerprint.has_tested_seats else "both seats"
+    is_group = episodes.select(pl.col("policies").list.len().max() > NUM_SEATS).collect().item()
+    seats = (
+        "the tested seat"
+        if manifest.fingerprint.has_tested_seats
+        else "all seats"
+        if is_group
+        else "both seats"
+    )
     for name, judge in manifest.fingerprint.judges.items():
         if judge.metric:
             continue
         means = mean_scores(episodes, snapshot.scan("scores"), name)
         if not means.is_empty():
-            yield f"Mean scores by judge {name} ({judge.model['model']}), over {seats}:\n"
+            model = judge.model["model"]
+            by = "rule" if model == RULES else f"judge {name} ({model})"
+            yield f"Mean scores by {by}, over {seats}:\n"
             yield _score_table(means, [one["name"] for one in judge.settings["dimensions"]])
+    if manifest.fingerprint.game:
+        outcomes = outcome_rows(snapshot.scan("outcomes"), episodes).collect()
+        if not outcomes.is_empty():
+            table = outcomes.pivot("name", index=PLAYERS, values="value", aggregate_function="mean")
+            yield "Mean outcomes:\n"
+            yield make_table(["Players", *table.columns[1:]], table.sort(PLAYERS).rows(), 1)
     for method in registry.methods():
         yield from method.status(snapshot, manifest, episodes)
 

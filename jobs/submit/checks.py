@@ -83,7 +83,7 @@ def check_here(jobs: Mapping[str, Config], upload: Upload, origin: str) -> None:
             if "tasks" in config.model_fields_set and not (
                 unseen & {"tasks.source", "tasks.split"} or upload.is_output(tasks.source)
             ):
-                select_tasks(tasks, config.seed)
+                select_tasks(tasks, config.seed, game=config.game)
 
 
 @contextmanager

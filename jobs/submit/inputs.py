@@ -13,6 +13,7 @@ from duologue.config.paths import RUN_FOLDER, TASK_SOURCE, PathKind
 from duologue.config.schema import Config
 from duologue.data.catalog import FILE_STEMS
 from duologue.data.containers.kinds import CLASS_KINDS
+from duologue.data.game_tasks import record_files
 
 
 class NamedPath(NamedTuple):
@@ -28,6 +29,7 @@ def _task_files(path: Path) -> list[Path]:
         return [path]
     stems = {stem for some in FILE_STEMS.values() for stem in some}
     listed = [one for one in path.iterdir() if one.stem.lower() in stems]
+    listed = listed or record_files(path)  # A game's.
     return listed + [one for name in CLASS_KINDS for one in (path / name).glob("*.json")]
 
 

@@ -13,10 +13,13 @@ import polars as pl
 from duologue.analysis.stats.identity import player_hash, unused
 from duologue.analysis.stats.seats import OVERALL
 from duologue.analysis.study import StudyRun
-from duologue.core.tasks import NUM_SEATS
+from duologue.analysis.summary import renamed
+from duologue.analysis.summary import seats as seats_of
+from duologue.core.tasks import MAX_SEATS
 from duologue.data.ratings.stored import read_ratings
 from duologue.hashing import digest
 from duologue.judging.judging import judging_kind
+from duologue.judging.rules import RULES
 from duologue.store.manifest import Manifest, Player
 
 # Intervals depend on the number of scenarios long before this, and transcripts are slow to read.
@@ -110,44 +113,50 @@ def _finished(run: StudyRun) -> pl.LazyFrame:
 
 
 def final_judges(manifest: Manifest) -> dict[str, Player]:
-    """The judges that score whole conversations, without metrics and turn-limited judges."""
+    """The judges that score whole conversations, without rules, metrics and turn-limited ones."""
     return {
         name: one
         for name, one in manifest.fingerprint.judges.items()
         if one.settings.get("dimensions") and not one.settings.get("first_turns")
+        if one.model.get("model") != RULES
     }
 
 
 def _episodes(run: StudyRun, is_wanted: pl.Expr) -> pl.DataFrame:
     turn = pl.element().struct
-    words = {
-        f"words_{seat}": pl.col("turns")
-        .list.eval(turn["argument"].str.count_matches(r"\S+") * (turn["seat"] == seat))
-        .list.sum()
-        for seat in range(NUM_SEATS)
-    }
+    count = turn["argument"].str.count_matches(r"\S+")
+    words = [
+        pl.col("turns").list.eval(count * (turn["seat"] == seat)).list.sum()
+        for seat in range(MAX_SEATS)
+    ]
     env = pl.lit(digest(run.manifest.fingerprint.env))
     episode = pl.struct("episode_id", "task_id", pl.col("turns").hash(), env=env).hash()
     return (
         _finished(run)
         .filter(is_wanted)
-        .select("episode_id", "scenario_id", "^policy_.$", "tested_seat", episode=episode, **words)
+        .select(
+            "episode_id",
+            "scenario_id",
+            "policies",
+            "tested_seat",
+            episode=episode,
+            words=pl.concat_list(words),
+        )
         .collect(engine="streaming")
     )
 
 
 def _seats(episodes: pl.DataFrame, run: StudyRun) -> pl.DataFrame:
-    return pl.concat(
-        episodes.select(
-            "episode",
-            "scenario_id",
-            seat=pl.lit(seat, pl.Int64),
-            policy=pl.col(f"policy_{seat}").replace(run.policy_names),
-            partner=pl.col(f"policy_{1 - seat}").replace(run.policy_names),
-            words=f"words_{seat}",
+    named, seat = renamed(episodes.lazy(), run.policy_names), pl.col("seat")
+    return (
+        seats_of(named, "episode", "scenario_id", "words", "tested_seat", every=True)
+        .select(
+            *("episode", "scenario_id", "seat", "policy", "partner"),
+            words=pl.col("words").list.get(seat),
             is_counted=pl.col("tested_seat").fill_null(seat) == seat,
         )
-        for seat in range(NUM_SEATS)
+        .sort("seat", maintain_order=True)
+        .collect()
     )
 
 

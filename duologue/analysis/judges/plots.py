@@ -54,7 +54,10 @@ def score_scatter(by_judge: Mapping[str, pl.DataFrame]) -> Figure:
         areas = spots["len"].to_numpy() * min(12, 300 / spots["len"].to_numpy().max())
         axes.axline((0, 0), slope=1, color=MUTED, linewidth=0.8)
         axes.scatter(spots["second"], spots["first"], areas, color=colour(index), alpha=0.6, lw=0)
-        limits, ticks = (goal.low - 0.7, goal.high + 0.7), range(goal.low, goal.high + 1, 2)
+        limits, ticks = (
+            (goal.low - 0.7, goal.high + 0.7),
+            range(int(goal.low), int(goal.high) + 1, 2),
+        )
         axes.set(xlim=limits, ylim=limits, xticks=ticks, yticks=ticks, aspect="equal")
         axes.set(title=_truncated(name, 26), xlabel="People's mean", ylabel="Judge")
     return figure

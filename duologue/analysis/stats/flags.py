@@ -10,6 +10,7 @@ from duologue.analysis.stats.intervals import SCENARIO
 from duologue.analysis.stats.means import COUNTS, task_texts
 from duologue.analysis.stats.seats import SEED
 from duologue.analysis.study import Panel
+from duologue.judging.rules import RULES
 
 # On a scale of 10 points, this gap in failure rates can hide a difference of 0.2.
 MAX_FAILURE_GAP = 0.02
@@ -58,7 +59,7 @@ def _failures(counts: pl.DataFrame) -> Iterator[Note]:
 
 
 def _shared_judge(panel: Panel, policies: list[StudyPolicy]) -> Iterator[Note]:
-    if not (model := panel.judge.model.get("model")):
+    if (model := panel.judge.model.get("model")) in (None, "", RULES):
         return
 
     def helped(role: str) -> list[str]:

@@ -91,7 +91,7 @@ def task_texts(panel: Panel) -> pl.DataFrame:
         pl.DataFrame(read_task_table(run.folder)).select(
             "task_id",
             run=pl.lit(run.name),
-            _text=pl.struct("relationship", "scenario", "goals", "characters").hash(),
+            _text=pl.struct("relationship", "scenario", "goals", "characters", "data").hash(),
         )
         for run in panel.runs
     )

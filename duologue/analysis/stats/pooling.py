@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from duologue.analysis.stats.seats import PARTNER_SEED, SEED, transcript_hashes
-from duologue.analysis.summary import PAIRING
+from duologue.analysis.stats.seats import PARTNER_SEED, SEED, study_name, transcript_hashes
+from duologue.analysis.summary import MIXED, PAIRING
 from duologue.store.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -55,10 +55,10 @@ def pool(runs: Mapping[str, JudgedRun]) -> tuple[pl.DataFrame, pl.DataFrame, int
 
 def _planned(run: "StudyRun") -> pl.DataFrame:
     rows = [
-        (run.name, run.policies[policy].name, run.policies[partner].name, count)
+        (run.name, run.policies[policy].name, study_name(partner, run.policies), count)
         for policy, partners in run.manifest.planned_seats.items()
         for partner, count in partners.items()
-        if policy in run.policies and partner in run.policies
+        if policy in run.policies and (partner in run.policies or MIXED in partner)
     ]
     return pl.DataFrame(rows, _PLANS, orient="row")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from duologue.analysis.blocks import Note
+from duologue.analysis.outcomes import outcome_means
 from duologue.analysis.stats.flags import flags
 from duologue.analysis.stats.identity import StudyPolicy
 from duologue.analysis.stats.leaderboard import leaderboard
@@ -18,7 +19,7 @@ from duologue.errors import InputError, suggest
 from duologue.judging.dimensions import ABBREVIATIONS
 from duologue.store.manifest import ORACLE_MARK
 
-TABLES = ("leaderboard", "means", "pairings", "differences", "effects", "benchmark")
+TABLES = ("leaderboard", "means", "pairings", "differences", "effects", "benchmark", "outcomes")
 MAX_BASELINES_TRIED = 4
 
 
@@ -39,6 +40,7 @@ class Results:
         self.means, self.pairings = mean_table(panel, ["policy"]), mean_table(panel, PAIRING)
         self.leaderboard, self.overlap = leaderboard(panel, self.means, self.dimension)
         self.effects, self.benchmark = effects(panel, [self.dimension]), benchmark_table(panel)
+        self.outcomes = outcome_means(panel)
 
 
 def results_of(study: Study, baseline: str | None, dimension: str | None) -> list[Results]:

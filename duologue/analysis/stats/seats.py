@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from duologue.analysis.stats.identity import StudyPolicy
-from duologue.analysis.summary import PAIRING, seats
+from duologue.analysis.summary import MIXED, PAIRING, seats
 from duologue.judging.judging import judging_id, judging_kind
 from duologue.store.snapshot import Snapshot
 
@@ -21,17 +21,24 @@ def counted_seats(
 ) -> pl.DataFrame:
     """A run's counted seats, under the study's names. `status` is still the episode's."""
     shared = ["task_id", "scenario_id", "repeat", "status", "tested_seat"]
-    episodes = snapshot.scan("episodes").select("episode_id", "^policy_.$", *shared).collect()
+    episodes = snapshot.scan("episodes").select("episode_id", "policies", *shared).collect()
     every = seats(episodes.lazy(), *shared).collect()
+    names = {one: study_name(one, policies) for key in PAIRING for one in every[key].unique()}
     return every.select(
         pl.lit(run).alias("run"),
         *("episode_id", "task_id", "scenario_id", "repeat", "seat"),
-        pl.col(PAIRING).replace({name: one.name for name, one in policies.items()}),
+        pl.col(PAIRING).replace(names),
         "status",
         pl.col("tested_seat").is_not_null().alias("is_tested"),
         seed_of("policy", policies).alias(SEED),
         seed_of("partner", policies).alias(PARTNER_SEED),
     )
+
+
+def study_name(name: str, policies: Mapping[str, StudyPolicy]) -> str:
+    """What the study calls a run's policy, or a group's mix of partners."""
+    parts = [name] if name in policies else name.split(MIXED)
+    return MIXED.join(policies[one].name if one in policies else one for one in parts)
 
 
 def seed_of(column: str, policies: Mapping[str, StudyPolicy]) -> pl.Expr:

@@ -11,6 +11,7 @@ from duologue.analysis.stats.headers import pivot, select_columns
 from duologue.analysis.stats.means import COUNTS
 from duologue.analysis.stats.results import Results, heading, results_of
 from duologue.analysis.study import Study
+from duologue.analysis.summary import PLAYERS
 
 _INTERVALS = (
     "Intervals are 95%, clustered by scenario, and missing where scenarios do not differ. Counts "
@@ -27,6 +28,7 @@ def sections(
     every = results_of(study, baseline, dimension)
     parts = {
         ("leaderboard", "Leaderboard"): _leaderboard,
+        ("outcomes", "Outcomes"): _outcomes,
         ("pairings", "Pairings"): _pairings,
         ("differences", "Paired differences"): _differences,
         ("skill", "Skill and partner effect"): _skill,
@@ -219,3 +221,15 @@ def _skill(results: Results, brief: bool) -> Iterator[Block]:
                 f"{description}, relative to this table's mean, in an additive model of policy, "
                 f"partner, and scenario with seat. {_INTERVALS}",
             )
+
+
+def _outcomes(results: Results, brief: bool) -> Iterator[Block]:
+    if not (means := results.outcomes).is_empty():
+        columns = ["outcome", PLAYERS, "mean", "low", "high", "n"]
+        caption = (
+            "Figures about whole episodes, by the policies in the order of their seats. One that "
+            "is true or false is a share. An episode that lacks a figure is not in its mean. "
+            "Intervals are 95%, clustered by scenario."
+        )
+        frame = select_columns(means, columns, n="Episodes")
+        yield Table("outcomes", "Outcomes by pairing", frame, caption)

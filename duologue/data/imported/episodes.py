@@ -15,9 +15,10 @@ from duologue.data.imported.profiles import Profiles
 from duologue.data.imported.record import EpisodeRecord
 from duologue.data.imported.scenes import build_task, read_scene, seat_names
 from duologue.data.imported.verdicts import Verdict, read_verdict
-from duologue.data.skipped import FOR_GROUPS, SkippedRecords
+from duologue.data.skipped import SkippedRecords
 from duologue.errors import InputError
 from duologue.hashing import digest
+from duologue.judging.rules import RuleJudge
 from duologue.validation import validate
 
 UNKNOWN_MODEL = "unknown"
@@ -25,7 +26,7 @@ MAX_TURNS = 10_000
 
 
 class ImportedEpisode(NamedTuple):
-    """An episode that SOTOPIA played, with its models and scores."""
+    """An episode that was played elsewhere, with its models and scores."""
 
     id: str
     episode: Episode
@@ -33,6 +34,8 @@ class ImportedEpisode(NamedTuple):
     seat_models: tuple[str, ...]
     judge_model: str
     verdict: Verdict | None
+    # For a game, which is scored here and not taken on trust.
+    rules: RuleJudge | None = None
 
 
 class EpisodeSource:
@@ -86,7 +89,7 @@ class EpisodeSource:
             return None
         record = validate(EpisodeRecord, found.data, where)
         if record.num_players > NUM_SEATS:
-            self._skipped.add(f"episodes {FOR_GROUPS}", where)
+            self._skipped.add(f"episodes of more than {NUM_SEATS} players", where)
             return None
         if max(len(record.messages), (record.social_interactions or "").count("\n")) > MAX_TURNS:
             raise InputError(f"{where}: is over the limit of {MAX_TURNS:,} turns or lines.")

@@ -4,17 +4,20 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import msgspec
 from msgspec import structs
 
-from duologue.agents.play import Play
-from duologue.core.tasks import NUM_SEATS, Task
+from duologue.agents.play import Play, policy_columns
+from duologue.core.tasks import Task
 from duologue.data.imported.episodes import ImportedEpisode
 from duologue.data.imported.verdicts import Verdict
 from duologue.errors import Failure
 from duologue.hashing import digest
 from duologue.judging.dimensions import SOTOPIA_EVAL
-from duologue.judging.judging import judging_id
-from duologue.store.manifest import Player
+from duologue.judging.judging import judging_id, judging_kind
+from duologue.judging.rules import RULES
+from duologue.store.episodes import policies_of
+from duologue.store.manifest import Player, for_record
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks, task_row
 
@@ -50,7 +53,7 @@ class RowMaker:
             "episode_id": id,
             "task_id": task.id,
             "scenario_id": task.scenario.id,
-            **{f"policy_{seat}": model for seat, model in enumerate(imported.seat_models)},
+            **policy_columns(imported.seat_models),
             "status": "ok",
             "stop_reason": imported.stop_reason,
             "num_turns": imported.episode.num_turns,
@@ -65,7 +68,14 @@ class RowMaker:
             "episodes": [episode],
             "units": [self._unit(id, Play.kind)],
         }
-        if verdict := imported.verdict:
+        if rules := imported.rules:
+            for turn, seen in zip(turns, rules.env.observations(imported.episode), strict=True):
+                turn["observation"] = msgspec.json.encode(seen).decode()
+            shared = {"episode_id": id, "judge": RULES, "unit_id": judging_id(id, RULES)}
+            for table, own in rules.tables(imported.episode).items():
+                rows[table] = [shared | row for row in own]
+            rows["units"].append(self._unit(shared["unit_id"], judging_kind(RULES)))
+        elif verdict := imported.verdict:
             judge = self._judge(imported.judge_model, verdict)
             unit_id = judging_id(id, judge)
             shared = {"episode_id": id, "judge": judge, "unit_id": unit_id}
@@ -97,7 +107,7 @@ class RowMaker:
             name += f"-{digest(verdict.dimensions)[:6]}"
         if name not in self.judges:
             dimensions = [
-                structs.asdict(SOTOPIA_EVAL[one]) if one in SOTOPIA_EVAL else {"name": one}
+                for_record(SOTOPIA_EVAL[one]) if one in SOTOPIA_EVAL else {"name": one}
                 for one in verdict.dimensions
             ]
             self.judges[name] = _player(model, dimensions=dimensions)
@@ -116,7 +126,7 @@ def _player(model: str, **settings: Any) -> Player:
 
 
 def _pairing(episode: Row) -> str:
-    return digest(episode["task_id"], [episode[f"policy_{seat}"] for seat in range(NUM_SEATS)])
+    return digest(episode["task_id"], policies_of(episode))
 
 
 def _transcript_hash(turns: Iterable[Mapping[str, Any]]) -> str:

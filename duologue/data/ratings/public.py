@@ -117,8 +117,8 @@ def _ratings(row: Row, episode_id: str, rater: str) -> list[Rating]:
     ratings = []
     for seat in range(NUM_SEATS):
         for name, one in SOTOPIA_EVAL.items():
-            if (score := row.score(f"{name}_{seat + 1}", one.low, one.high)) is not None:
-                asked = RaterQuestion(episode_id, seat, name, one.low, one.high)
+            if (score := row.score(f"{name}_{seat + 1}", *one.whole_range)) is not None:
+                asked = RaterQuestion(episode_id, seat, name, *one.whole_range)
                 note = row.text(f"{name}_reasoning_{seat + 1}")
                 ratings.append(Rating(asked, rater, PUBLIC, score, note=note))
     return ratings

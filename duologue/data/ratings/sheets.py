@@ -14,6 +14,7 @@ from duologue.core.tasks import NUM_SEATS
 from duologue.core.transcript import transcript
 from duologue.data.ratings.stored import RaterQuestion
 from duologue.envs.sotopia.views import judge_view
+from duologue.errors import InputError
 from duologue.hashing import derive_seed, digest
 from duologue.judging.dimensions import Dimension
 from duologue.judging.judging import judging_id
@@ -61,16 +62,21 @@ def score_column(asked: RaterQuestion) -> str:
 def scoring_items(
     snapshot: Snapshot, dimensions: Sequence[Dimension], size: int, seed: int
 ) -> list[Item]:
-    """Both seats are asked for, since asking for one would tell which is tested."""
+    """All seats are asked for, since asking for one would tell which is tested."""
     items, prompts = [], Prompts.load()
     for id, episode in _sample(snapshot, finished_episodes(snapshot), size, (seed, "scoring")):
         names = {f"participant_{seat + 1}": name for seat, name in enumerate(episode.task.names)}
         asked = [
-            RaterQuestion(id, seat, one.name, one.low, one.high)
-            for seat in range(NUM_SEATS)
+            RaterQuestion(id, seat, one.name, *one.whole_range)
+            for seat in range(episode.task.num_seats)
             for one in dimensions
         ]
         items.append(_item(_evidence(episode, prompts) | names, asked))
+    if len({len(item.asked) for item in items}) > 1:
+        raise InputError(
+            f"{snapshot.folder.label}: its episodes differ in their number of seats, and a sheet "
+            "has one set of columns. Play each size into a folder of its own."
+        )
     return items
 
 
@@ -95,14 +101,15 @@ def marking_items(
     }
     items, prompts = [], Prompts.load()
     for index, (id, episode) in enumerate(sample):
-        seat, one = derive_seed(seed, id, "seat") % NUM_SEATS, dimensions[index % len(dimensions)]
+        seat = derive_seed(seed, id, "seat") % episode.task.num_seats
+        one = dimensions[index % len(dimensions)]
         if (given := scores[id, seat, one.name])["reasoning"]:
             verdict = {
                 "participant": episode.task.names[seat],
                 "score": f"{_with_range(one.name, one)}: {given['score']}",
                 "reasoning": " ".join(given["reasoning"].split()),
             }
-            asked = RaterQuestion(id, seat, one.name, one.low, one.high, judge)
+            asked = RaterQuestion(id, seat, one.name, *one.whole_range, judge)
             items.append(_item(_evidence(episode, prompts) | verdict, [asked]))
     return items
 
@@ -123,6 +130,8 @@ def sheet_text(items: Sequence[Item]) -> str:
 
 def guide_text(items: Sequence[Item], dimensions: Sequence[Dimension], credit: str | None) -> str:
     parts = [_MARKING if items[0].asked[0].judge else _SCORING, _FOR_BOTH]
+    if len({one.seat for one in items[0].asked}) > NUM_SEATS:
+        parts.append("These conversations have more participants. Score each in the same way.")
     parts += [f"{_with_range(one.name, one)}: {one.rubric}" for one in dimensions]
     for item in items:
         parts.append(f"======== {item.id} ========")
@@ -148,7 +157,9 @@ def _evidence(episode: Episode, prompts: Prompts) -> dict[str, str]:
     """What the built-in judge reads, which has no thought, strategy or player's name in it."""
     moves = (move for move in episode.moves if move.action_type != "none")
     return {
-        "scene": prompts.render("scene.j2", view=judge_view(episode.task)),
+        "scene": prompts.render(
+            f"{episode.task.template_folder}scene.j2", view=judge_view(episode.task)
+        ),
         "conversation": prompts.render(
             "evidence.j2", history=transcript(moves, episode.task.names)
         ),

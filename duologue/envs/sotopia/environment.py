@@ -39,26 +39,29 @@ class Sotopia(Environment, frozen=True):
         if num_present < (2 if self.end_on_leave else 1):
             return "leave"
         if self.max_passes is not None:
-            latest = episode.moves[-self.max_passes :]
-            if sum(move.action_type == "none" for move in latest) == self.max_passes:
+            # In a group it is longer, so that everyone has had a turn.
+            num_seats, most = episode.task.num_seats, self.max_passes
+            most = max(most + num_seats - NUM_SEATS, num_seats) if num_seats > NUM_SEATS else most
+            if sum(move.action_type == "none" for move in episode.moves[-most:]) == most:
                 return "stale"
         return "max_turns" if episode.num_turns >= self.max_turns else None
 
     def imagine(self, episode: Episode, seat: int, view: View, seed: int) -> Episode:
         """What the seat does not know is left blank."""
-        return Episode(task_in_view(episode.task, view), episode.moves)
+        return Episode(task_in_view(episode.task, view, seat), episode.moves_seen_by(seat))
 
-    def max_moves_of(self, seat: int) -> int:
+    def max_moves_of(self, seat: int, num_seats: int) -> int:
         if self.order == "simultaneous":
             return self.max_turns
-        return math.ceil((self.max_turns - seat) / NUM_SEATS)
+        return math.ceil((self.max_turns - seat) / num_seats)
 
-    def worst_cases(self) -> Sequence[Environment]:
-        """A seat can have every turn, by the luck of the draw or once its partner has left."""
-        if self.order == "simultaneous" or (self.order == "round-robin" and self.end_on_leave):
+    def worst_cases(self, num_seats: int) -> Sequence[Environment]:
+        """A seat can have every turn, by the luck of the draw or once others have left."""
+        is_fixed = self.order == "round-robin" and self.end_on_leave and num_seats == NUM_SEATS
+        if is_fixed or self.order == "simultaneous":
             return [self]
         rules = {field: getattr(self, field) for field in Sotopia.__struct_fields__}
-        return [self, *(_Monologue(**rules, seat=one) for one in range(NUM_SEATS))]
+        return [self, *(_Monologue(**rules, seat=one) for one in range(num_seats))]
 
 
 class _Monologue(Sotopia, frozen=True):

@@ -9,12 +9,12 @@ from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from typing import Literal, NamedTuple, get_args
 
-from duologue.core.tasks import NUM_SEATS
+from duologue.core.tasks import MAX_SEATS
 from duologue.errors import suggest
 
 GoalTag = Literal["extra_info", "strategy_hint", "clarification_hint"]
 GOAL_TAGS: tuple[GoalTag, ...] = get_args(GoalTag)
-VIEWERS = (*(f"agent_{seat}" for seat in range(NUM_SEATS)), "environment")
+VIEWERS = (*(f"agent_{seat}" for seat in range(MAX_SEATS)), "environment")
 
 _QUOTES = "\"'\u201c\u201d\u2018\u2019\\\\"
 _TAG = re.compile(r"<\s*(?P<closing>/?)\s*(?P<name>[a-z]\w*+)(?P<attributes>\s[^<>]*+)?>", re.I)
@@ -26,7 +26,7 @@ _LOOKS_RESTRICTED = re.compile(
 _BARE_TAG = re.compile(r"<(?P<closing>/?)(?P<name>[\w -]{8,24})>")
 # With ASCII's word boundaries, since Chinese, Japanese and Korean put no space after a name.
 _PLACEHOLDER = re.compile(
-    r"(?<![\xc0-\u024f])\b(?:[Aa]gent|AGENT|Agent )(?P<number>[12\uff11\uff12])"
+    r"(?<![\xc0-\u024f])\b(?:[Aa]gent|AGENT|Agent )(?P<number>[1-6\uff11-\uff16])"
     r"(?!\w|[.,]\d|[\uff10-\uff19])",
     re.A,
 )
@@ -89,10 +89,11 @@ def mend_goal_tags(text: str) -> str:
 
 
 def with_names(text: str, names: Sequence[str]) -> str:
-    """Generated scenarios call whoever takes seats 0 and 1 `Agent1` and `Agent2`."""
+    """Generated scenarios call whoever takes seat 0 `Agent1`, and so on."""
     if "gent" not in text and "GENT" not in text:  # Far quicker than the search.
         return text
-    return _PLACEHOLDER.sub(lambda found: names[int(found["number"]) - 1], text)
+    by_number = dict(enumerate(names, start=1))
+    return _PLACEHOLDER.sub(lambda found: by_number.get(int(found["number"]), found[0]), text)
 
 
 def viewers_in(text: str) -> set[str]:

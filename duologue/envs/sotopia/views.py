@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from duologue.core.tasks import Character, Relationship, Scenario, Task
-from duologue.core.views import Participant, View, ViewKind
+from duologue.core.views import Participant, View, ViewKind, game_view
 from duologue.envs.sotopia.markup import GOAL_TAGS, visible_text, with_names
 
 _NAME = ("name",)
@@ -23,6 +23,8 @@ _GENDER_WORDS = {"man": "male", "woman": "female", "nonbinary": "nonbinary"}
 
 
 def judge_view(task: Task) -> View:
+    if task.is_game:
+        return game_view(task, None)
     participants = (
         Participant(character.name, _bio(character, _WHOLE, None), _read(task, goal, None))
         for character, goal in zip(task.characters, task.scenario.goals, strict=True)
@@ -38,14 +40,14 @@ def seat_view(
     participants = []
     for other, character in enumerate(task.characters):
         sees_all = omniscient or other == seat
-        fields = _WHOLE if sees_all else _PARTNER_FIELDS[task.scenario.relationship]
+        fields = _WHOLE if sees_all else _PARTNER_FIELDS[task.relationship_of(seat, other)]
         bio = {} if kind == "no_bios" else _bio(character, fields, reader)
         goal = _read(task, task.scenario.goals[other], reader, goal_tags) if sees_all else None
         participants.append(Participant(character.name, bio, goal))
     return View(_read(task, task.scenario.text, reader, goal_tags), tuple(participants))
 
 
-def task_in_view(task: Task, view: View) -> Task:
+def task_in_view(task: Task, view: View, seat: int) -> Task:
     """A task that is made from the view's own texts, and so can show nobody more than it does."""
     characters = []
     for one in view.participants:
@@ -53,9 +55,9 @@ def task_in_view(task: Task, view: View) -> Task:
         age = fields.pop("age", None)
         characters.append(Character("", one.name, age and int(age), **fields))
     goals = tuple(one.goal or "" for one in view.participants)
-    return Task(
-        "", Scenario("", view.scenario, goals, task.scenario.relationship), tuple(characters)
-    )
+    scenario = Scenario("", view.scenario, goals, task.scenario.relationship)
+    own_ties = tuple(one for one in task.relationships if seat in one.seats)
+    return Task("", scenario, tuple(characters), own_ties)
 
 
 def _read(task: Task, text: str, reader: int | None, goal_tags: Collection[str] = GOAL_TAGS) -> str:

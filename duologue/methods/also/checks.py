@@ -45,11 +45,11 @@ def load_transfers(job: JobKind, seatings: Iterable[Sequence[Policy]]) -> None:
     job.warnings += warnings.values()
 
 
-def refuse_idle_optimisers(policies: Iterable[Policy], env: Environment) -> None:
-    for policy in policies:
+def refuse_idle_optimisers(seatings: Iterable[Sequence[Policy]], env: Environment) -> None:
+    for policy, size in ((one, len(row)) for row in seatings for one in row):
         controller = policy.controller
         if isinstance(controller, StrategyController) and controller.rule.writer:
-            num_steps = controller.max_steps(env, 0)
+            num_steps = controller.max_steps(env, 0, size)
             if num_steps <= controller.rule.first_writing_step:
                 raise InputError(
                     f"policies.{policy.name}.controller: in a seat's {num_steps} steps, no new "

@@ -68,12 +68,14 @@ class StrategyController(Struct, Controller, frozen=True):
         evaluator = self.evaluator.for_record() if self.evaluator else None
         return structs.replace(self, rule=rule, evaluator=evaluator)
 
-    def max_steps(self, env: Environment, seat: int) -> int:
-        return env.max_turns if self.steps_on_every_turn else max(1, env.max_moves_of(seat))
+    def max_steps(self, env: Environment, seat: int, num_seats: int) -> int:
+        own = max(1, env.max_moves_of(seat, num_seats))
+        return env.max_turns if self.steps_on_every_turn else own
 
     def take_seat(self, view: View, seat: int, env: Environment, seed: int) -> Seat:
         persona = persona_text(view.participants[seat])
-        max_steps, evolves_persona = self.max_steps(env, seat), self.placement == "whole_persona"
+        max_steps = self.max_steps(env, seat, len(view.participants))
+        evolves_persona = self.placement == "whole_persona"
         return Seat(seat, persona, self.arms, max_steps, seed, evolves_persona, view)
 
     def guidance(self, strategy: Strategy) -> Guidance | None:

@@ -27,7 +27,7 @@ def arm_text(prompts: Prompts, persona: str, strategy: str) -> str:
 def history_text(moves: Iterable[Move], names: Sequence[str], before_turn: int) -> str:
     lines = (
         f"{names[move.seat]}{'' if move.action_type == 'speak' else f' [{move.action_type}]'}: "
-        + move.argument
+        + move.text
         for move in moves
         if move.turn < before_turn and move.action_type != "none"
     )

@@ -43,7 +43,7 @@ class AlsoMethod(Method):
         return SurrogateEngine
 
     def check_policies(self, job: JobKind, seatings: Collection[Sequence[Policy]]) -> None:
-        refuse_idle_optimisers(chain.from_iterable(seatings), job.config.env)
+        refuse_idle_optimisers(seatings, job.config.env)
         load_transfers(job, seatings)
 
     def status(

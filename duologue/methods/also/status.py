@@ -8,7 +8,6 @@ import polars as pl
 
 from duologue.analysis.blocks import Annotation
 from duologue.analysis.summary import sum_or_null
-from duologue.core.tasks import NUM_SEATS
 from duologue.terminal import Printable, make_table
 
 MAX_SHARE_UNREWARDED = 0.05
@@ -16,10 +15,9 @@ MAX_SHARE_UNREWARDED = 0.05
 
 def step_rewards(episodes: pl.LazyFrame, steps: pl.LazyFrame) -> pl.DataFrame:
     """For each steered policy, the steps of its finished episodes, and their rewards."""
-    policies = pl.concat_list(f"policy_{seat}" for seat in range(NUM_SEATS))
     return (
         steps.select("episode_id", "seat", "reward", "reward_error", "num_written")
-        .join(episodes.filter(status="ok").select("episode_id", policies=policies), on="episode_id")
+        .join(episodes.filter(status="ok").select("episode_id", "policies"), on="episode_id")
         .group_by(policy=pl.col("policies").list.get(pl.col("seat")))
         .agg(
             steps=pl.len(),

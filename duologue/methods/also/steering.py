@@ -39,7 +39,8 @@ class _Steered:
         opens_bare = controller.steps_on_every_turn and controller.rule.explores and not self.steps
         draw = Draw(random.Random(scope.at("arm").seed).random(), 0 if opens_bare else None)
         before = {arm.name for arm in learner.arms}
-        choice = await learner.choose(episode, scope, draw)
+        known = Episode(episode.task, episode.moves_seen_by(self.seat))
+        choice = await learner.choose(known, scope, draw)
         written = sum(arm.name not in before for arm in learner.arms)
         learner.choices.append(choice)
         strategy = learner.arms[choice.arm]
@@ -141,7 +142,7 @@ async def _evaluate(
         len(one.steps) >= MAX_OPENING_FAILURES and not one.learner.samples for one in waiting
     )
     verdict: Sequence[Score] | Failure
-    if evaluator.plugin:
+    if not evaluator.is_prompted:
         scoring = evaluator.score_within(
             episode, here.at("evaluator").with_roles(judge="evaluator")
         )

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-import msgspec
 import polars as pl
 
 from duologue.agents.policy import Policy
@@ -12,10 +11,8 @@ from duologue.config.policies import PlayerConfig
 from duologue.config.schema import Config
 from duologue.core.scope import together
 from duologue.core.services import Services
-from duologue.core.tasks import NUM_SEATS
 from duologue.core.units import Unit
 from duologue.data.held_out import key_of
-from duologue.envs.sotopia.environment import Sotopia
 from duologue.errors import Failure, InputError, RunError, suggest
 from duologue.hashing import digest
 from duologue.kinds.base import JobKind
@@ -27,7 +24,7 @@ from duologue.methods.also.surrogate.config import FitConfig
 from duologue.methods.also.transfer import Example, fit_pooled
 from duologue.prompts import Prompts
 from duologue.store.dataset import ScenarioKey
-from duologue.store.episodes import stored_episode
+from duologue.store.episodes import stored_environment, stored_episode
 from duologue.store.folder import join_path
 from duologue.store.manifest import Fingerprint, read_manifest, stored_templates
 from duologue.store.snapshot import Snapshot
@@ -119,26 +116,25 @@ def pool_steps(
         name: Prompts(stored_templates(stored.folder, fingerprint.policies[name]))
         for name in policies
     }
-    seated = [f"policy_{seat}" for seat in range(NUM_SEATS)]
     episodes = (
         stored.scan("episodes")
         .filter(status="ok")
-        .select("episode_id", "task_id", "turns", *seated)
+        .select("episode_id", "task_id", "turns", "policies")
     )
     steps = (
         stored.scan("steps")
         .filter(pl.col("reward").is_not_null())
         .select("episode_id", "seat", "turn", "text", "reward")
         .join(episodes, on="episode_id")
-        .with_columns(policy=pl.concat_list(seated).list.get(pl.col("seat")))
+        .with_columns(policy=pl.col("policies").list.get(pl.col("seat")))
         .filter(pl.col("policy").is_in(list(policies)))
         .sort("seat", "episode_id", "turn")
     )
-    env = msgspec.convert(fingerprint.env, Sotopia)
+    env = stored_environment(fingerprint)
     tasks, pooled = read_tasks(stored.folder), PooledSteps(defaultdict(list), {})
     for step in steps.collect().iter_rows(named=True):
         task, seat, name = tasks[step["task_id"]], step["seat"], step["policy"]
-        moves = stored_episode(step, task).moves
+        moves = stored_episode(step, task).moves_seen_by(seat)
         if not any((move.turn, move.seat) == (step["turn"], seat) for move in moves):
             continue  # The released loop also steps on the partner's turns.
         persona = persona_text(policies[name].view_of(task, seat, env).participants[seat])

@@ -68,6 +68,8 @@ class LabelJob(JobKind):
             if job.fingerprint.job == "episodes" and any(_nested(out, one) for one in paths)
         ]
         if self._earlier:
+            self.tasks = [task for one in self._earlier if one for task in one.tasks]
+            self.require_pairs("label.source", "job: label")
             runs = (one for path in paths for one in played_runs(Folder(path)))
             self._folders = [one for one in runs if not self.awaited(one.label)]
             self._label_plan, self.credit = None, None
@@ -75,6 +77,8 @@ class LabelJob(JobKind):
         else:
             _check_folders(settings, stored.folder)
             self._sources = open_sources(settings, self.config.out)
+            self.tasks = [task for one in self._sources for task in one.tasks.values()]
+            self.require_pairs("label.source", "job: label")
             _check_analyses(settings, self._sources)
             self._folders = [source.snapshot.folder for source in self._sources]
             plan = self._label_plan = LabelPlan(settings, self._sources, stored, self.config.seed)

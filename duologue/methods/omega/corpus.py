@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct, structs
 
-from duologue.agents.play import episode_seed
+from duologue.agents.play import episode_seed, policy_columns
 from duologue.core.cases import Case
 from duologue.core.dry_run import DryRunPath
 from duologue.core.questions import Ask
@@ -105,7 +105,7 @@ class CorpusTask(Struct, frozen=True):
         ending = "max_turns" if verdict == "unfinished" else "leave"
         episode = ids | {
             "scenario_id": self.task.scenario.id,
-            **{f"policy_{seat}": self.players.expert.name for seat in range(NUM_SEATS)},
+            **policy_columns([self.players.expert.name] * NUM_SEATS),
             "status": "failed" if failure else "ok",
             "stop_reason": failure.reason if failure else ending,
             "error": failure.detail if failure else None,

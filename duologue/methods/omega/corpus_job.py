@@ -51,6 +51,7 @@ class CorpusJob(JobKind):
 
     def prepare(self) -> None:
         config, settings, stored, tasks = self.config, self.settings, self.stored, self.tasks
+        self.require_pairs("job", "corpus")
         players, recipe, env = settings.players(), settings.recipe, _environment(config)
         if held_out := [
             one for one in dict.fromkeys(t.scenario for t in tasks) if one in evaluation_scenarios()

@@ -13,7 +13,7 @@ from duologue.core.tasks import NUM_SEATS
 from duologue.data.held_out import key_of
 from duologue.envs.sotopia.environment import Sotopia
 from duologue.errors import InputError
-from duologue.kinds.examples import Collected, Example, FilterCounts, action_json, style_of
+from duologue.kinds.examples import Collected, Example, FilterCounts, style_of
 from duologue.store.episodes import episode_rows, stored_episode
 from duologue.store.manifest import Manifest
 from duologue.store.snapshot import Snapshot
@@ -25,7 +25,7 @@ def turn_examples(expert: Policy, env: Sotopia, episode: Episode) -> list[Exampl
     return [
         Example(
             agents[move.seat].question(episode.before(move.turn)),
-            action_json(move.action_type, move.argument),
+            agents[move.seat].question(episode.before(move.turn)).as_reply(move.action),
         )
         for move in episode.moves
     ]

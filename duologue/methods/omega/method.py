@@ -8,6 +8,7 @@ import polars as pl
 
 from duologue.analysis.blocks import Section
 from duologue.config.schema import Config
+from duologue.kinds.base import JobKind
 from duologue.kinds.extension import Method
 from duologue.methods.omega.annotations import annotations_of
 from duologue.methods.omega.config import MetricsConfig
@@ -36,6 +37,10 @@ class OmegaMethod(Method):
 
     def metric_configs(self, config: Config) -> Iterable[Any]:
         return dict(config)["metrics"].chosen.values()
+
+    def check_tasks(self, job: JobKind) -> None:
+        if any(isinstance(one, Sif | GoalCurve) for one in job.judges):
+            job.require_pairs("metrics", "each of SOTOPIA-Ω's metrics")
 
     def status(
         self, snapshot: Snapshot, manifest: Manifest, episodes: pl.LazyFrame

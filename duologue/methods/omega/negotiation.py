@@ -45,7 +45,7 @@ class Negotiator:
         spoken = await scope.ask(self._speaking(episode, thought))
         speech, proposal = spoken.pop("speech"), spoken.pop("proposal", None)
         last, turn = episode.moves[-1:], episode.num_turns
-        restyle = Restyle(self.agent, last, turn, None, self.restyler, speech)
+        restyle = Restyle(self.agent, last, turn, None, None, self.restyler, speech)
         restyled = await scope.ask_if_possible(restyle)
         total = utility(self.own)
         trace = {
@@ -83,7 +83,7 @@ class Negotiator:
             form = self._parts(*_UPDATE, "list_edits") | dict.fromkeys(notes, matters)
             moves = tuple(one for one in moves if one.turn >= self.entry_turn + FIRST_PROPOSAL)
         notes["max_matters"] = self.max_matters
-        return Plan(self.agent, moves, episode.num_turns, None, template, form, notes)
+        return Plan(self.agent, moves, episode.num_turns, None, None, template, form, notes)
 
     def _speaking(self, episode: Episode, thought: dict[str, str]) -> Speak:
         step = self._step(episode)
@@ -103,7 +103,9 @@ class Negotiator:
 
     def _speak(self, episode: Episode, template: str, form: dict[str, Any], **notes: Any) -> Speak:
         whole = form | self._parts("speech")
-        return Speak(self.agent, episode.moves, episode.num_turns, None, template, whole, notes)
+        return Speak(
+            self.agent, episode.moves, episode.num_turns, None, None, template, whole, notes
+        )
 
     def _lists(self) -> dict[str, Any]:
         return {"own_list": self.own, "other_list": self.other}

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from duologue.agents.guidance import Guidance
-from duologue.agents.policy import AtTurn, ChooseAction, PromptedAgent
+from duologue.agents.policy import PromptedAgent
+from duologue.agents.seat_questions import AtTurn, ChooseAction
 from duologue.core.episode import ActionType, Episode
 from duologue.core.forms import Form, Words, filled_in, schema_of
 from duologue.core.model import Sampling, Schema
@@ -57,7 +58,7 @@ class SpeakWithHint(ChooseAction, frozen=True):
 
     @classmethod
     def of(cls, agent: PromptedAgent, episode: Episode) -> "SpeakWithHint":
-        return cls(agent, episode.moves, episode.num_turns, Guidance(HINT, "", "end"), None)
+        return cls(agent, episode.moves, episode.num_turns, None, Guidance(HINT, "", "end"), None)
 
     @property
     def allowed(self) -> tuple[ActionType, ...]:

@@ -14,12 +14,12 @@ def _of_trace(field: str) -> pl.Expr:
 
 def pairings(episodes: pl.LazyFrame, *columns: str) -> pl.LazyFrame:
     """A pairing as the config lists it: with a tested seat, the tested policy comes first."""
-    is_swapped = pl.col("tested_seat").fill_null(0) == 1
+    tested = pl.col("tested_seat").fill_null(0).clip(0, 1)
     return episodes.select(
         "episode_id",
         *columns,
-        policy=pl.when(is_swapped).then("policy_1").otherwise("policy_0"),
-        partner=pl.when(is_swapped).then("policy_0").otherwise("policy_1"),
+        policy=pl.col("policies").list.get(tested),
+        partner=pl.col("policies").list.get(1 - tested),
     )
 
 
@@ -27,7 +27,9 @@ def split_by_kept(episodes: pl.LazyFrame, attempts: pl.LazyFrame) -> pl.LazyFram
     """A corpus's episodes, with the kept ones and the others as two policies."""
     outcome = pl.when("kept").then(pl.lit("kept")).otherwise(pl.lit("not kept"))
     joined = episodes.join(attempts.select("episode_id", "kept"), on="episode_id")
-    return joined.with_columns(policy_0=outcome, policy_1=outcome)
+    return joined.with_columns(
+        policy_0=outcome, policy_1=outcome, policies=pl.concat_list(outcome, outcome)
+    )
 
 
 def finished_attempts(snapshot: Snapshot) -> pl.LazyFrame:

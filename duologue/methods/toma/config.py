@@ -7,11 +7,15 @@ from pydantic import Field, model_validator
 
 from duologue.agents.policy import Policy
 from duologue.config.common import Name, Temperature, given, shorthand
+from duologue.config.environment import KnowsGame
 from duologue.config.export import Cap, FilterOptions
 from duologue.config.judges import RolloutJudgeConfig
 from duologue.config.paths import RUN_FOLDER
 from duologue.config.policies import PlayerConfig, ThoughtConfig
 from duologue.config.tasks import TasksConfig
+from duologue.errors import InputError
+from duologue.judging.judge import rollout_judge
+from duologue.judging.rules import RuleJudge
 from duologue.methods.toma.filtering import FilterRule
 from duologue.methods.toma.lookahead import Search
 from duologue.methods.toma.search import PlaySearch
@@ -95,8 +99,8 @@ class PartnerConfig(Checked):
     model: Text
 
 
-class SearchConfig(Checked):
-    """The keys of a policy's `search`. Its judge and its partner default to the policy's model."""
+class SearchConfig(KnowsGame):
+    """The keys of a policy's `search`. It defaults to the policy's model, and a game's rules."""
 
     samples: Annotated[Count, Field(le=MAX_BRANCHES)] = 4
     horizon: Annotated[Integer, Field(ge=0, le=100)] = 2
@@ -112,6 +116,12 @@ class SearchConfig(Checked):
         return self
 
     def build(self, key: str, model: str) -> PlaySearch:
-        judge = (self.judge or RolloutJudgeConfig(model=model)).build(f"{key}.judge")
+        if (game := self._game) and not (self.oracle or game.has("imagine")):
+            raise InputError(
+                f"{key}: {game.game.path} has no method `imagine`, so a search would read what its "
+                "seat may not see. Add one, or set oracle: true."
+            )
+        default = RuleJudge.of(game, as_reward=True) if game else rollout_judge(model)
+        judge = self.judge.build(f"{key}.judge") if self.judge else default
         partner = self.partner.model if self.partner else None
         return PlaySearch(self.samples, self.horizon, self.rollouts, judge, partner, self.oracle)

@@ -14,7 +14,7 @@ from duologue.hashing import derive_seed, digest
 
 
 class Context(Struct, frozen=True):
-    """A fresh one has no `moves` yet, and no `episode_id`."""
+    """A fresh one has no `moves` yet, and no `episode_id`. `seed` is that of a game's chance."""
 
     id: str
     task: Task
@@ -22,14 +22,17 @@ class Context(Struct, frozen=True):
     target_seat: int
     moves: tuple[Move, ...] = ()
     episode_id: str | None = None
+    seed: int = 0
 
     @property
     def is_fresh(self) -> bool:
-        return not self.moves
+        return self.episode_id is None and not self.moves
 
 
 def prefixes(episode_id: str, episode: Episode, max_turns: int) -> list[Context]:
     """Each opening of up to `max_turns` actions that another followed. Passes drop out."""
+    if episode.task.template_folder:
+        return _as_played(episode_id, episode, max_turns)
     acted = (move for move in episode.moves if move.action_type != "none")
     moves = tuple(
         structs.replace(move, turn=turn)
@@ -45,6 +48,19 @@ def prefixes(episode_id: str, episode: Episode, max_turns: int) -> list[Context]
                 id, episode.task, length, (last.seat + 1) % NUM_SEATS, moves[:length], episode_id
             )
         )
+    return contexts
+
+
+def _as_played(episode_id: str, episode: Episode, max_turns: int) -> list[Context]:
+    """In a group or a game, the target is whoever moved next. A game's first turn counts too."""
+    task, contexts = episode.task, []
+    for move in episode.moves:
+        if (not task.is_game) <= move.turn <= max_turns:
+            moves = episode.before(move.turn).moves
+            id = digest("context", task.id, moves, move.seat, episode.seed if moves else 0)
+            contexts.append(
+                Context(id, task, move.turn, move.seat, moves, episode_id, episode.seed)
+            )
     return contexts
 
 
@@ -79,8 +95,10 @@ def fresh_contexts(
         for own in by_scenario.values():
             repeat, place = divmod(index, len(own))
             task = own[place]
-            turns = random.Random(derive_seed(seed, task.id, repeat)).randint(1, max_turns)
-            yield Context(digest("opening", task.id, repeat, turns), task, turns, turns % NUM_SEATS)
+            rng = random.Random(derive_seed(seed, task.id, repeat))
+            turns = rng.randint(int(not task.is_game), max_turns)
+            target = rng.randrange(task.num_seats) if task.is_game else turns % task.num_seats
+            yield Context(digest("opening", task.id, repeat, turns), task, turns, target)
 
 
 def scenario_key(task: Task) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from duologue.agents.guidance import Guidance
-from duologue.agents.policy import ChooseAction, PromptedAgent, Think
+from duologue.agents.policy import PromptedAgent
+from duologue.agents.seat_questions import ChooseAction, Think
 from duologue.config.export import Variant
 from duologue.core.episode import Episode
-from duologue.kinds.examples import Example, action_json
+from duologue.kinds.examples import Example
 from duologue.methods.toma.filtering import Candidate, FilterRule
 
 
@@ -24,6 +25,9 @@ class Start(NamedTuple):
     def question(self, thought: str | None) -> ChooseAction:
         return self.agent.question(self.episode, self.guidance, thought)
 
+    def reply(self, candidate: Candidate) -> str:
+        return self.question(None).as_reply(candidate.action)
+
 
 def sft_examples(start: Start, kept: Sequence[Candidate], variant: Variant) -> list[Example]:
     """Each distinct mental state and each distinct action, once."""
@@ -33,7 +37,7 @@ def sft_examples(start: Start, kept: Sequence[Candidate], variant: Variant) -> l
     actions = [
         Example(
             start.question(one.mental_state if variant == "joint" else None),
-            _as_json(one),
+            start.reply(one),
         )
         for one in kept
         if variant != "mental-state"
@@ -65,7 +69,7 @@ def preference_pairs(
     if variant != "mental-state":
         state = ranked[0][0].mental_state if variant == "joint" else None
         actions = [
-            (_as_json(one), score) for one, score in ranked if state in (None, one.mental_state)
+            (start.reply(one), score) for one, score in ranked if state in (None, one.mental_state)
         ]
         pairs += _extremes(start.question(state), actions)
     return pairs
@@ -81,7 +85,3 @@ def _extremes(
     if not others:
         return []
     return [(Example(question, best, others[-1]), at_their_best[best] - at_their_best[others[-1]])]
-
-
-def _as_json(candidate: Candidate) -> str:
-    return action_json(candidate.action_type, candidate.argument)

@@ -9,15 +9,25 @@ from duologue.agents.guidance import Guidance
 from duologue.agents.policy import Policy
 from duologue.config.export import ExportConfig, Variant
 from duologue.data.held_out import key_of
-from duologue.envs.sotopia.environment import Sotopia
 from duologue.errors import InputError
 from duologue.kinds.examples import Collected, Example, FilterCounts, style_of
 from duologue.logs import log
 from duologue.methods.toma.examples import Start, preference_pairs, sft_examples
-from duologue.methods.toma.filtering import DIGITS, Candidate, FilterRule
+from duologue.methods.toma.filtering import (
+    DIGITS,
+    Candidate,
+    FilterRule,
+    check_threshold,
+    default_threshold,
+)
 from duologue.methods.toma.lookahead import Lookahead
 from duologue.methods.toma.stored import stored_candidates, stored_lookahead
-from duologue.store.episodes import finished_episodes, stored_episode
+from duologue.store.episodes import (
+    as_observed,
+    finished_episodes,
+    stored_environment,
+    stored_episode,
+)
 from duologue.store.manifest import Manifest
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
@@ -40,7 +50,9 @@ def collect_examples(
             unit = stored_lookahead(fingerprint, row, task)
             variant, rule = _settle(unit, wanted, label)
             agents[task.id, seat] = unit.thinker()
-        start = Start(agents[task.id, seat], stored_episode(row, task))
+        start = Start(
+            agents[task.id, seat], as_observed(stored_episode(row, task), row["observation"])
+        )
         if rule is None:
             drawn = counts.count_kept("drawn at random", "candidates", candidates, kept)
             own = sft_examples(start, drawn, variant)
@@ -63,6 +75,8 @@ def _settle(unit: Lookahead, wanted: ExportConfig, label: str) -> tuple[Variant,
     if variant != "utterance" and not unit.target.thought:
         raise InputError(f"{label}: has no mental states for variant {variant}. Use utterance.")
     if unit.search.keep:
+        assert unit.judge
+        check_threshold(wanted.threshold, unit.judge, "export.threshold")
         return variant, structs.replace(unit.search.keep, **wanted.filter_options)
     if wanted.filter_options or wanted.format == "dpo":
         raise InputError(
@@ -95,7 +109,7 @@ def collect_searches(
         raise InputError(
             f"{label}: give --policy, as one of those that search: {', '.join(names)}."
         )
-    player, env = fingerprint.policies[name], msgspec.convert(fingerprint.env, Sotopia)
+    player, env = fingerprint.policies[name], stored_environment(fingerprint)
     policy, tasks, examples = Policy.from_record(player.settings), read_tasks(snapshot.folder), []
     variant: Variant = wanted.variant or ("joint" if policy.thought else "utterance")
     if variant != "utterance" and not policy.thought:
@@ -104,14 +118,16 @@ def collect_searches(
         raise InputError(f"{label}: a search scores only its own seat's goal. Remove --goal.")
     if player.is_oracle:
         log.warning(f"{player.marked(name)} chose these examples by what its seat may not see.")
-    rule = structs.replace(FilterRule(goal="target"), **wanted.filter_options)
+    assert policy.search
+    check_threshold(wanted.threshold, judge := policy.search.tools.judge, "export.threshold")
+    rule = structs.replace(FilterRule(default_threshold(judge), "target"), **wanted.filter_options)
     ids = finished_episodes(snapshot)["unit_id"].unique()
     for row, candidates, kept in stored_candidates(snapshot, ids):
         if row["policy"] == name:
             task, guidance = tasks[row["task_id"]], row["guidance"]
             start = Start(
                 policy.take_seat(task, row["target_seat"], env),
-                stored_episode(row, task),
+                as_observed(stored_episode(row, task), row["observation"]),
                 guidance and msgspec.json.decode(guidance, type=Guidance),
             )
             if wanted.format == "sft" and not wanted.filter_options:

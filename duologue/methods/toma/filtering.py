@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from duologue.config.export import Goal
-from duologue.core.episode import ActionType, Move
+from duologue.core.episode import Action, Move
+from duologue.errors import InputError
+from duologue.judging.judge import Judge
 
 # Means of whole scores that are equal on paper can differ in their last bit.
 DIGITS = 9
@@ -17,8 +19,8 @@ class Rollout(Struct, frozen=True):
     """`turns` are those after the candidate. Scores are `None` if it was not played and judged."""
 
     turns: tuple[Move, ...]
-    target_score: int | None = None
-    partner_score: int | None = None
+    target_score: int | float | None = None
+    partner_score: int | float | None = None
     target_reasoning: str | None = None
     partner_reasoning: str | None = None
 
@@ -29,10 +31,20 @@ class Candidate(Struct, frozen=True):
     state: int
     utterance: int
     mental_state: str | None = None
-    action_type: ActionType | None = None
+    action_type: str | None = None
     argument: str | None = None
     rollouts: tuple[Rollout, ...] = ()
     error: str | None = None
+    to: tuple[int, ...] | None = None
+    description: str | None = None
+
+    def with_move(self, move: Move) -> "Candidate":
+        fields = ("action_type", "argument", "to", "description")
+        return structs.replace(self, **{name: getattr(move, name) for name in fields})
+
+    @property
+    def action(self) -> Action:
+        return Move(0, 0, self.action_type or "", self.argument or "", self.to).action
 
     def score(self, goal: Goal) -> float | None:
         """The mean over its rollouts, if every one of them has the scores that count."""
@@ -76,3 +88,15 @@ class FilterRule(Struct, frozen=True):
 
     def kept(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         return self.within_caps(self.passing(candidates))
+
+
+def default_threshold(judge: Judge) -> float:
+    """As far up the judge's scale as ToMA's 9 is on a scale to 10."""
+    scale = judge.dimensions[0]
+    return round(scale.low + FilterRule().threshold / 10 * (scale.high - scale.low), DIGITS)
+
+
+def check_threshold(threshold: float | None, judge: Judge, key: str) -> None:
+    scale = judge.dimensions[0]
+    if threshold is not None and not scale.low <= threshold <= scale.high:
+        raise InputError(f"{key}: Should be from {scale.low} to {scale.high}, as {scale.name} is.")

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import product
+from itertools import islice, product
 
 from msgspec import structs
 
 from duologue.agents.policy import Policy
 from duologue.config.export import ExportConfig
-from duologue.config.judges import RolloutJudgeConfig
 from duologue.config.policies import PlayerConfig, ThoughtConfig
 from duologue.config.schema import Config
 from duologue.core.cases import Case
@@ -17,13 +16,16 @@ from duologue.core.tasks import NUM_SEATS, Task
 from duologue.core.units import Unit
 from duologue.data.held_out import evaluation_scenarios
 from duologue.errors import InputError
-from duologue.kinds.base import ONE_TASK, JobKind
+from duologue.judging.judge import Judge, rollout_judge
+from duologue.judging.rules import RuleJudge
+from duologue.kinds.base import MAX_CANDIDATES, ONE_TASK, JobKind
 from duologue.kinds.examples import style_of
 from duologue.kinds.groups import UnitGroup
-from duologue.kinds.samples import SampleTasks, go_on, stored_samples
+from duologue.kinds.samples import SampleTasks, go_on, spread, stored_samples
 from duologue.methods.toma.config import LookaheadConfig
 from duologue.methods.toma.contexts import Context, fresh_contexts
 from duologue.methods.toma.export import collect_examples
+from duologue.methods.toma.filtering import FilterRule, check_threshold, default_threshold
 from duologue.methods.toma.lookahead import Lookahead
 from duologue.methods.toma.show import list_contexts, show_context
 from duologue.methods.toma.sources import (
@@ -54,7 +56,11 @@ class LookaheadJob(JobKind):
     @classmethod
     def check_config(cls, config: Config) -> None:
         super().check_config(config)
-        if not config.settings.judge and config.judge and not config.judge[0].model:
+        if (
+            not (config.settings.judge or config.game)
+            and config.judge
+            and not config.judge[0].model
+        ):
             raise ValueError("lookahead.judge: Missing, and judge has no model to lend. Name one.")
 
     @classmethod
@@ -74,10 +80,14 @@ class LookaheadJob(JobKind):
     def prepare(self) -> None:
         config, settings = self.config, self.settings
         (target, partner), search = settings.players(), settings.search
-        judge = _judge(config, settings).build("lookahead.judge") if search.keep else None
+        judge, game = _judge(config, settings) if search.keep else None, config.game
+        if judge and search.keep:
+            check_threshold(settings.threshold, judge, "lookahead.threshold")
+            options = {"threshold": default_threshold(judge)} | settings.filter_options
+            search = structs.replace(search, keep=FilterRule(**options))
         action_types = config.env.action_types
         self._unit = lambda one: Lookahead(
-            one, target, partner, judge, search, action_types, config.seed
+            one, target, partner, judge, search, action_types, config.seed, game
         )
         self._contexts, total = self._choose_contexts()
         left, planned = self.count_left(self.name, (one.id for one in self._contexts()), total)
@@ -96,7 +106,7 @@ class LookaheadJob(JobKind):
         self.fingerprint = self.describe(
             [target, partner] if search.keep or not settings.source else [target],
             [judge] if judge else [],
-            env={"action_types": action_types},
+            env=game or {"action_types": action_types},
             method=for_record(search) | {"context_turns": settings.context_turns},
         )
 
@@ -114,7 +124,11 @@ class LookaheadJob(JobKind):
                 self._coming_episodes, self.sample_tasks = episodes, episodes.tasks
             total = most_contexts(settings, self.sample_tasks.num_scenarios, self._coming_episodes)
             return lambda: fresh_contexts(self.tasks, seed, settings.context_turns, total), total
-        source = stored_source(settings, seed) if settings.source else fresh_source(self)
+        source = (
+            stored_source(settings, seed, self.config.game)
+            if settings.source
+            else fresh_source(self)
+        )
         chosen = choose_contexts(source, self)
         tasks: dict[str, Task] = {}
         for context in chosen.contexts():
@@ -138,12 +152,25 @@ class LookaheadJob(JobKind):
             )
 
         def context(task: Task, length: int) -> Context:
-            moves = go_on(Episode(task), length, chars).moves if self.settings.source else ()
-            return Context("", task, length, length % NUM_SEATS, moves)
+            is_stored = self.settings.source and not task.is_game
+            moves = go_on(Episode(task), length, chars).moves if is_stored else ()
+            return Context("", task, length, length % task.num_seats, moves)
+
+        if self.config.game and self.settings.source and not self._coming_episodes:
+            # A game's moves cannot be made up, so the real contexts stand for themselves.
+            real = sorted(islice(self._contexts(), MAX_CANDIDATES), key=lambda one: one.num_turns)
+            return [
+                self._unit(one) for one in (real[-1:] if case and case.is_bound else spread(real))
+            ]
 
         return [
             self._unit(context(*one)) for one in product(tasks, lengths if case else lengths[:2])
         ]
+
+    @property
+    def has_fractions(self) -> bool:
+        """In a group, the partner's score is the mean of the other seats'."""
+        return super().has_fractions or any(task.num_seats > NUM_SEATS for task in self.tasks)
 
     def streams(self, snapshot: Snapshot) -> list[Iterator[Unit]]:
         return [(self._unit(one) for one in self._contexts() if one.id not in self.stored.done)]
@@ -193,6 +220,10 @@ def _evaluation_warning(tasks: Iterable[Task]) -> list[str]:
     return [f"these contexts are from {used:,} of SOTOPIA's evaluation scenarios."] * bool(used)
 
 
-def _judge(config: Config, settings: LookaheadConfig) -> RolloutJudgeConfig:
+def _judge(config: Config, settings: LookaheadConfig) -> Judge:
+    if settings.judge:
+        return settings.judge.build("lookahead.judge")
+    if config.game:
+        return RuleJudge.of(config.game, as_reward=True)
     model = config.judge[0].model if config.judge else (settings.partner or settings.target).model
-    return settings.judge or RolloutJudgeConfig(model=model)
+    return rollout_judge(model)

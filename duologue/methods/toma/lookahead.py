@@ -2,16 +2,17 @@
 
 import random
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any, ClassVar
 
 from msgspec import Struct, structs
 
 from duologue.agents.policy import Policy, PromptedAgent
-from duologue.core.episode import WORDLESS_TYPES, ActionType, Episode
+from duologue.core.environment import Environment
+from duologue.core.episode import WORDLESS_TYPES, Action, Episode, observation_json
 from duologue.core.model import PASSING_REASONS
-from duologue.core.rollout import rollout
+from duologue.core.rollout import Agent, play_on, rollout
 from duologue.core.scope import Scope, if_possible, together
-from duologue.core.tasks import NUM_SEATS
 from duologue.core.units import Outcome
 from duologue.envs.sotopia.environment import Sotopia
 from duologue.errors import Failure
@@ -39,8 +40,9 @@ class Lookahead(Struct, frozen=True):
     partner: Policy
     judge: Judge | None
     search: Search
-    action_types: tuple[ActionType, ...]
+    action_types: tuple[str, ...]
     run_seed: int
+    game: Environment | None = None
 
     @property
     def id(self) -> str:
@@ -56,18 +58,19 @@ class Lookahead(Struct, frozen=True):
         users = (self.target, self.partner if has_partner else None, self.judge)
         return tuple(user.model for user in users if user and user.model)
 
-    def agents(self, action_types: tuple[ActionType, ...] | None = None) -> list[PromptedAgent]:
+    def agents(self, action_types: tuple[str, ...] | None = None) -> list[PromptedAgent]:
         """By seat, and neither thinking: only a candidate has a mental state."""
-        env, context = Sotopia(action_types=action_types or self.action_types), self.context
+        env = self.game or Sotopia(action_types=action_types or self.action_types)
+        context = self.context
         return [
             structs.replace(
                 self.target if seat == context.target_seat else self.partner, thought=None
             ).take_seat(context.task, seat, env)
-            for seat in range(NUM_SEATS)
+            for seat in range(context.task.num_seats)
         ]
 
     def thinker(self) -> PromptedAgent:
-        env = Sotopia(action_types=self.action_types)
+        env = self.game or Sotopia(action_types=self.action_types)
         return self.target.take_seat(self.context.task, self.context.target_seat, env)
 
     async def run(self, scope: Scope) -> Outcome:
@@ -92,6 +95,8 @@ class Lookahead(Struct, frozen=True):
             "target_seat": context.target_seat,
             "status": "ok" if kept else "failed",
             "turns": start.moves,
+            "observation": observation_json(start, context.target_seat),
+            "seed": start.seed if self.game else None,
         }
         rows = [
             structs.asdict(one)
@@ -103,10 +108,30 @@ class Lookahead(Struct, frozen=True):
 
     async def _opening(self, scope: Scope) -> Episode:
         """A stored context as it is. A fresh one is played first, with no way to end it."""
-        episode = Episode(self.context.task, self.context.moves)
+        context = self.context
+        episode = Episode(context.task, context.moves, context.seed)
+        if self.game and context.is_fresh:
+            return await self._open_game(self.game, scope)
+        if not context.is_fresh:
+            return (self.game or Sotopia()).restored(episode)
         agents = self.agents(tuple(one for one in self.action_types if one not in WORDLESS_TYPES))
-        env = Sotopia(max_turns=self.context.num_turns)
-        return (await rollout(env, episode, agents, scope)).finished()
+        return (await rollout(Sotopia(context.num_turns), episode, agents, scope)).finished()
+
+    async def _open_game(self, game: Environment, scope: Scope) -> Episode:
+        """Up to the target's first move after `num_turns`, or its last if the game ends sooner."""
+        context, own_turns = self.context, list[Episode]()
+
+        async def is_far_enough(episode: Episode) -> bool:
+            if not game.stop_reason(episode) and context.target_seat in game.movers(episode, 0):
+                own_turns.append(episode)
+            return bool(own_turns) and own_turns[-1].num_turns >= context.num_turns
+
+        start = game.restored(game.start(context.task, scope.seed))
+        if not await is_far_enough(start):
+            (await rollout(game, start, self.agents(), scope, is_far_enough)).finished()
+        if not own_turns:
+            raise Failure("no_turn", f"the game ended before seat {context.target_seat} moved.")
+        return own_turns[-1]
 
     async def _branch(self, start: Episode, k: int, scope: Scope) -> list[Candidate]:
         blanks = [Candidate(k, j) for j in range(self.search.utterances)]
@@ -120,32 +145,31 @@ class Lookahead(Struct, frozen=True):
         )
 
     async def _candidate(self, start: Episode, blank: Candidate, scope: Scope) -> Candidate:
-        action = await if_possible(
-            scope.ask(self.thinker().question(start, thought=blank.mental_state))
-        )
+        action = await if_possible(self.thinker().choose(start, scope, None, blank.mental_state))
         if isinstance(action, Failure):
             return structs.replace(blank, error=str(action))
-        after, agents = start.after({self.context.target_seat: action}), self.agents()
-        num_rollouts = self.search.rollouts if self.search.keep else 0
+        num_rollouts, agents = self.search.rollouts if self.search.keep else 0, self.agents()
         played = await together(
-            self._rollout(after, agents, scope.at(r)) for r in range(num_rollouts)
+            self._rollout(start, action, agents, scope.at(r)) for r in range(num_rollouts)
         )
         return structs.replace(
             blank,
-            action_type=action.action_type,
-            argument=action.argument,
             rollouts=tuple(one for one, _ in played),
             error=next((str(failure) for _, failure in played if failure), None),
-        )
+        ).with_move((self.game or Sotopia()).move_of(start, self.context.target_seat, action))
 
     async def _rollout(
-        self, after: Episode, agents: Sequence[PromptedAgent], scope: Scope
+        self, start: Episode, action: Action, agents: Sequence[Agent], scope: Scope
     ) -> tuple[Rollout, Failure | None]:
         assert self.judge
-        # A rollout also ends on its first pass.
-        env = Sotopia(max_turns=after.num_turns + self.search.horizon, max_passes=1)
-        played = await rollout(env, after, agents, scope)
-        turns, judge = played.episode.moves[len(after.moves) :], self.judge
+        seat, judge, end = self.context.target_seat, self.judge, start.num_turns + 1
+        # In SOTOPIA, a rollout also ends on its first pass.
+        env = self.game or Sotopia(max_turns=end + self.search.horizon, max_passes=1)
+        if self.game:  # Each rollout has chance of its own.
+            start = structs.replace(start, seed=scope.seed)
+        played = await play_on(env, start, seat, action, agents, scope, self.search.horizon)
+        new = played.episode.moves[len(start.moves) :]
+        turns = tuple(one for one in new if (one.turn, one.seat) != (start.num_turns, seat))
 
         async def score() -> list[Score]:
             return await judge.score_within(played.finished(), scope)
@@ -153,10 +177,10 @@ class Lookahead(Struct, frozen=True):
         scores = await if_possible(score())
         if isinstance(scores, Failure):
             return Rollout(turns), scores
-        target, partner = sorted(scores, key=lambda score: score.seat != self.context.target_seat)
-        return Rollout(
-            turns, target.score, partner.score, target.reasoning, partner.reasoning
-        ), None
+        target, *others = sorted(scores, key=lambda score: score.seat != seat)
+        partner = others[0].score if len(others) == 1 else fmean(one.score for one in others)
+        reasoning = " ".join(filter(None, (one.reasoning for one in others)))
+        return Rollout(turns, target.score, partner, target.reasoning, reasoning), None
 
 
 def why_incomplete(candidates: Sequence[Candidate], *, has_kept: bool) -> Failure | None:

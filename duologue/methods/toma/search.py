@@ -12,7 +12,7 @@ from duologue.agents.tools import ModelName, Searcher, Tools
 from duologue.agents.turn import Turn
 from duologue.analysis.blocks import Annotation
 from duologue.config.export import Goal
-from duologue.core.episode import Action
+from duologue.core.episode import Action, observation_json
 from duologue.core.model import FATAL_REASONS
 from duologue.core.scope import if_possible, together
 from duologue.errors import Failure
@@ -62,11 +62,7 @@ class PlaySearch(Struct, Searcher, frozen=True):
         if any(one.error for one in scored):
             await turn._scope.settle()
         best = ranked[0][0]
-        return {
-            "action_type": best.action_type,
-            "argument": best.argument,
-            "thought": best.mental_state,
-        }
+        return _as_dict(turn, best.action) | {"thought": best.mental_state}
 
     async def _candidate(self, turn: Turn, number: int, action: Action | Failure) -> Candidate:
         if isinstance(action, Failure):
@@ -76,14 +72,12 @@ class PlaySearch(Struct, Searcher, frozen=True):
             state=number,
             utterance=0,
             mental_state=action.thought,
-            action_type=action.action_type,
-            argument=action.argument,
             rollouts=tuple(one for one, _ in played),
             error=next((str(failure) for _, failure in played if failure), None),
-        )
+        ).with_move(turn._at.env.move_of(turn._at.episode, turn.seat, action))
 
     async def _rollout(self, turn: Turn, action: Action) -> tuple[Rollout, Failure | None]:
-        future, failure = await turn._simulate(structs.asdict(action), self.horizon, None, None)
+        future, failure = await turn._simulate(_as_dict(turn, action), self.horizon, None, None)
         after = tuple(
             one for one in future.new_moves if (one.turn, one.seat) != (turn.number, turn.seat)
         )
@@ -97,6 +91,10 @@ class PlaySearch(Struct, Searcher, frozen=True):
         return Rollout(after, target_score=score.score, target_reasoning=score.reasoning), None
 
 
+def _as_dict(turn: Turn, action: Action) -> dict[str, Any]:
+    return turn._at.agent.question(turn._at.episode).as_dict(action)
+
+
 def _store(turn: Turn, candidates: Sequence[Candidate], best: Candidate | None) -> None:
     """In the tables of `job: lookahead`, with each turn as a context."""
     at, id = turn._at, digest("search", turn._episode_id, turn.number, turn.seat)
@@ -108,6 +106,7 @@ def _store(turn: Turn, candidates: Sequence[Candidate], best: Candidate | None) 
         "target_seat": turn.seat,
         "status": "ok" if best else "failed",
         "turns": turn.moves,
+        "observation": observation_json(at.episode, turn.seat),
         "policy": at.agent.policy.name,
         "guidance": at.guidance and msgspec.json.encode(at.guidance).decode(),
     }
@@ -133,7 +132,10 @@ def annotations_of(candidates: Sequence[Mapping[str, Any]]) -> Iterator[Annotati
             for one in own
         )
         details = [
-            (f"Candidate {one['state']}", one["error"] or one["argument"] or one["action_type"])
+            (
+                f"Candidate {one['state']}",
+                one["error"] or one["description"] or one["argument"] or one["action_type"],
+            )
             for one in own
         ]
         label = "Search" + ORACLE_MARK * own[0]["oracle"]

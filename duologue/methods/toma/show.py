@@ -15,6 +15,7 @@ from duologue.methods.toma.stored import stored_lookahead
 from duologue.show.listing import Wanted, footer, in_scenario, scenario_names
 from duologue.show.replay import RebuiltCall, replay
 from duologue.show.transcript import find_row, print_call, print_indented, print_move
+from duologue.store.episodes import stored_episode
 from duologue.store.folder import Folder
 from duologue.store.manifest import Fingerprint, read_manifest
 from duologue.store.run import read_consistently
@@ -22,15 +23,13 @@ from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
 from duologue.terminal import make_table, plain, print_table, printer
 
-_ALL_READERS = 3
-
 
 def show_context(path: str, prefix: str, prompts_of: list[str] | None, console: Console) -> None:
     folder = Folder(path)
     snapshot = read_consistently(folder, lambda now: now)
     row = find_row(snapshot, "contexts", prefix)
     task = read_tasks(folder)[row["task_id"]]
-    if prompts_of and len(prompts_of) < _ALL_READERS:
+    if prompts_of and len(prompts_of) == 1:
         raise InputError(
             "--seat is for episodes. A context's prompts are shown together: use --prompts."
         )
@@ -64,7 +63,7 @@ def _print_candidate(
     title = f"State {candidate['state']}, utterance {candidate['utterance']}: {score}"
     console.print(plain(f"\n===== {title}{', kept' * candidate['kept']} =====", "bold"))
     if candidate["action_type"]:
-        place = {"turn": len(context["turns"]), "seat": context["target_seat"]}
+        place = {"turn": stored_episode(context, task).num_turns, "seat": context["target_seat"]}
         print_move(candidate | place | {"thought": candidate["mental_state"]}, task.names, console)
     for number, rollout in enumerate(candidate["rollouts"]):
         console.print(plain(f"--- Rollout {number} ---"))
@@ -73,9 +72,10 @@ def _print_candidate(
         for role in ("target", "partner"):
             if rollout[f"{role}_score"] is not None:
                 console.print(
-                    plain(f"{rollout[f'{role}_score']:>2}  for the {role}'s goal", "bold")
+                    plain(f"{rollout[f'{role}_score']:>2g}  for the {role}'s goal", "bold")
                 )
-                print_indented(quote(rollout[f"{role}_reasoning"]), console)
+                if reasoning := rollout[f"{role}_reasoning"]:
+                    print_indented(quote(reasoning), console)
     if candidate["error"]:
         console.print(plain(f"Failed: {candidate['error']}"))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from duologue.core.episode import WORDLESS_TYPES
 from duologue.core.tasks import Task
 from duologue.data.held_out import ScenarioSet, evaluation_scenarios, key_of, name_some
+from duologue.envs.game_environment import GameEnvironment
 from duologue.errors import InputError
 from duologue.kinds.base import JobKind
 from duologue.kinds.samples import SampleEpisodes
@@ -20,7 +21,7 @@ from duologue.methods.toma.contexts import (
 )
 from duologue.store.episodes import episode_rows, finished_episodes, stored_episode
 from duologue.store.folder import Folder
-from duologue.store.manifest import read_manifest
+from duologue.store.manifest import for_record, read_manifest
 from duologue.store.run import read_consistently
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
@@ -47,7 +48,7 @@ class Chosen(NamedTuple):
 
 def fresh_source(job: JobKind) -> Source:
     config, settings = job.config, job.settings
-    if set(config.action_types) <= set(WORDLESS_TYPES):
+    if not config.game and set(config.action_types) <= set(WORDLESS_TYPES):
         raise InputError("action_types: an opening needs one that has words. Add speak.")
     return Source(
         job.chosen.distinct,
@@ -56,22 +57,32 @@ def fresh_source(job: JobKind) -> Source:
     )
 
 
-def stored_source(settings: LookaheadConfig, seed: int) -> Source:
+def stored_source(settings: LookaheadConfig, seed: int, game: GameEnvironment | None) -> Source:
     folder = Folder(str(settings.source))
     try:
-        credit, tasks = read_manifest(folder).credit, read_tasks(folder)
+        manifest, tasks = read_manifest(folder), read_tasks(folder)
     except InputError as error:
         raise InputError(
             f"lookahead.source: {error} `duologue import` makes one of a file."
         ) from None
 
+    credit, was = manifest.credit, manifest.fingerprint.env.get("game")
+    if was != (game and for_record(game.game.for_record())):
+        wanted = (
+            f"{was['path']}, with the options {was['options']} and the same code" if was else ""
+        )
+        raise InputError(
+            f"lookahead.source: {folder.label} was played in another environment. Set environment "
+            f"to {wanted or 'sotopia'}."
+        )
+    if game:  # The rules may tell the players of `max_turns`, which may be another here.
+        tasks = {id: game.reworded(task) for id, task in tasks.items()}
+
+    most_turns = min(settings.context_turns, game.max_turns - 1 if game else settings.context_turns)
+
     def read(snapshot: Snapshot) -> list[list[Context]]:
         return [
-            prefixes(
-                row["episode_id"],
-                stored_episode(row, tasks[row["task_id"]]),
-                settings.context_turns,
-            )
+            prefixes(row["episode_id"], stored_episode(row, tasks[row["task_id"]]), most_turns)
             for row in episode_rows(snapshot, finished_episodes(snapshot))
         ]
 

@@ -9,12 +9,12 @@ import msgspec
 import polars as pl
 
 from duologue.agents.policy import Policy
-from duologue.core.tasks import NUM_SEATS, Task
+from duologue.core.tasks import Task
 from duologue.judging.judge import Judge
 from duologue.methods.toma.contexts import Context
 from duologue.methods.toma.filtering import Candidate
 from duologue.methods.toma.lookahead import Lookahead, Search
-from duologue.store.episodes import stored_episode
+from duologue.store.episodes import stored_environment, stored_episode
 from duologue.store.manifest import Fingerprint, read_manifest
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
@@ -22,10 +22,10 @@ from duologue.store.task_table import read_tasks
 
 def stored_lookahead(fingerprint: Fingerprint, row: Mapping[str, Any], task: Task) -> Lookahead:
     """The unit that gave this row of `contexts`."""
-    moves = stored_episode(row, task).moves
-    given = moves if row["episode_id"] else ()
+    start = stored_episode(row, task)
+    given = start.moves if row["episode_id"] else ()
     context = Context(
-        row["context_id"], task, len(moves), row["target_seat"], given, row["episode_id"]
+        row["context_id"], task, start.num_turns, row["target_seat"], given, row["episode_id"]
     )
     players = {name: Policy.from_record(one.settings) for name, one in fingerprint.policies.items()}
     judges = [msgspec.convert(one.settings, Judge) for one in fingerprint.judges.values()]
@@ -37,6 +37,7 @@ def stored_lookahead(fingerprint: Fingerprint, row: Mapping[str, Any], task: Tas
         msgspec.convert(fingerprint.method, Search),
         tuple(fingerprint.env["action_types"]),
         fingerprint.seed,
+        stored_environment(fingerprint) if fingerprint.game else None,
     )
 
 
@@ -82,7 +83,10 @@ def browser_items(
         is_scored = any(branch["score"] is not None for branch in branches)
         item = {
             "id": row["context_id"],
-            "policies": [name if seat == target else partner for seat in range(NUM_SEATS)],
+            "policies": [
+                name if seat == target else partner
+                for seat in range(tasks[row["task_id"]].num_seats)
+            ],
             "tested_seat": target,
             "status": "failed" if row["status"] != "ok" else "scored" if is_scored else "unjudged",
             "turns": row["turns"],

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from duologue.store.tables import MOVES
+from duologue.store.tables import MOVES, PRIVACY_AND_WORDS
 
 _TEXT, _INT, _FLOAT = pa.string(), pa.int64(), pa.float64()
 _ROLLOUT = pa.struct(
@@ -28,6 +28,8 @@ TOMA_TABLES = {
             "unit_id": _TEXT,
             "policy": _TEXT,
             "guidance": _TEXT,
+            "observation": _TEXT,
+            "seed": _INT,
         }
     ),
     "candidates": pa.schema(
@@ -49,6 +51,7 @@ TOMA_TABLES = {
             "turn": _INT,
             "seat": _INT,
             "oracle": pa.bool_(),
+            **PRIVACY_AND_WORDS,
         }
     ),
 }

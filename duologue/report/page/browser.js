@@ -42,8 +42,7 @@ function inOrder(items, wanted) {
 function othersOfTask(item) {
   const distance = (other) =>
     4 * (other.repeat !== item.repeat || other.tested_seat !== item.tested_seat) +
-    2 * (other.policies[0] !== item.policies[0]) +
-    3 * (other.policies[1] !== item.policies[1]);
+    item.policies.reduce((sum, policy, seat) => sum + (seat > 0 ? 3 : 2) * (other.policies[seat] !== policy), 0);
   return data.items
     .filter((other) => other !== item && other.task === item.task && !other.candidates === !item.candidates)
     .sort((a, b) => distance(a) - distance(b));

@@ -23,7 +23,7 @@ function drawScene(task) {
   return el(
     "div.scene",
     el("h3", task.name),
-    el("p", task.scenario, " ", el("span.quiet", `Relationship: ${task.relationship}.`)),
+    el("p", task.scenario, " ", task.relationship && el("span.quiet", `Relationship: ${task.relationship}.`)),
     el("div.pair", participants),
   );
 }
@@ -36,10 +36,12 @@ function drawAside({ label, text, level, details }) {
 
 function drawMove(item, move) {
   const verb = VERBS.has(move.action_type) ? VERBS.get(move.action_type) : move.action_type;
+  const words = move.description ?? move.argument;
+  const audience = move.to && (move.to.length > 0 ? `privately to ${move.to.map((seat) => nameOf(item, seat)).join(", ")}` : "in secret");
   const said = el(
     "div.said",
-    el("div", el("span.quiet", `${move.turn} `), el("strong.name", nameOf(item, move.seat)), verb && [" ", el("span.tag", verb)]),
-    move.argument ? el("p.words", move.argument) : null,
+    el("div", el("span.quiet", `${move.turn} `), el("strong.name", nameOf(item, move.seat)), verb && [" ", el("span.tag", verb)], audience && [" ", el("span.tag", audience)]),
+    words ? el("p.words", words) : null,
   );
   const beside = [
     move.thought ? el("div.aside.thought", el("span.label", "Thought"), " ", move.thought) : null,
@@ -91,7 +93,7 @@ function drawReasoning(item, { judge, seats }) {
 
 function drawBranch(item, candidate) {
   const isSearch = candidate.turn != null;
-  const place = { turn: candidate.turn ?? item.turns.length, seat: item.tested_seat, thought: candidate.mental_state };
+  const place = { turn: candidate.turn ?? (item.turns.at(-1)?.turn ?? -1) + 1, seat: item.tested_seat, thought: candidate.mental_state };
   const rollouts = candidate.rollouts.map((rollout, number) =>
     el(
       "details.rollout",

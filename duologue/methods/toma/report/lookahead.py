@@ -14,7 +14,7 @@ from duologue.methods.toma.stored import candidate_counts
 
 SEARCH = {"states": "K", "utterances": "J", "horizon": "Horizon"}
 COSTS = ("Calls", "Prompt tokens", "Completion tokens")
-_BIN = 0.5
+_NUM_BINS = 20
 
 
 def cost_of(run: StudyRun) -> dict[str, int | None]:
@@ -38,15 +38,18 @@ def lookahead_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
         return
     figure, panels = charts.facets(names, height=2.2, share=False)
     for axes, run in zip(panels, (run for run in runs if run.name in names), strict=True):
+        judge = next(iter(run.manifest.fingerprint.judges.values()))
+        low, high = (judge.settings["dimensions"][0][end] for end in ("low", "high"))
+        step = (high - low) / _NUM_BINS
         # Rounded down, so that no bar holds scores from both sides of a usual threshold.
         bins = (
             run.snapshot.scan("candidates")
             .drop_nulls("score")
-            .group_by((pl.col("score") / _BIN).floor() * _BIN)
+            .group_by((pl.col("score") / step).floor() * step)
             .agg(pl.col("kept").sum(), others=(~pl.col("kept")).sum())
             .collect()
         )
-        score, kept, width = bins["score"], bins["kept"], 0.85 * _BIN
+        score, kept, width = bins["score"], bins["kept"], 0.85 * step
         axes.bar(score, kept, width, color=charts.colour(0), **charts.legend_label("Kept"))
         axes.bar(
             score, bins["others"], width, kept, color="0.75", **charts.legend_label("Not kept")
@@ -54,9 +57,9 @@ def lookahead_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
         if (threshold := _threshold(run)) is not None:
             line = charts.legend_label("Threshold")
             axes.axvline(
-                threshold - _BIN / 2, color=charts.MUTED, linestyle="--", linewidth=1, **line
+                threshold - step / 2, color=charts.MUTED, linestyle="--", linewidth=1, **line
             )
-        axes.set(xlabel="Score", ylabel="Candidates", xlim=(-_BIN, 10 + _BIN))
+        axes.set(xlabel="Score", ylabel="Candidates", xlim=(low - step, high + step))
         axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     charts.legend(figure, panels)
     caption = f"If no candidate of a context reaches the threshold, its best one is kept.{cut}"

@@ -1,0 +1,1 @@
+"""CaSiNo, the campsite negotiation of Chawla et al. (NAACL 2021)."""

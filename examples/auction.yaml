@@ -1,0 +1,8 @@
+# An auction for four. Run it from this folder, with the mock endpoint up: see docs/games.md.
+extends: mock
+environment: {kind: "auction:Auction", options: {lots: 2}}
+tasks: {limit: 20}
+policies:
+  ahead: {model: agent, search: {samples: 3, horizon: 1}}
+pairings: {against: plain, tested: [plain, ahead]}
+judge: null
