@@ -36,6 +36,9 @@ class YourMove(Struct, frozen=True):
     blank: Decision
     refusal: str | None = None
 
+    def __hash__(self) -> int:
+        return hash(self.blank)
+
 
 class Ending(Struct, frozen=True):
     """Tells a person how their episode ended."""

@@ -17,4 +17,12 @@ def outcome_means(panel: Panel) -> pl.DataFrame:
         own = outcome_rows(run.snapshot.scan("outcomes"), episodes)
         rows.append(own.filter(judge=panel.judge_names[run.name]))
     every = pl.concat(rows).rename({"name": "outcome"}).collect()
-    return clustered_means(every, "value", [PLAYERS, "outcome"], ()).sort("outcome", PLAYERS)
+    shares = every.group_by("outcome").agg(is_share=pl.col("value").is_in([0.0, 1.0]).all())
+    ends = pl.col("low", "high")
+    return (
+        clustered_means(every, "value", [PLAYERS, "outcome"], ())
+        .join(shares, on="outcome")
+        .with_columns(pl.when("is_share").then(ends.clip(0, 1)).otherwise(ends))
+        .drop("is_share")
+        .sort("outcome", PLAYERS)
+    )

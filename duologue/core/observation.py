@@ -47,11 +47,12 @@ class LegalAction(Struct, frozen=True, omit_defaults=True):
         return stored if self.argument["type"] == "string" else json.loads(stored)
 
     @property
-    def example(self) -> str:
-        """A reply's JSON for this action, with placeholders for the values."""
-        argument = f', "argument": {placeholder(self.argument)}' if self.argument else ""
-        to = ', "to": [<names>]' * self.can_be_private
-        return f'{{"action_type": "{self.action_type}"{argument}{to}}}'
+    def usage(self) -> str:
+        """A sentence on its argument. Small models copy a placeholder for text, so it has none."""
+        if not self.argument:
+            return ""
+        form = "your own words" if self.takes_free_text else placeholder(self.argument)
+        return f" The argument is {form}." + ' It also takes "to".' * self.can_be_private
 
 
 class Observation(Struct, frozen=True):
@@ -111,7 +112,7 @@ def placeholder(schema: JsonSchema) -> str:
             return f"{{{', '.join(parts)}}}"
         case {"minimum": low, "maximum": high}:
             return f"<{low} to {high}>"
-    return "true|false" if schema["type"] == "boolean" else '"<text>"'
+    return "true|false" if schema["type"] == "boolean" else "<text>"
 
 
 def _checked(schema: JsonSchema, value: Any, label: str) -> Any:

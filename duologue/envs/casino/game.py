@@ -115,7 +115,7 @@ class Casino(Game):
             f"- {good}: {values[good]} points. {' '.join(reasons.get(good, '').split())}".strip()
             for good in sorted(values, key=lambda good: -values[good])
         )
-        return "\n".join(["What a package is worth to me, and why:", *lines])
+        return "\n".join(["Your points for each package, and your reasons:", *lines])
 
     def status(self, state: Negotiation, seat: int) -> str:
         if not state.offer:
@@ -135,7 +135,11 @@ class Casino(Game):
             } | walk
         counts = dict.fromkeys(state.values[seat], range(PACKAGES + 1))
         offer = Choice("Offer a deal: you take these, and the other gets the rest.", counts)
-        talk = {"speak": Choice("Say something.", str)} if self.talk else {}
+        talk = (
+            {"speak": Choice("Tell the other camper what you need, and why.", str)}
+            if self.talk
+            else {}
+        )
         return talk | {"submit_deal": offer} | walk
 
     def describe(self, state: Negotiation, seat: int, action_type: str, argument: Any) -> str:

@@ -87,7 +87,7 @@ def test_a_goal_tag_that_is_not_kept_vanishes_with_its_text():
     "text",
     [
         '<p viewer="enviroment">x</p>',
-        '<p viewer="agent_2">x</p>',
+        '<p viewer="agent_6">x</p>',
         '<p viewer:"environment">x</p>',
         "<p environment>x</p>",
         '<span view="environment">x</span>',
