@@ -17,7 +17,6 @@ from duologue.actors.writer import Writer
 from duologue.config.schema import ClusterConfig
 from duologue.core.services import Services
 from duologue.prompts import Prompts
-from duologue.serving.services import EmbedderClient
 from duologue.store.folder import Folder
 
 # Nominal, so that the actors fit beside the models even on 2 cores.
@@ -215,14 +214,15 @@ async def inline_pools(
 ) -> AsyncIterator[Pools]:
     """The same runner, controller and writer, as objects on the running event loop."""
     writer = LocalActor(Writer([folder.address for folder in folders], schemas))
-    controllers = [LocalActor(ControllerActor(prompts, services))] if services else []
-    runner = LoneRunner(prompts, models, controllers, writer, max_tries, plugin_timeout_s)
+    controller = ControllerActor(prompts, services)
+    runner = LoneRunner(
+        prompts, models, [LocalActor(controller)], writer, max_tries, plugin_timeout_s
+    )
     try:
         yield Pools([handle := LocalActor(runner)], [handle], writer)
     finally:
         await runner.close()
-        if services and isinstance(services.embedder, EmbedderClient):
-            await services.embedder.close()
+        await controller.close()
 
 
 def _share(pool: Sequence[str], runner: int, num_runners: int) -> Sequence[str]:

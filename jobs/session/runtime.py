@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from duologue.actors.caller import Caller
-from duologue.core.decisions import Decide, Decided, decide
+from duologue.actors.controller import ControllerActor
 from duologue.core.questions import Answer, Ask, Call, answer
 from duologue.core.scope import Entry, History, Ledger
 from duologue.core.units import Result, Unit, run_unit
@@ -17,8 +17,6 @@ from duologue.jobs.running.cell import Cell
 from duologue.jobs.running.models import Demand, Ready, ready_models
 from duologue.jobs.running.work import demand_of
 from duologue.plugin import TIMEOUT_S
-from duologue.serving.embedders import Cached
-from duologue.serving.services import EmbedderClient
 from duologue.threads import BackgroundLoop, result_of
 
 
@@ -51,7 +49,7 @@ class Runtime:
             self.loop = BackgroundLoop()
             stack.callback(self.loop.close)
             result_of(self.loop.submit(self._open(ready)))
-            stack.callback(lambda: result_of(self.loop.submit(self._close(ready))))
+            stack.callback(lambda: result_of(self.loop.submit(self._close())))
             self._stack, self._needs = stack.pop_all(), _needs_of(demand)
         self.served = {name: model.served_name for name, model in ready.models.items()}
 
@@ -92,7 +90,7 @@ class Runtime:
             root,
             unit.seed,
             replay_only if exhaustion else self._caller.answer,
-            self._decide,
+            self._controller.decide,
             max_tries=self._config.max_tries,
             history=journal,
             on_new_entry=note,
@@ -118,16 +116,12 @@ class Runtime:
 
     async def _open(self, ready: Ready) -> None:
         self._caller = Caller(0, 1, self._prompts, ready.access(self._config), limiter=None)
-        services, self._changed = ready.services, asyncio.Condition()
-        self._services = services and services._replace(embedder=Cached(services.embedder))
+        self._controller = ControllerActor(self._prompts, ready.services)
+        self._changed = asyncio.Condition()
 
-    async def _close(self, ready: Ready) -> None:
+    async def _close(self) -> None:
         await self._caller.close()
-        if ready.services and isinstance(ready.services.embedder, EmbedderClient):
-            await ready.services.embedder.close()
-
-    async def _decide(self, request: Decide) -> Decided:
-        return await decide(request, self._prompts, self._services)
+        await self._controller.close()
 
 
 def _needs_of(demand: Demand) -> set[object]:
