@@ -3,13 +3,12 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 from duologue.actors.channel import ChannelServer
-from duologue.actors.handles import get_actor, ray_errors
+from duologue.actors.handles import LocalActor, get_actor, ray_errors
 from duologue.actors.limiter import Limiter
 from duologue.actors.load import ActorLoad, CpuMeter
 from duologue.core.model import ChatRequest
@@ -28,8 +27,6 @@ MAX_REPORTS_PER_S = 300
 # The share of the interval to wait while permits are changing hands, or a busy caller has none.
 URGENT = 0.15
 DRAIN_POLL_S = 0.05
-
-Leasing = Callable[[Mapping[str, Report]], Awaitable[dict[str, Lease]]]
 
 
 class ModelAccess(NamedTuple):
@@ -69,8 +66,10 @@ class Caller(ChannelServer):
         }
         self._cpu, self._sampled_at = CpuMeter(), time.monotonic()
         self._lease_interval_s = max(LEASE_INTERVAL_S, num_callers / MAX_REPORTS_PER_S)
-        lease = partial(get_actor(limiter).lease.remote, index) if limiter else _from_itself(models)
-        self._leasing = asyncio.ensure_future(self._lease_forever(lease))
+        # A job's only caller is its own limiter.
+        limits = {name: one.limits for name, one in models.items()}
+        self._limiter = get_actor(limiter or LocalActor(Limiter(limits, num_callers)))
+        self._leasing = asyncio.ensure_future(self._lease_forever(index))
 
     async def drain(self) -> None:
         """Start no more calls, and return when the open ones have been answered."""
@@ -102,14 +101,14 @@ class Caller(ChannelServer):
         for model in self._models.values():
             model.load.add_waits(model.rate_limiter, self._sampled_at - before)
 
-    async def _lease_forever(self, ask_for_leases: Leasing) -> None:
+    async def _lease_forever(self, index: int) -> None:
         while True:
             self._sample_rate_limiters()
             reports = {name: model.rate_limiter.report() for name, model in self._models.items()}
             wait_s = self._lease_interval_s
             # Permits stay as they are while the limiter restarts.
             with suppress(*ray_errors("RayError")):
-                leases = await ask_for_leases(reports)
+                leases = await self._limiter.lease.remote(index, reports)
                 for name, lease in leases.items():
                     self._models[name].rate_limiter.accept(lease)
                 if any(_is_urgent(reports[name], lease) for name, lease in leases.items()):
@@ -128,16 +127,6 @@ class JudgeActor(Caller):
     """Takes the judges' questions, whose long prompts and replies then delay no turn."""
 
     role = "judge"
-
-
-def _from_itself(models: Mapping[str, ModelAccess]) -> Leasing:
-    """A job's only caller is its own limiter."""
-    limiter = Limiter({name: model.limits for name, model in models.items()}, num_callers=1)
-
-    async def lease(reports: Mapping[str, Report]) -> dict[str, Lease]:
-        return limiter.lease(0, reports)
-
-    return lease
 
 
 def _is_urgent(report: Report, lease: Lease) -> bool:

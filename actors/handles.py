@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from inspect import isawaitable
 from typing import Any, NamedTuple
 
 
@@ -17,13 +18,14 @@ class LocalActor:
 
 
 class _Method(NamedTuple):
-    call: Callable[..., Awaitable[Any]]
+    call: Callable[..., Any]
 
     def options(self, **_: object) -> "_Method":
         return self
 
     def remote(self, *arguments: object) -> asyncio.Future[Any]:
-        return asyncio.ensure_future(self.call(*arguments))
+        result = self.call(*arguments)
+        return asyncio.ensure_future(result if isawaitable(result) else asyncio.sleep(0, result))
 
 
 # A Ray actor goes by its name: Ray cannot restart an actor that was built with a handle.
