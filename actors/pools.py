@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from duologue.actors.controller import ControllerActor
 from duologue.actors.handles import LocalActor
 from duologue.actors.limiter import Limiter
 from duologue.actors.runner import LoneRunner, Runner
-from duologue.actors.writer import Writer
+from duologue.actors.writer import Writer, object_store_variables
 from duologue.config.schema import ClusterConfig
 from duologue.core.services import Services
 from duologue.prompts import Prompts
@@ -33,8 +32,6 @@ AGENTS_PER_JUDGE = 4
 MAX_UNITS_FOR_A_LONE_RUNNER = 100
 # A caller's loop never blocks, so Serve's router needs no thread of its own to hop to.
 SERVE_CALLER_ENVIRONMENT = {"env_vars": {"RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0"}}
-# How the variables begin that pyarrow's S3, Google Cloud Storage and Azure clients read.
-OBJECT_STORE_VARIABLES = ("AWS_", "GOOGLE_", "CLOUD_STORAGE_", "AZURE_")
 
 
 class PoolSizes(NamedTuple):
@@ -54,27 +51,6 @@ class Pools(NamedTuple):
     writer: Any
     # Starts one more runner, which is not restarted. Only a job with plug-ins can.
     start_spare: Callable[[], Any] | None = None
-
-
-class ObjectStoreWriter(Writer):
-    """A writer that opens its folders with the driver's object-store variables.
-
-    A worker's environment is that of its node, which on an attached cluster is not the driver's.
-    The variables are an argument because Ray logs and lists a runtime_env, and not arguments.
-    """
-
-    def __init__(
-        self, addresses: Sequence[str], schemas: Mapping[str, Any], variables: Mapping[str, str]
-    ) -> None:
-        # Or the node's session token or profile would be mixed with the driver's key.
-        for name in _object_store_variables():
-            del os.environ[name]
-        os.environ.update(variables)
-        super().__init__(addresses, schemas)
-
-
-def _object_store_variables() -> dict[str, str]:
-    return {k: v for k, v in os.environ.items() if k.startswith(OBJECT_STORE_VARIABLES)}
 
 
 def pool_sizes(
@@ -140,12 +116,9 @@ def actor_pools(
     beside_driver = {"scheduling_strategy": here, "num_cpus": 0}
     try:
         addresses = [folder.address for folder in folders]
+        keys = None if all(folder.is_local for folder in folders) else object_store_variables()
         options = {"max_task_retries": -1, **beside_driver}
-        if all(folder.is_local for folder in folders):
-            writer = start(Writer, "writer", addresses, schemas, **options)
-        else:
-            variables = _object_store_variables()
-            writer = start(ObjectStoreWriter, "writer", addresses, schemas, variables, **options)
+        writer = start(Writer, "writer", addresses, schemas, keys, **options)
         controllers = [
             start(
                 ControllerActor,

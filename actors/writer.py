@@ -1,6 +1,7 @@
 """The writer actor: the one process that adds to a run's tables and journal."""
 
 import asyncio
+import os
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +15,8 @@ from duologue.store.parts import PartWriter
 
 # A unit's last calls can reach the journal a little after its commit.
 NUM_COMMITS_REMEMBERED = 3
+# How the variables begin that pyarrow's S3, Google Cloud Storage and Azure clients read.
+OBJECT_STORE_VARIABLES = ("AWS_", "GOOGLE_", "CLOUD_STORAGE_", "AZURE_")
 
 
 class Writer:
@@ -21,9 +24,22 @@ class Writer:
 
     Callers send a batch again if the writer dies with it, and a batch stored twice does no harm.
     A job has a folder for each cell of its grid, and a cell goes by its place in `addresses`.
+
+    `keys` are the driver's object-store variables, since on an attached cluster a worker has its
+    node's. They are an argument because Ray logs and lists a runtime_env, and not arguments.
     """
 
-    def __init__(self, addresses: Sequence[str], schemas: Mapping[str, pa.Schema]) -> None:
+    def __init__(
+        self,
+        addresses: Sequence[str],
+        schemas: Mapping[str, pa.Schema],
+        keys: Mapping[str, str] | None = None,
+    ) -> None:
+        if keys is not None:
+            # Or the node's session token or profile would be mixed with the driver's key.
+            for name in object_store_variables():
+                del os.environ[name]
+            os.environ.update(keys)
         self._cells = [_FolderWriter(Folder(one, must_exist=True), schemas) for one in addresses]
 
     async def journal(self, batches: Mapping[int, Batch]) -> None:
@@ -31,6 +47,10 @@ class Writer:
 
     async def commit(self, results: Mapping[int, Sequence[Result]]) -> None:
         await asyncio.gather(*(self._cells[cell].commit(some) for cell, some in results.items()))
+
+
+def object_store_variables() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if k.startswith(OBJECT_STORE_VARIABLES)}
 
 
 class _FolderWriter:
