@@ -37,7 +37,7 @@ class Timings:
     sequence_headroom: float = math.inf
 
 
-class TimedAdmission(Admission[Placed]):
+class TimedAdmission(Admission):
     """An `Admission` that runs the warm-up first, and records `Timings`."""
 
     def __init__(

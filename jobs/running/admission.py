@@ -11,29 +11,20 @@ import tempfile
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Generic, Protocol, TypeVar
+from typing import IO
 
 from duologue.errors import RunError
+from duologue.jobs.running.cell import Placed
 
 MAX_QUEUED_IN_MEMORY = 1000
 RESERVED_SHARE = 0.5
 
 
-class NeedsModels(Protocol):
-    """A unit, which holds one sequence on each of its `models`."""
-
-    @property
-    def models(self) -> tuple[str, ...]: ...
-
-
-Unit = TypeVar("Unit", bound=NeedsModels)
-
-
-class SpillingQueue(Generic[Unit]):
+class SpillingQueue:
     """A FIFO queue that overflows to a temporary file, so a slow judge costs no memory."""
 
     def __init__(self) -> None:
-        self._memory: deque[Unit] = deque()
+        self._memory: deque[Placed] = deque()
         self._file: IO[bytes] | None = None
         self._num_spilled = self._read_at = 0
 
@@ -41,10 +32,10 @@ class SpillingQueue(Generic[Unit]):
         return bool(self._memory)
 
     @property
-    def first(self) -> Unit:
+    def first(self) -> Placed:
         return self._memory[0]
 
-    def push(self, unit: Unit) -> None:
+    def push(self, unit: Placed) -> None:
         if len(self._memory) < MAX_QUEUED_IN_MEMORY:
             self._memory.append(unit)
             return
@@ -59,7 +50,7 @@ class SpillingQueue(Generic[Unit]):
             ) from None
         self._num_spilled += 1
 
-    def pop(self) -> Unit:
+    def pop(self) -> Placed:
         unit = self._memory.popleft()
         if self._file:
             self._file.seek(self._read_at)
@@ -72,11 +63,11 @@ class SpillingQueue(Generic[Unit]):
 
 
 @dataclass
-class _Queue(Generic[Unit]):
+class _Queue:
     sequences: Counter[str]
-    follow_ups: SpillingQueue[Unit] = field(default_factory=SpillingQueue)
+    follow_ups: SpillingQueue = field(default_factory=SpillingQueue)
     # Each stream's next unit, and the rest of it.
-    streams: deque[tuple[Unit, Iterator[Unit]]] = field(default_factory=deque)
+    streams: deque[tuple[Placed, Iterator[Placed]]] = field(default_factory=deque)
     num_running: int = 0
     # How many units each of its streams has started.
     progress: float = 0
@@ -86,21 +77,21 @@ class _Queue(Generic[Unit]):
         return bool(self.follow_ups or self.streams)
 
 
-class Admission(Generic[Unit]):
+class Admission:
     """Chooses the next unit to start from streams, in each of which all need the same models.
 
     `max_seats` bounds the sequences on each model that is up. Units that need another one wait.
     """
 
     def __init__(
-        self, streams: Iterable[Iterator[Unit]], concurrency: int, max_seats: Mapping[str, int]
+        self, streams: Iterable[Iterator[Placed]], concurrency: int, max_seats: Mapping[str, int]
     ) -> None:
         self.num_running = 0
         self.max_seats = max_seats
         # The models whose GPUs others are waiting for.
         self.taking_turns: Collection[str] = ()
         self._concurrency = concurrency
-        self._queues: dict[tuple[str, ...], _Queue[Unit]] = {}
+        self._queues: dict[tuple[str, ...], _Queue] = {}
         self._units: Counter[str] = Counter()
         self._sequences: Counter[str] = Counter()
         for stream in streams:
@@ -111,14 +102,14 @@ class Admission(Generic[Unit]):
         """For the models that are up."""
         return bool(self._open_queues())
 
-    def waiting(self) -> list[Unit]:
+    def waiting(self) -> list[Placed]:
         """The next unit of each queue, whether or not its models are up."""
         queues = (queue for queue in self._queues.values() if queue.has_waiting)
         return [
             queue.streams[0][0] if queue.streams else queue.follow_ups.first for queue in queues
         ]
 
-    def start_next(self, *, sparingly: bool = False) -> Unit | None:
+    def start_next(self, *, sparingly: bool = False) -> Placed | None:
         """The unit that should start now, counted as running, or `None` if none should.
 
         `sparingly` starts only follow-ups, and one new unit in a queue where none is running.
@@ -145,12 +136,12 @@ class Admission(Generic[Unit]):
         """The models whose `max_seats` keeps a waiting unit from starting."""
         return {model for queue in self._open_queues() for model in self._full_models(queue)}
 
-    def finish(self, unit: Unit, follow_ups: Iterable[Unit]) -> None:
+    def finish(self, unit: Placed, follow_ups: Iterable[Placed]) -> None:
         self._count(self._queue_of(unit), -1)
         for follow_up in follow_ups:
             self._queue_of(follow_up).follow_ups.push(follow_up)
 
-    def _open_queues(self) -> list[_Queue[Unit]]:
+    def _open_queues(self) -> list[_Queue]:
         """None, if only work that needs no GPU would keep the next wave waiting."""
         up, every = self.max_seats.keys(), self._queues.values()
         queues = [one for one in every if one.has_waiting and one.sequences.keys() <= up]
@@ -162,12 +153,10 @@ class Admission(Generic[Unit]):
         )
         return [] if is_wave_over else queues
 
-    def _ranking(
-        self, queues: Sequence[_Queue[Unit]]
-    ) -> Callable[[_Queue[Unit]], tuple[float, ...]]:
+    def _ranking(self, queues: Sequence[_Queue]) -> Callable[[_Queue], tuple[float, ...]]:
         num_streams = sum(len(queue.streams) for queue in queues) or 1
 
-        def weight(queue: _Queue[Unit]) -> int:
+        def weight(queue: _Queue) -> int:
             """Follow-ups come from every stream."""
             return num_streams if queue.follow_ups else len(queue.streams)
 
@@ -177,7 +166,7 @@ class Admission(Generic[Unit]):
             for model in queue.sequences:
                 weights[model] += weight(queue)
 
-        def rank(queue: _Queue[Unit]) -> tuple[float, ...]:
+        def rank(queue: _Queue) -> tuple[float, ...]:
             order = (0, queue.num_running) if queue.follow_ups else (1, queue.progress)
             if queue.num_running >= RESERVED_SHARE * places * weight(queue):
                 return math.inf, *order
@@ -187,7 +176,7 @@ class Admission(Generic[Unit]):
 
         return rank
 
-    def _full_models(self, queue: _Queue[Unit]) -> list[str]:
+    def _full_models(self, queue: _Queue) -> list[str]:
         """An idle model always has room, so even a unit that needs more than `max_seats` runs."""
         return [
             model
@@ -195,18 +184,18 @@ class Admission(Generic[Unit]):
             if self._sequences[model] and self._sequences[model] + sequences > self.max_seats[model]
         ]
 
-    def _count(self, queue: _Queue[Unit], change: int) -> None:
+    def _count(self, queue: _Queue, change: int) -> None:
         self.num_running += change
         queue.num_running += change
         for model, sequences in queue.sequences.items():
             self._units[model] += change
             self._sequences[model] += change * sequences
 
-    def _advance(self, stream: Iterator[Unit]) -> None:
+    def _advance(self, stream: Iterator[Placed]) -> None:
         if (unit := next(stream, None)) is not None:
             self._queue_of(unit).streams.append((unit, stream))
 
-    def _queue_of(self, unit: Unit) -> _Queue[Unit]:
+    def _queue_of(self, unit: Placed) -> _Queue:
         key = tuple(sorted(unit.models))
         if key not in self._queues:
             self._queues[key] = _Queue(Counter(key))

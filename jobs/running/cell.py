@@ -26,6 +26,7 @@ class Placed(NamedTuple):
 
     @property
     def models(self) -> tuple[str, ...]:
+        """The unit holds one sequence on each."""
         return self.unit.models
 
 

@@ -48,7 +48,7 @@ class Driver:
         self,
         pools: Pools,
         cells: Sequence[Cell],
-        admission: Admission[Placed],
+        admission: Admission,
         progress: Progress,
         budget: Budget,
         metrics: Metrics,

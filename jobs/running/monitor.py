@@ -14,7 +14,6 @@ from duologue.actors.pools import Pools
 from duologue.config.models import EndpointModel
 from duologue.config.schema import Config
 from duologue.jobs.running.admission import Admission
-from duologue.jobs.running.cell import Placed
 from duologue.jobs.running.model_meter import ModelMeter
 from duologue.jobs.running.models import Ready
 from duologue.jobs.running.progress import Progress
@@ -38,7 +37,7 @@ class Monitor:
         config: Config,
         ready: Ready,
         pools: Pools,
-        admission: Admission[Placed],
+        admission: Admission,
         progress: Progress,
         recorder: Recorder,
     ) -> None:

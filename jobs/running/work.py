@@ -30,7 +30,7 @@ from duologue.store.tables import unit_tables
 from duologue.threads import run_async
 
 # Takes the streams of units, the concurrency and each model's seats, as `Admission` does.
-Admit = Callable[[Sequence[Iterator[Placed]], int, Mapping[str, int]], Admission[Placed]]
+Admit = Callable[[Sequence[Iterator[Placed]], int, Mapping[str, int]], Admission]
 
 
 def work(
@@ -126,7 +126,7 @@ def _run_plans(
     return progress.failed
 
 
-def _admission(cells: Sequence[Cell], admit: Admit = Admission) -> Admission[Placed]:
+def _admission(cells: Sequence[Cell], admit: Admit = Admission) -> Admission:
     streams = [
         map(partial(Placed, number), stream)
         for number, cell in enumerate(cells)
@@ -135,7 +135,7 @@ def _admission(cells: Sequence[Cell], admit: Admit = Admission) -> Admission[Pla
     return admit(streams, cells[0].config.concurrency, {})
 
 
-def _needs(admission: Admission[Placed]) -> tuple[list[Sequence[str]], list[Sequence[str]]]:
+def _needs(admission: Admission) -> tuple[list[Sequence[str]], list[Sequence[str]]]:
     """The models that waiting units need together: judgings' last, and all others' first."""
     units = [placed.unit for placed in admission.waiting()]
     return (
@@ -148,7 +148,7 @@ def _run_wave(
     config: Config,
     cells: Sequence[Cell],
     ready: Ready,
-    admission: Admission[Placed],
+    admission: Admission,
     progress: Progress,
     budget: Budget,
     metrics: Metrics,
