@@ -5,12 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 
 from duologue.actors.pools import Pools, actor_pools, inline_pools, pool_sizes
-from duologue.config.schema import Config
 from duologue.core.questions import Question
 from duologue.errors import RunError
 from duologue.jobs.running.activity import CHECKING_MODELS, Activity
@@ -31,6 +30,18 @@ from duologue.threads import run_async
 
 # Takes the streams of units, the concurrency and each model's seats, as `Admission` does.
 Admit = Callable[[Sequence[Iterator[Placed]], int, Mapping[str, int]], Admission]
+
+
+class _Job(NamedTuple):
+    """What lasts through all of a job's plans, and through each plan's waves of models."""
+
+    model_pool: ModelPool
+    budget: Budget
+    metrics: Metrics
+    recorder: Recorder
+    activity: Activity
+    console: Console
+    admit: Admit
 
 
 def work(
@@ -79,47 +90,36 @@ def work(
         stack.enter_context(copied_to(activity.step))
         model_pool = stack.enter_context(open_model_pool(config, demand, cells[0].job.prompts))
         activity.is_under_way = True
-        busy, num_failed, metrics = cells, 0, Metrics(is_exported=config.engine == "ray")
+        metrics = Metrics(is_exported=config.engine == "ray")
+        job = _Job(model_pool, budget, metrics, recorder, activity, console, admit)
+        busy, num_failed = cells, 0
         while busy:
             # A later plan tries the failed units of the one before again.
-            num_failed = _run_plans(
-                busy, model_pool, budget, metrics, console, admit, activity, recorder
-            )
+            num_failed = _run_plans(job, busy)
             busy = [cell for cell in busy if cell.plan_more()]
         activity.running("Stopping the models and merging the Parquet parts.")
         return num_failed
 
 
-def _run_plans(
-    cells: Sequence[Cell],
-    model_pool: ModelPool,
-    budget: Budget,
-    metrics: Metrics,
-    console: Console,
-    admit: Admit,
-    activity: Activity,
-    recorder: Recorder,
-) -> int:
-    config = cells[0].config
+def _run_plans(job: _Job, cells: Sequence[Cell]) -> int:
+    model_pool = job.model_pool
     ready = model_pool.serve(*(_needs(_admission(cells)) if model_pool.taking_turns else ()))
     for cell in cells:
         cell.begin(model_pool.served_names())
-    admission = _admission(cells, admit)
+    admission = _admission(cells, job.admit)
     todo: Counter[str] = Counter()
     for cell in cells:
         todo.update(cell.todo)
-        metrics.plan(cell.folder.label, cell.todo)
+        job.metrics.plan(cell.folder.label, cell.todo)
     progress = Progress(todo, _max_calls(cells))
     admission.max_seats, admission.taking_turns = ready.max_seats, model_pool.taking_turns
     while admission.waiting():
         if not admission.has_waiting:
-            activity.starting("Changing to the next wave of models.")
+            job.activity.starting("Changing to the next wave of models.")
             ready = model_pool.serve(*_needs(admission))
             admission.max_seats = ready.max_seats
             assert admission.has_waiting, "a unit needs a model that no sample names"
-        _run_wave(
-            config, cells, ready, admission, progress, budget, metrics, console, activity, recorder
-        )
+        _run_wave(job, cells, ready, admission, progress)
     for cell in cells:
         if cell.job.needs_wrap_up:
             cell.job.wrap_up(ready.services)
@@ -145,29 +145,20 @@ def _needs(admission: Admission) -> tuple[list[Sequence[str]], list[Sequence[str
 
 
 def _run_wave(
-    config: Config,
-    cells: Sequence[Cell],
-    ready: Ready,
-    admission: Admission,
-    progress: Progress,
-    budget: Budget,
-    metrics: Metrics,
-    console: Console,
-    activity: Activity,
-    recorder: Recorder,
+    job: _Job, cells: Sequence[Cell], ready: Ready, admission: Admission, progress: Progress
 ) -> None:
-    access, stop = ready.access(config), threading.Event()
+    config, kind, stop = cells[0].config, cells[0].job, threading.Event()
     has_plugins = any(cell.config.has_plugins for cell in cells)
     timeout_s = max(cell.config.plugin_timeout_s for cell in cells) if has_plugins else None
-    job, folders = cells[0].job, [cell.folder for cell in cells]
-    schemas = unit_tables() | dict(job.own_schemas)
-    parts = (job.prompts, access, ready.services, folders, schemas, config.max_tries)
+    access, folders = ready.access(config), [cell.folder for cell in cells]
+    schemas = unit_tables() | dict(kind.own_schemas)
+    parts = (kind.prompts, access, ready.services, folders, schemas, config.max_tries)
 
     async def drive(opening: AbstractAsyncContextManager[Pools]) -> None:
         async with opening as pools:
-            monitor = Monitor(config, ready, pools, admission, progress, recorder)
+            monitor = Monitor(config, ready, pools, admission, progress, job.recorder)
             driver = Driver(
-                pools, cells, admission, progress, budget, metrics, monitor, redraw, stop
+                pools, cells, admission, progress, job.budget, job.metrics, monitor, redraw, stop
             )
             await driver.run()
 
@@ -178,7 +169,7 @@ def _run_wave(
         else:
             import ray
 
-            activity.step("Starting the actors.")
+            job.activity.step("Starting the actors.")
             num_sequences = sum(ready.max_seats.values()) or config.concurrency
             uses_serve = any(config.models[name].backend != "openai" for name in access)
             sizes = pool_sizes(
@@ -190,10 +181,10 @@ def _run_wave(
             )
             on_ray = actor_pools(sizes, *parts, uses_serve=uses_serve, plugin_timeout_s=timeout_s)
             opening = nullcontext(stack.enter_context(on_ray))
-        redraw = stack.enter_context(display(progress, console))
-        activity.running()
+        redraw = stack.enter_context(display(progress, job.console))
+        job.activity.running()
         run_async(drive(opening), on_interrupt=stop.set)
-    activity.running("The units have ended.")
+    job.activity.running("The units have ended.")
 
 
 def demand_of(cells: Sequence[Cell], *, whole: bool = False) -> Demand:
