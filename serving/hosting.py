@@ -17,11 +17,15 @@ from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder, Su
 from duologue.errors import RunError
 from duologue.serving.adapter_upload import UploadedAdapters, uploaded_adapters
 from duologue.serving.device import Device
-from duologue.serving.embedders import EmbeddingEndpoint
-from duologue.serving.local import LocalReplica
 from duologue.serving.replica_logs import FETCH_TIMEOUT_S
-from duologue.serving.replicas import ServeBackend, affinity_router, batching_options, deployments
-from duologue.serving.services import EmbedderReplica, SurrogateReplica
+from duologue.serving.replicas import (
+    REPLICA_CPUS,
+    ServeBackend,
+    affinity_router,
+    common_options,
+    deployments,
+)
+from duologue.serving.services import replica_of
 from duologue.serving.sharing import cleanup_actor, pass_on_environment, start_serve
 from duologue.serving.startup import StartupWatch
 from duologue.serving.vllm import vllm_application
@@ -54,7 +58,7 @@ def hosted(
         for section, config in models.items():
             device = Device(gpus[section], num_on_cpu)
             upload = stack.enter_context(uploaded_adapters((adapters or {}).get(section, ())))
-            application = _application(section, config, device, saved or {}, upload)
+            application = application_of(section, config, device, saved or {}, upload)
             pass_on_environment(application)
             targets.append(RunTarget(application, name=names[section], route_prefix=None))
         stack.enter_context(cleanup_actor(list(names.values())))
@@ -82,7 +86,7 @@ def take_down(applications: set[str]) -> None:
         time.sleep(POLL_S)
 
 
-def _application(
+def application_of(
     section: str,
     config: Hosted,
     device: Device,
@@ -91,12 +95,19 @@ def _application(
 ) -> serve.Application:
     if isinstance(config, VllmModel):
         return vllm_application(section.removeprefix("models."), config, adapters)
-    if isinstance(config, LocalModel):
-        return local_application(config, device, adapters)
-    if isinstance(config, SurrogateDeployment):
-        return surrogate_application(config, saved, device)
-    assert isinstance(config, LocalEmbedder | EndpointEmbedder)
-    return embedder_application(config, device)
+    assert isinstance(config, LocalModel | LocalEmbedder | EndpointEmbedder | SurrogateDeployment)
+    options: dict[str, Any] = common_options() | {
+        "num_replicas": config.replicas if isinstance(config, Replicated) else 1,
+        # This also caps a batch, so it leaves room for a full one to wait behind another.
+        "max_ongoing_requests": 2 * config.max_batch_size,
+        "ray_actor_options": {"num_cpus": REPLICA_CPUS, "num_gpus": device.gpus},
+    }
+    # An episode's prefix is on one replica, and so are the last weights that a warm start needs.
+    has_prefixes = isinstance(config, LocalModel) and config.prefix_cache_gb
+    if options["num_replicas"] > 1 and (has_prefixes or isinstance(config, SurrogateDeployment)):
+        options["request_router_config"] = affinity_router()
+    kind, arguments = replica_of(config, device, saved, adapters.fetch)
+    return serve.deployment(**options)(kind).bind(*arguments)
 
 
 def _keys_of(config: Hosted) -> list[str]:
@@ -129,31 +140,3 @@ def _with_engine_error(error: RunError, watches: Mapping[str, StartupWatch]) -> 
             ):
                 return fuller
     return None
-
-
-def local_application(
-    config: LocalModel, device: Device, adapters: UploadedAdapters
-) -> serve.Application:
-    options = batching_options(config.replicas, config.max_batch_size, device.gpus)
-    if config.replicas > 1 and config.prefix_cache_gb:  # An episode's prefix is on one replica.
-        options["request_router_config"] = affinity_router()
-    return serve.deployment(**options)(LocalReplica).bind(config, device, adapters.fetch)
-
-
-def embedder_application(
-    config: LocalEmbedder | EndpointEmbedder, device: Device
-) -> serve.Application:
-    # Made here, since the key is in the driver's environment.
-    endpoint = EmbeddingEndpoint(config) if isinstance(config, EndpointEmbedder) else None
-    replicas = config.replicas if isinstance(config, LocalEmbedder) else 1
-    options = batching_options(replicas, config.max_batch_size, device.gpus)
-    return serve.deployment(**options)(EmbedderReplica).bind(config, endpoint, device)
-
-
-def surrogate_application(
-    config: SurrogateDeployment, saved: Mapping[str, Any], device: Device
-) -> serve.Application:
-    options = batching_options(config.replicas, config.max_batch_size, device.gpus)
-    if config.replicas > 1:  # A warm start finds its agent's last weights on one replica.
-        options["request_router_config"] = affinity_router()
-    return serve.deployment(**options)(SurrogateReplica).bind(config, saved, device)

@@ -3,16 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from duologue.config.models import LocalModel
-from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder, SurrogateDeployment
+from duologue.config.services import Hosted
 from duologue.core.model import ChatReply, ChatRequest
-from duologue.errors import InputError, ModelError, RunError, last_line
+from duologue.errors import ModelError, RunError, last_line
 from duologue.serving.backend import TransientError
 from duologue.serving.device import Device
-from duologue.serving.embedders import EmbeddingEndpoint
 from duologue.serving.engine_stats import EngineStats
-from duologue.serving.local import LocalReplica
-from duologue.serving.services import EmbedderReplica, SurrogateReplica
+from duologue.serving.services import EmbedderReplica, replica_of
 from duologue.store.adapter import Adapter
 
 
@@ -52,29 +49,10 @@ def load_inline(
     backends = {}
     for section, config in models.items():
         device = Device(gpus[section], 1, is_inline=True)
-        if device.gpus and not cuda_is_available():
-            raise InputError(f"{section}.device: This machine has no GPU. Use cpu or auto.")
+        distinct = {one.id: one for one in adapters.get(section, ())}
         try:
-            replica = _replica(config, device, saved, adapters.get(section, ()))
+            kind, arguments = replica_of(config, device, saved, distinct.values)
+            backends[section] = InlineBackend(kind(*arguments))
         except Exception as error:
             raise RunError(f"{section}: did not load: {type(error).__name__}: {error}") from None
-        backends[section] = InlineBackend(replica)
     return backends
-
-
-def cuda_is_available() -> bool:
-    import torch
-
-    return torch.cuda.is_available()
-
-
-def _replica(
-    config: Hosted, device: Device, saved: Mapping[str, Any], adapters: Sequence[Adapter]
-) -> object:
-    if isinstance(config, LocalModel):
-        return LocalReplica(config, device, {one.id: one for one in adapters}.values)
-    if isinstance(config, SurrogateDeployment):
-        return SurrogateReplica(config, saved, device)
-    assert isinstance(config, LocalEmbedder | EndpointEmbedder)
-    endpoint = EmbeddingEndpoint(config) if isinstance(config, EndpointEmbedder) else None
-    return EmbedderReplica(config, endpoint, device)

@@ -41,15 +41,6 @@ def common_options() -> dict[str, Any]:
     }
 
 
-def batching_options(replicas: int, max_batch_size: int, gpus: float) -> dict[str, Any]:
-    return common_options() | {
-        "num_replicas": replicas,
-        # This also caps a batch, so it leaves room for a full one to wait behind another.
-        "max_ongoing_requests": 2 * max_batch_size,
-        "ray_actor_options": {"num_cpus": REPLICA_CPUS, "num_gpus": gpus},
-    }
-
-
 @contextmanager
 def starting_replica(shared_gpus: Sequence[int | str] = ()) -> Iterator[None]:
     """Enter in a replica's constructor, with Ray's id of the GPU if the replica shares one.

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import chain
@@ -12,7 +12,8 @@ from uuid import uuid4
 import numpy as np
 
 from duologue import registry
-from duologue.config.services import EndpointEmbedder, LocalEmbedder, SurrogateDeployment
+from duologue.config.models import LocalModel
+from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder, SurrogateDeployment
 from duologue.core.embedder import Floats
 from duologue.errors import Failure, ModelError
 from duologue.serving.backend import TransientError
@@ -20,6 +21,8 @@ from duologue.serving.batching import Batcher
 from duologue.serving.device import Device
 from duologue.serving.embedders import Cached, EmbeddingEndpoint, Encoder
 from duologue.serving.faults import THROTTLES, Health, Retries
+from duologue.serving.local import LocalReplica
+from duologue.store.adapter import Adapter
 
 if TYPE_CHECKING:
     from duologue.serving.inline import InlineBackend
@@ -96,6 +99,22 @@ class SurrogateReplica:
 
     async def _fit_batch(self, requests: list[Any]) -> list[Any]:
         return await asyncio.wrap_future(self._thread.submit(self._engine.fit, requests))
+
+
+def replica_of(
+    config: Hosted,
+    device: Device,
+    saved: Mapping[str, Any],
+    adapters: Callable[[], Iterable[Adapter]],
+) -> tuple[type, tuple[Any, ...]]:
+    """The class of the replica and its arguments, for either engine. vLLM's is not among them."""
+    if isinstance(config, LocalModel):
+        return LocalReplica, (config, device, adapters)
+    if isinstance(config, SurrogateDeployment):
+        return SurrogateReplica, (config, saved, device)
+    # Made here, since the key is in the driver's environment.
+    endpoint = EmbeddingEndpoint(config) if isinstance(config, EndpointEmbedder) else None
+    return EmbedderReplica, (config, endpoint, device)
 
 
 class _Client:

@@ -146,6 +146,9 @@ class ModelPool:
         with_adapters = {section_of(name) for name, own in demand.adapters.items() if own}
         gpus = cluster_gpus(config.engine) if self._to_host else []
         self._placement = Placement(self._to_host, gpus, with_adapters)
+        for section, share in self._placement.shares.items():
+            if share and not gpus and config.engine == "inline":
+                raise InputError(f"{section}.device: This machine has no GPU. Use cpu or auto.")
         self._hosted: dict[str, Any] = {}
         self._ready: dict[str, ReadyModel] = {}
 

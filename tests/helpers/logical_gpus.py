@@ -149,7 +149,7 @@ def main(folder):
         services = dict.fromkeys(["EmbedderReplica", "SurrogateReplica"], IdleService)
         with (
             scripted_vllm(latency_s=0) as model,
-            patch.multiple("duologue.serving.hosting", **services),
+            patch.multiple("duologue.serving.services", **services),
         ):
             small_nodes = add_nodes(1, 1)
             stages = place_presets(1)
