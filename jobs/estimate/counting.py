@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
@@ -13,12 +13,10 @@ from duologue.config.pipeline import stage_of
 from duologue.config.schema import Config
 from duologue.config.training import TrainConfig
 from duologue.core.cases import Case
-from duologue.core.questions import Question
-from duologue.errors import InputError
 from duologue.jobs.estimate.gpus import Gpus, gpus_of_models, gpus_of_training
 from duologue.jobs.estimate.usage import MOST_WRAPPING_TOKENS, Tally, Use, reply_tokens, use_of_one
 from duologue.jobs.running.cell import Cell
-from duologue.jobs.running.models import Demand, section_of
+from duologue.jobs.running.models import Demand, check_price, section_of
 from duologue.jobs.running.preflight import CHECK_PROMPT
 from duologue.jobs.running.reply_check import HOSTED_CHECK_TOKENS
 from duologue.jobs.running.work import demand_of
@@ -95,7 +93,9 @@ def count_stage(name: str, cells: Sequence[Cell], awaits: list[str]) -> Stage:
     for case in Case:
         whole.use[case].add(_preflight_checks(cells, case, whole=True))
         left.use[case].add(_preflight_checks(cells, case, whole=False))
-    _check_budget(config, demand.samples)
+    for model in sorted(demand.models(config)):
+        if config.models[model].backend == "openai":
+            check_price(config, model)
     gpus, notes = _gpus(cells, demand), list(dict.fromkeys(notes))
     tokens = demand.sequence_tokens(cells[0].job.prompts)
     return Stage(name, config, whole, left, gpus, awaits, notes, demand, counted, tokens)
@@ -159,12 +159,3 @@ def _earlier_tries(job: JobKind, kinds: list[str]) -> Tally:
         .agg(pl.len(), pl.col("prompt_tokens", "completion_tokens").sum())
     )
     return Tally({(model, role): Use(*sums) for model, role, *sums in totals.collect().rows()})
-
-
-def _check_budget(config: Config, samples: Sequence[Question[Any]]) -> None:
-    for name in sorted({question.model for question in samples}) if config.budget.money else ():
-        if config.models[name].backend == "openai" and not config.models[name].price:
-            raise InputError(
-                f"models.{name}.price: Missing, and budget.money needs it. "
-                "Add {prompt: X, completion: Y}, each for a million tokens."
-            )

@@ -5,21 +5,19 @@ from contextlib import contextmanager
 from typing import Any
 
 from duologue.cluster.connection import Cluster
-from duologue.config.models import EndpointModel, HostedModel, VllmModel
+from duologue.config.models import EndpointModel, HostedModel
 from duologue.config.pipeline import Pipeline
 from duologue.config.schema import Config
-from duologue.config.services import EndpointEmbedder, LocalEmbedder
 from duologue.config.training import TrainConfig
 from duologue.core.questions import Question
 from duologue.errors import RunError
 from duologue.jobs.pipeline.planning import PlannedStage, naming_stage
 from duologue.jobs.running.models import Demand, section_of
-from duologue.jobs.running.preflight import check_embedding_endpoint, check_models, check_weights
+from duologue.jobs.running.preflight import check_hosted, check_models, check_weights
 from duologue.jobs.running.work import demand_of
 from duologue.logs import without_repeats
 from duologue.paths import is_within
 from duologue.prompts import Prompts
-from duologue.serving.endpoint import Endpoint
 from duologue.threads import run_async
 
 _DECIDES_A_REQUEST = {"model", "base_url", "api_key_env", "response_format", "extra_body"}
@@ -36,7 +34,7 @@ def check_endpoints(pipeline: Pipeline, stages: Iterable[PlannedStage]) -> None:
         for cell in (one for one in cells if one.has_work or awaits):
             with naming_stage(name), _naming_stage_of_outage(name), without_repeats():
                 demand = demand_of([cell])
-                _check_hosted(cell.config, demand, pipeline, checked)
+                _check_hosted(cell.config, demand, pipeline.out, checked)
                 _check_requests(cell.config, demand, checked)
 
 
@@ -48,35 +46,22 @@ def _naming_stage_of_outage(name: str) -> Iterator[None]:
         raise RunError(f"stages.{name}: {error}") from None
 
 
-def _is_new(key: Hashable, checked: set[Hashable]) -> bool:
-    is_new = key not in checked
-    checked.add(key)
-    return is_new
+def _check_hosted(config: Config, demand: Demand, out: str, checked: set[Hashable]) -> None:
+    """Weights within `out` are yet to be made."""
+    cluster = Cluster(config.cluster.address)
 
+    def is_here(model: object) -> bool:
+        return cluster.is_private and not is_within(getattr(model, "model", ""), out)
 
-def _check_hosted(
-    config: Config, demand: Demand, pipeline: Pipeline, checked: set[Hashable]
-) -> None:
-    cluster, hosted = Cluster(config.cluster.address), demand.to_host(config)
     with cluster.settings():
-        for section, one in hosted.items():
-            if isinstance(one, VllmModel) and _is_new(repr(one), checked):
-                from duologue.serving.vllm import check_vllm
-
-                check_vllm(section.removeprefix("models."), one)
-            if isinstance(one, EndpointEmbedder) and _is_new(repr(one), checked):
-                run_async(check_embedding_endpoint(one))
-    loaded: dict[str, object] = dict(hosted)
+        for section, one in demand.to_host(config).items():
+            if (key := (repr(one), is_here(one))) not in checked:
+                checked.add(key)
+                check_hosted(section, one, is_here=is_here(one))
     if isinstance(train := config.settings, TrainConfig):
-        loaded[section_of(train.model)] = config.models[train.model]
-    # Another cluster's nodes may have folders and tokens that this machine lacks.
-    for section, model in loaded.items() if cluster.is_private else ():
-        if (
-            isinstance(model, HostedModel | LocalEmbedder)
-            and not is_within(model.model, pipeline.out)
-            and _is_new((model.model, model.revision), checked)
-        ):
-            check_weights(section, model)
+        base = config.models[train.model]
+        if isinstance(base, HostedModel) and is_here(base):
+            check_weights(section_of(train.model), base)
 
 
 def _check_requests(config: Config, demand: Demand, checked: set[Hashable]) -> None:
@@ -91,10 +76,5 @@ def _check_requests(config: Config, demand: Demand, checked: set[Hashable]) -> N
         and request_of(question) not in checked
     ]
     checked.update(map(request_of, samples))
-    endpoints = {
-        name: Endpoint(name, model)
-        for name, model in Demand(samples).models(config).items()
-        if isinstance(model, EndpointModel)
-    }
-    prompts = Prompts.load(config.prompts)
-    run_async(check_models(endpoints, config.models, samples, prompts, config))
+    endpoints = Demand(samples).endpoints(config)
+    run_async(check_models(endpoints, config, samples, Prompts.load(config.prompts)))

@@ -11,18 +11,13 @@ from duologue.cluster.connection import Cluster
 from duologue.cluster.waves import Placement
 from duologue.config.models import EndpointModel, HostedModel, ModelConfig, VllmModel
 from duologue.config.schema import Config
-from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder
+from duologue.config.services import Hosted, LocalEmbedder
 from duologue.core.model import ChatReply, ChatRequest
 from duologue.core.questions import Question
 from duologue.core.services import Services
 from duologue.core.usage import CHARS_PER_TOKEN
 from duologue.errors import InputError
-from duologue.jobs.running.preflight import (
-    check_embedding_endpoint,
-    check_models,
-    check_weights,
-    preflight_request,
-)
+from duologue.jobs.running.preflight import check_hosted, check_models, preflight_request
 from duologue.logs import log
 from duologue.prompts import Prompts
 from duologue.serving.backend import Backend
@@ -82,6 +77,10 @@ class Demand:
     def models(self, config: Config) -> dict[str, ModelConfig]:
         return {question.model: config.models[question.model] for question in self.samples}
 
+    def endpoints(self, config: Config) -> dict[str, Endpoint]:
+        models = self.models(config).items()
+        return {name: Endpoint(name, one) for name, one in models if isinstance(one, EndpointModel)}
+
     def sequence_tokens(self, prompts: Prompts) -> int:
         chars = max((len(one.prompt(prompts)) for one in self.samples), default=0)
         return chars // CHARS_PER_TOKEN + TOKENS_PER_MOVE
@@ -113,19 +112,14 @@ def ready_models(config: Config, demand: Demand, prompts: Prompts) -> Iterator[R
 
 @contextmanager
 def open_model_pool(config: Config, demand: Demand, prompts: Prompts) -> Iterator["ModelPool"]:
-    used = demand.models(config)
-    endpoints = {
-        name: Endpoint(name, model)
-        for name, model in used.items()
-        if isinstance(model, EndpointModel)
-    }
+    endpoints = demand.endpoints(config)
     with ExitStack() as stack:
         cluster = Cluster(config.cluster.address) if config.engine == "ray" else None
         if cluster:
             stack.enter_context(cluster.settings())
         for section, one in demand.to_host(config).items():
-            _check_before_ray(section, one, is_here=not cluster or cluster.is_private)
-        replies = run_async(check_models(endpoints, used, demand.samples, prompts))
+            check_hosted(section, one, is_here=not cluster or cluster.is_private)
+        replies = run_async(check_models(endpoints, config, demand.samples, prompts))
         _check_budget_can_be_kept(config, replies)
 
         if cluster:
@@ -228,19 +222,7 @@ class ModelPool:
                 hosted(models, shares, timeout_s, demand.surrogates, adapters)
             )
         own = {k: self._hosted[section_of(k)] for k in config.models if section_of(k) in models}
-        checks = check_models(own, config.models, demand.samples, self._prompts)
-        self.admit(own, run_async(checks))
-
-
-def _check_before_ray(section: str, config: Hosted, *, is_here: bool) -> None:
-    if isinstance(config, VllmModel):
-        from duologue.serving.vllm import check_vllm
-
-        check_vllm(section.removeprefix("models."), config)
-    if isinstance(config, EndpointEmbedder):
-        run_async(check_embedding_endpoint(config))
-    if is_here and isinstance(config, HostedModel | LocalEmbedder):
-        check_weights(section, config)
+        self.admit(own, run_async(check_models(own, config, demand.samples, self._prompts)))
 
 
 def _services(config: Config, hosted: Mapping[str, Any]) -> Services:
@@ -281,13 +263,15 @@ def _max_seats(name: str, config: ModelConfig, backend: Backend, sequence_tokens
 def _check_budget_can_be_kept(config: Config, replies: Mapping[str, ChatReply]) -> None:
     budget = config.budget
     for name, reply in replies.items():
-        if (budget.tokens or budget.money) and None in (
-            reply.prompt_tokens,
-            reply.completion_tokens,
-        ):
+        is_uncounted = None in (reply.prompt_tokens, reply.completion_tokens)
+        if is_uncounted and (budget.tokens or budget.money):
             raise InputError(f"budget: model {name} reports no token counts. Remove the budget.")
-        if budget.money and config.models[name].price is None:
-            raise InputError(
-                f"models.{name}.price: Missing, and budget.money needs it. "
-                "Add {prompt: X, completion: Y}, each for a million tokens."
-            )
+        check_price(config, name)
+
+
+def check_price(config: Config, name: str) -> None:
+    if config.budget.money and config.models[name].price is None:
+        raise InputError(
+            f"models.{name}.price: Missing, and budget.money needs it. "
+            "Add {prompt: X, completion: Y}, each for a million tokens."
+        )

@@ -7,15 +7,14 @@ from typing import Any
 
 from msgspec import structs
 
-from duologue.config.models import EndpointModel, HostedModel, ModelConfig
+from duologue.config.models import EndpointModel, HostedModel, ModelConfig, VllmModel
 from duologue.config.schema import Config
-from duologue.config.services import EndpointEmbedder, LocalEmbedder
+from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder
 from duologue.core.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.core.questions import Question, retry_note
 from duologue.core.scope import together
 from duologue.errors import DuologueError, Failure, InputError, ModelError, RunError, suggest
 from duologue.jobs.running.max_tokens import max_tokens_keys
-from duologue.jobs.running.reply_check import HOSTED_CHECK_TOKENS as HOSTED_CHECK_TOKENS
 from duologue.jobs.running.reply_check import NUM_TRIES, Verdict, check_request
 from duologue.kinds.base import JobKind
 from duologue.kinds.groups import prompt_of
@@ -27,6 +26,7 @@ from duologue.serving.embedders import EmbeddingEndpoint
 from duologue.serving.endpoint import Endpoint
 from duologue.serving.limits import Limits
 from duologue.serving.rate_limiter import RateLimiter
+from duologue.threads import run_async
 
 CHECK_PROMPT = "This is a connection check. Reply as briefly as you can."
 CHECK_OUTAGE_S = 5
@@ -47,7 +47,19 @@ def check_templates(job: JobKind, samples: Sequence[Question[Any]]) -> None:
             # A further style may be meant for another job. Anything else is a slip in the name.
             if not name.startswith(("agents/", "judges/")) or len(prompts.origins) == 1:
                 raise InputError(f"{note} {suggest(name, built_in)}")
-            log.warning(f"{note}")
+            log.warning(note)
+
+
+def check_hosted(section: str, config: Hosted, *, is_here: bool) -> None:
+    """All that needs no Ray. Another cluster may have weights and tokens that are not here."""
+    if isinstance(config, VllmModel):
+        from duologue.serving.vllm import check_vllm
+
+        check_vllm(section.removeprefix("models."), config)
+    if isinstance(config, EndpointEmbedder):
+        run_async(check_embedding_endpoint(config))
+    if is_here and isinstance(config, HostedModel | LocalEmbedder):
+        check_weights(section, config)
 
 
 def check_weights(section: str, config: HostedModel | LocalEmbedder) -> None:
@@ -94,19 +106,12 @@ def preflight_request(question: Question[Any], prompts: Prompts) -> ChatRequest:
 
 
 async def check_models(
-    backends: Mapping[str, Backend],
-    configs: Mapping[str, ModelConfig],
-    samples: Sequence[Question[Any]],
-    prompts: Prompts,
-    job: Config | None = None,
+    backends: Mapping[str, Backend], job: Config, samples: Sequence[Question[Any]], prompts: Prompts
 ) -> dict[str, ChatReply]:
-    """Asks each model one question of each sort, and gives each model's last reply.
-
-    With `job`, the config that the questions come from, messages name its keys.
-    """
+    """Asks each model one question of each sort, and gives each model's last reply."""
 
     async def check(name: str) -> ChatReply:
-        backend, config = backends[name], configs[name]
+        backend, config = backends[name], job.models[name]
         rate_limiter = RateLimiter(Limits(concurrency=1), permits=1)
         model = ManagedModel(
             backend, rate_limiter, config.timeout_s, config.outage_s, CHECK_OUTAGE_S
@@ -128,7 +133,7 @@ async def check_models(
             raise await _explain(name, backend, error) from None
         finally:
             await backend.close()
-        _report_replies(name, config, found, job)
+        _report_replies(name, found, job)
         if isinstance(backend, Endpoint):
             _report_adaptations(name, backend)
         return reply
@@ -138,10 +143,7 @@ async def check_models(
 
 
 def _report_replies(
-    name: str,
-    config: ModelConfig,
-    found: Mapping[Verdict, Sequence[Question[Any]]],
-    job: Config | None,
+    name: str, found: Mapping[Verdict, Sequence[Question[Any]]], job: Config
 ) -> None:
     """Only reasoning stops the job: a small model may ramble here and still do its work."""
     if questions := found.get(Verdict.REASONING):
@@ -151,7 +153,7 @@ def _report_replies(
             "reasoning and gave no whole answer, so the job's units would fail too.\n"
             f"Raise {_limits(questions, job)} by several thousand tokens, since reasoning counts "
             f"towards the limit{', and remove the max_chars of the thought' * is_cut}. "
-            f"Or turn thinking off, with {_thinking_switch(name, config)}."
+            f"Or turn thinking off, with {_thinking_switch(name, job.models[name])}."
         )
     if questions := found.get(Verdict.LITTLE_ROOM):
         log.warning(
@@ -170,11 +172,11 @@ def _report_replies(
         )
 
 
-def _limits(questions: Sequence[Question[Any]], job: Config | None) -> str:
+def _limits(questions: Sequence[Question[Any]], job: Config) -> str:
     limits = (
         f"{key} (now {one.sampling.max_tokens})"
         for one in questions
-        for key in (job and max_tokens_keys(job, one)) or [f"the {one.role}'s max_tokens"]
+        for key in max_tokens_keys(job, one) or [f"the {one.role}'s max_tokens"]
     )
     return " and ".join(dict.fromkeys(limits))
 

@@ -43,7 +43,7 @@ async def check(keys, backend=None):
     }
     samples = samples_of(config)
     with copied_to(said.append):
-        await check_models(backends, config.models, samples, built_in_prompts(), config)
+        await check_models(backends, config, samples, built_in_prompts())
     return said, backends
 
 
