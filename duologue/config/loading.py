@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from os import PathLike, fspath
 from pathlib import Path
@@ -14,7 +15,7 @@ from duologue.config.grid import expand
 from duologue.config.overrides import overridden, plain
 from duologue.config.pipeline import Pipeline, overlay, stages_by_name
 from duologue.config.schema import Config
-from duologue.errors import InputError, suggest
+from duologue.errors import DuologueError, InputError, suggest
 from duologue.files import read_document, same_name, user_path
 from duologue.live_classes import with_names_for_classes
 from duologue.paths import PACKAGE
@@ -34,6 +35,15 @@ def preset_names() -> list[str]:
 def config_origin(source: ConfigSource) -> str:
     """What messages call this config."""
     return "config" if isinstance(source, Mapping) else fspath(source)
+
+
+@contextmanager
+def naming(prefix: str, kind: type[DuologueError] = InputError) -> Iterator[None]:
+    """Puts `prefix`, which says where in a config the cause lies, before an error's message."""
+    try:
+        yield
+    except kind as error:
+        raise kind(f"{prefix}{error}") from None
 
 
 def load_config(
@@ -85,10 +95,8 @@ def read_extended(
         raise InputError(f"{origin}: extends: Should be the name of one file or preset.")
     if not extensions_left:
         raise InputError(f"{origin}: more than {MAX_EXTENSIONS} files deep. Is there a circle?")
-    try:
+    with naming(f"{origin}: extends: "):
         return overlay(read_extended(base, folder, extensions_left - 1), data)
-    except InputError as error:
-        raise InputError(f"{origin}: extends: {error}") from None
 
 
 def _find(name: str, folder: Path) -> Path:

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from rich.console import Console
 
-from duologue.config.loading import ConfigSource, load
+from duologue.config.loading import ConfigSource, load, naming
 from duologue.config.pipeline import Pipeline
 from duologue.config.policies import AdapterConfig
 from duologue.config.schema import Config
@@ -22,7 +22,7 @@ from duologue.jobs.estimate.fitting import refuse_misfits
 from duologue.jobs.estimate.stages import estimate
 from duologue.jobs.launch import naming_config
 from duologue.jobs.pipeline.checks import check_endpoints
-from duologue.jobs.pipeline.planning import naming_stage, plan_stages
+from duologue.jobs.pipeline.planning import plan_stages
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.running.models import open_model_pool
 from duologue.jobs.running.work import work
@@ -64,7 +64,7 @@ def check_job(
                 pilot.stages[name].config.out: (jobs[real.stages[name].config.out], done[name])
                 for name in _inputs(pilot, batch)
             }
-            with naming_stage(stage.name):
+            with naming(f"stages.{stage.name}: "):
                 results.append(_pilot_after(inputs, stage, configs, size, console))
             done |= dict.fromkeys(batch, results[-1])
         return results

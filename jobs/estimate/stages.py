@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from duologue.config.loading import ConfigSource, load
+from duologue.config.loading import ConfigSource, load, naming
 from duologue.config.schema import Config
 from duologue.jobs.estimate.counting import Stage, count_stage
 from duologue.jobs.launch import naming_config
-from duologue.jobs.pipeline.planning import earlier_stages, naming_stage, plan_stages
+from duologue.jobs.pipeline.planning import earlier_stages, plan_stages
 from duologue.jobs.running.cell import Cell
 from duologue.logs import without_repeats
 from duologue.store.folder import Folder
@@ -20,6 +20,6 @@ def estimate(source: ConfigSource, overrides: Sequence[str] = ()) -> list[Stage]
         earlier_stages(Folder(loaded.out))
         stages = []
         for name, cells, awaits in plan_stages(loaded):
-            with naming_stage(name):
+            with naming(f"stages.{name}: "):
                 stages.append(count_stage(name, cells, awaits))
         return stages

@@ -1,17 +1,17 @@
 """What can be checked of a stage before any has run, so that a slip in it costs no GPU hours."""
 
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from duologue.cluster.connection import Cluster
+from duologue.config.loading import naming
 from duologue.config.models import EndpointModel, HostedModel
 from duologue.config.pipeline import Pipeline
 from duologue.config.schema import Config
 from duologue.config.training import TrainConfig
 from duologue.core.questions import Question
 from duologue.errors import RunError
-from duologue.jobs.pipeline.planning import PlannedStage, naming_stage
+from duologue.jobs.pipeline.planning import PlannedStage
 from duologue.jobs.running.models import Demand, section_of
 from duologue.jobs.running.preflight import check_hosted, check_models, check_weights
 from duologue.jobs.running.work import demand_of
@@ -32,18 +32,14 @@ def check_endpoints(pipeline: Pipeline, stages: Iterable[PlannedStage]) -> None:
     checked: set[Hashable] = set()
     for name, cells, awaits in stages:
         for cell in (one for one in cells if one.has_work or awaits):
-            with naming_stage(name), _naming_stage_of_outage(name), without_repeats():
+            with (
+                naming(f"stages.{name}: "),
+                naming(f"stages.{name}: ", RunError),
+                without_repeats(),
+            ):
                 demand = demand_of([cell])
                 _check_hosted(cell.config, demand, pipeline.out, checked)
                 _check_requests(cell.config, demand, checked)
-
-
-@contextmanager
-def _naming_stage_of_outage(name: str) -> Iterator[None]:
-    try:
-        yield
-    except RunError as error:
-        raise RunError(f"stages.{name}: {error}") from None
 
 
 def _check_hosted(config: Config, demand: Demand, out: str, checked: set[Hashable]) -> None:

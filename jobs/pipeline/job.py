@@ -2,17 +2,12 @@
 
 from collections.abc import Callable
 
+from duologue.config.loading import naming
 from duologue.config.pipeline import Pipeline, stage_of
 from duologue.config.schema import Config
 from duologue.errors import RunError
 from duologue.jobs.pipeline.checks import check_endpoints
-from duologue.jobs.pipeline.planning import (
-    Order,
-    earlier_stages,
-    naming_stage,
-    order_of,
-    plan_stages,
-)
+from duologue.jobs.pipeline.planning import Order, earlier_stages, order_of, plan_stages
 from duologue.jobs.running.activity import Activity, tracked
 from duologue.logs import copied_to, log, muted
 from duologue.store.folder import Folder
@@ -44,7 +39,7 @@ def run_pipeline(pipeline: Pipeline, run_jobs: Callable[[list[Order], Activity],
                 log.info(f"Stage {number} of {len(batches)}: {name}{cells}")
                 activity.starting("Planning.", stages=batch)
                 orders = [order_of(cell, pipeline) for cell in batch]
-                with naming_stage(name):
+                with naming(f"stages.{name}: "):
                     run_jobs(orders, activity)
                 for cell, (config, _) in zip(batch, orders, strict=True):
                     max_failed = pipeline.max_failed if pipeline.users_of(cell) else 1

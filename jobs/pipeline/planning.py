@@ -1,9 +1,9 @@
 """Plans every stage of a pipeline before any has run, each on what the earlier ones will leave."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
+from duologue.config.loading import naming
 from duologue.config.pipeline import Pipeline, stage_of
 from duologue.config.schema import Config
 from duologue.errors import InputError
@@ -38,14 +38,6 @@ def order_of(name: str, pipeline: Pipeline) -> Order:
     return Order(pipeline.stages[name].config, is_in_use)
 
 
-@contextmanager
-def naming_stage(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"stages.{name}: {error}") from None
-
-
 class PlannedStage(NamedTuple):
     """The cells that run together. `awaits` names the unfinished stages that they read."""
 
@@ -61,7 +53,7 @@ def plan_stages(pipeline: Pipeline) -> Iterator[PlannedStage]:
         name, cells, awaits = stage_of(batch[0]) if len(batch) > 1 else batch[0], [], set()
         for one in batch:
             config, is_in_use = order_of(one, pipeline)
-            with naming_stage(name):
+            with naming(f"stages.{name}: "):
                 cells.append(cell := Cell(config, coming=dict(coming), is_in_use=is_in_use))
             inputs = {pipeline.stages[other].config.out for other in pipeline.stages[one].inputs}
             awaits |= (read := cell.job.awaits | inputs & coming.keys())

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
+from duologue.config.loading import naming
 from duologue.errors import InputError
 from duologue.jobs.running.models import Ready, ready_models
 from duologue.jobs.serve.client_config import ClientConfig, for_a_shell
@@ -29,12 +30,10 @@ def serve(source: str, overrides: Sequence[str], host: str, port: int) -> None:
     key = _read_key()
     jobs = read_jobs_leniently(source, overrides)
     with listen(host, port, has_key=bool(key)) as listener, ExitStack() as stack:
-        try:
+        with naming(f"{source}: "):
             served = served_models(jobs)
             on_ray = served.config.model_copy(update={"engine": "ray"})
             ready = stack.enter_context(ready_models(on_ray, served.demand, Prompts.load()))
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
         url = _url(host, listener)
         connection = {"base_url": url} | ({"api_key_env": KEY_VARIABLE} if key else {})
         client = ClientConfig(served, connection, ready.max_seats)

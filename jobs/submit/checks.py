@@ -2,11 +2,10 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from duologue.config.loading import read_extended
+from duologue.config.loading import naming, read_extended
 from duologue.config.overrides import overridden
 from duologue.config.paths import RUN_FOLDER, WEIGHTS
 from duologue.config.pipeline import Pipeline, stages_by_name
@@ -84,11 +83,3 @@ def check_here(jobs: Mapping[str, Config], upload: Upload, origin: str) -> None:
                 unseen & {"tasks.source", "tasks.split"} or upload.is_output(tasks.source)
             ):
                 select_tasks(tasks, config.seed)
-
-
-@contextmanager
-def naming(origin: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{origin}{error}") from None

@@ -10,10 +10,10 @@ from uuid import uuid4
 from rich.filesize import decimal
 
 from duologue.cluster.submission_code import this_release
-from duologue.config.loading import load
+from duologue.config.loading import load, naming
 from duologue.config.models import VllmModel
 from duologue.errors import InputError
-from duologue.jobs.submit.checks import check_here, jobs_in, naming, whole_config
+from duologue.jobs.submit.checks import check_here, jobs_in, whole_config
 from duologue.jobs.submit.inputs import named_paths, plugin_modules
 from duologue.jobs.submit.submitted import NO_OUT, check_out
 from duologue.jobs.submit.upload import Upload, safe_stem, with_texts
