@@ -1,14 +1,10 @@
 """Readings from the replicas of a running model: vLLM's own metrics, and the use of their GPUs."""
 
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
 from msgspec import Struct
-
-TIMEOUT_S = 2.0
 
 
 class EngineStats(Struct, frozen=True, kw_only=True):
@@ -31,35 +27,6 @@ class EngineStats(Struct, frozen=True, kw_only=True):
     gpu_utilization: float | None = None
     gpu_memory_used_bytes: int | None = None
     gpu_memory_total_bytes: int | None = None
-
-
-def read_engine_stats(backend: object, timeout_s: float = TIMEOUT_S) -> dict[str, EngineStats]:
-    """The readings of each running replica of a hosted model, by the replica's id.
-
-    It blocks for up to `timeout_s`, so call it in a thread, and it never raises. A replica that
-    does not answer in time is left out, and an endpoint has no replicas. A replica that restarts
-    gets a new id, and its totals begin again at 0.
-    """
-    if own := getattr(backend, "engine_stats", None):  # It is in this process.
-        return {"inline": own()}
-    import ray
-
-    from duologue.serving.replicas import ServeBackend, call_directly, deployments
-
-    if not isinstance(backend, ServeBackend) or not ray.is_initialized():
-        return {}
-    deadline = time.monotonic() + timeout_s
-    asked, stats = {}, {}
-    # Any replica, or the cluster itself, may be going down. Readings are never worth a job.
-    with suppress(Exception):
-        for replica in deployments(timeout_s)[backend.application].replicas:
-            if replica.state == "RUNNING":
-                with suppress(ValueError):
-                    asked[replica.replica_id] = call_directly(replica, "engine_stats")
-    for replica_id, reference in asked.items():
-        with suppress(Exception):
-            stats[replica_id] = ray.get(reference, timeout=max(0.01, deadline - time.monotonic()))
-    return stats
 
 
 def gpu_readings(uuids: Sequence[str]) -> dict[str, Any]:

@@ -31,8 +31,8 @@ class InlineBackend:
             raise result
         return result
 
-    def engine_stats(self) -> EngineStats:
-        return self._replica.engine_stats()
+    def engine_stats(self) -> dict[str, EngineStats]:
+        return {"inline": self._replica.engine_stats()}
 
     async def close(self) -> None:
         if isinstance(self._replica, EmbedderReplica):

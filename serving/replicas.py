@@ -1,9 +1,10 @@
 """What all Serve deployments of models share, and the client that calls them."""
 
 import sys
+import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,13 @@ from ray.serve.schema import DeploymentDetails, ReplicaDetails
 from duologue.core.model import ChatReply, ChatRequest
 from duologue.errors import ModelError, last_line
 from duologue.serving.backend import TransientError
+from duologue.serving.engine_stats import EngineStats
 
 # A fraction, so that several models and the actors all fit on a 2-core machine.
 REPLICA_CPUS = 0.25
 LOOPBACK = "127.0.0.1"
 CONSTRUCTOR_FAILED = "The replica failed to start."
+STATS_TIMEOUT_S = 2.0
 
 
 def common_options() -> dict[str, Any]:
@@ -123,6 +126,28 @@ class ServeBackend:
         if isinstance(result, ModelError):
             raise result
         return result
+
+    def engine_stats(self, timeout_s: float = STATS_TIMEOUT_S) -> dict[str, EngineStats]:
+        """The readings of each running replica of a language model, by the replica's id.
+
+        It blocks for up to `timeout_s`, so call it in a thread, and it never raises. A replica that
+        does not answer in time is left out. A replica that restarts gets a new id, and its totals
+        begin again at 0.
+        """
+        if not ray.is_initialized():
+            return {}
+        deadline = time.monotonic() + timeout_s
+        asked, stats = {}, {}
+        # Any replica, or the cluster itself, may be going down. Readings are never worth a job.
+        with suppress(Exception):
+            for replica in deployments(timeout_s)[self.application].replicas:
+                if replica.state == "RUNNING":
+                    with suppress(ValueError):
+                        asked[replica.replica_id] = call_directly(replica, "engine_stats")
+        for id, reference in asked.items():
+            with suppress(Exception):
+                stats[id] = ray.get(reference, timeout=max(0.01, deadline - time.monotonic()))
+        return stats
 
     async def close(self) -> None:
         self._handle = None

@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from duologue.config.models import LocalModel, ModelConfig, VllmModel
+from duologue.serving.engine_stats import EngineStats
 from duologue.serving.load import ModelLoad, RequestKind
-
-if TYPE_CHECKING:
-    from duologue.serving.engine_stats import EngineStats
 
 # A tenth percentile of fewer calls would mostly show chance.
 MIN_LATENCIES = 50
@@ -82,7 +80,7 @@ class ModelMeter:
                 self._queue_s = fast_s - self._fastest_s[kind]
                 latencies_s.clear()
 
-    def of_replicas(self, replicas: "Mapping[str, EngineStats]", seconds: float) -> dict[str, Any]:
+    def of_replicas(self, replicas: Mapping[str, EngineStats], seconds: float) -> dict[str, Any]:
         """From the replicas that answered, `seconds` after the last call of this."""
         config, before, self._replicas = self._config, self._replicas, replicas
         if not isinstance(config, VllmModel | LocalModel):

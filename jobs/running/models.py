@@ -23,6 +23,7 @@ from duologue.prompts import Prompts
 from duologue.serving.backend import Backend
 from duologue.serving.endpoint import Endpoint
 from duologue.serving.limits import Limits
+from duologue.serving.services import EmbedderClient, SurrogateClient
 from duologue.store.adapter import Adapter
 from duologue.threads import run_async
 
@@ -226,8 +227,6 @@ class ModelPool:
 
 
 def _services(config: Config, hosted: Mapping[str, Any]) -> Services:
-    from duologue.serving.services import EmbedderClient, SurrogateClient
-
     return Services(
         EmbedderClient("embedder", hosted[EMBEDDER], config.embedder),
         SurrogateClient("surrogate", hosted[SURROGATE], config.cluster.surrogate)

@@ -11,7 +11,6 @@ from typing import Any
 from duologue.actors.handles import ray_errors
 from duologue.actors.load import ActorLoad, CpuMeter
 from duologue.actors.pools import Pools
-from duologue.config.models import EndpointModel
 from duologue.config.schema import Config
 from duologue.jobs.running.admission import Admission
 from duologue.jobs.running.model_meter import ModelMeter
@@ -127,23 +126,18 @@ class Monitor:
         }
 
     async def _of_replicas(self) -> dict[str, dict[str, Any]]:
-        hosted = {
-            name: one.backend
-            for name, one in self._ready.models.items()
-            if not isinstance(self._config.models[name], EndpointModel)
-        }
-        if not hosted:
-            return {}
-        from duologue.serving.engine_stats import read_engine_stats
-
         now = time.monotonic()
         seconds, self._replicas_read_at = now - self._replicas_read_at, now
-        stats = await asyncio.gather(
-            *(asyncio.to_thread(read_engine_stats, backend) for backend in hosted.values())
-        )
+        # An endpoint has no replicas.
+        readers = {
+            name: read
+            for name, one in self._ready.models.items()
+            if (read := getattr(one.backend, "engine_stats", None))
+        }
+        stats = await asyncio.gather(*map(asyncio.to_thread, readers.values()))
         return {
             name: self._meters[name].of_replicas(replicas, seconds)
-            for name, replicas in zip(hosted, stats, strict=True)
+            for name, replicas in zip(readers, stats, strict=True)
         }
 
 

@@ -10,7 +10,6 @@ from duologue.config.models import VllmModel
 from duologue.core.model import ChatRequest, Sampling, Schema
 from duologue.errors import InputError
 from duologue.serving.adapter_upload import UploadedAdapters
-from duologue.serving.engine_stats import read_engine_stats
 from duologue.serving.replicas import ServeBackend
 from duologue.serving.vllm import check_vllm, llm_settings
 
@@ -81,11 +80,11 @@ async def test_an_episode_stays_on_one_replica_and_episodes_spread(ray_cluster):
             return {(await backend.complete(request)).served_model for _ in range(5)}
 
         used = await asyncio.gather(*map(replicas_of, range(30)))
-        stats = read_engine_stats(backend, timeout_s=60)
+        stats = backend.engine_stats(timeout_s=60)
     finally:
         serve.delete("pair")
     assert [one.num_running for one in stats.values()] == [0, 0]
     assert sum(one.prompt_tokens for one in stats.values()) == 150
-    assert read_engine_stats(backend) == {}
+    assert backend.engine_stats() == {}
     assert {len(replicas) for replicas in used} == {1}
     assert len(set().union(*used)) == 2
