@@ -124,7 +124,7 @@ async def check_models(
         try:
             for (_, sampling), questions in sorts.items():
                 request = preflight_request(questions[0], prompts)
-                verdict, reply = await check_request(model.deliver, backend, request)
+                verdict, reply = await check_request(model, request)
                 found[verdict] += questions
                 if sampling.adapter:
                     base = (reply.served_model or "").removesuffix(f"+{sampling.adapter}")

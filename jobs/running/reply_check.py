@@ -1,17 +1,16 @@
 """The preflight check of one kind of request: whether the job could use a model's replies."""
 
 import json
-from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
 from msgspec import structs
 
-from duologue.core.model import ChatReply, ChatRequest, Delivery, Schema
+from duologue.core.model import ChatReply, ChatRequest, Schema
 from duologue.core.reasoning import holds_reasoning, without_reasoning
 from duologue.core.replies import read_reply, reply_text
 from duologue.errors import BadReply, ModelError
-from duologue.serving.backend import Backend
+from duologue.serving.delivery import ManagedModel
 from duologue.serving.endpoint import Endpoint
 
 # Enough to show that a hosted model starts on its JSON at once, and does not reason first. An
@@ -49,53 +48,51 @@ class Checked(NamedTuple):
     reply: ChatReply
 
 
-Deliver = Callable[[ChatRequest], Awaitable[Delivery]]
-
-
-async def check_request(deliver: Deliver, backend: Backend, request: ChatRequest) -> Checked:
+async def check_request(model: ManagedModel, request: ChatRequest) -> Checked:
     """A model that behaves is asked once. Raises `ModelError` if a request gets no reply.
 
     An endpoint that accepts `response_format` and ignores it gets the schema in its prompts from
     now on, if that helps.
     """
+    backend = model.backend
     if request.schema.text and not isinstance(backend, Endpoint):
-        reply = await _ask(deliver, _with_max_tokens(request, HOSTED_CHECK_TOKENS))
+        reply = await _ask(model, _with_max_tokens(request, HOSTED_CHECK_TOKENS))
         if (reply.content or "").lstrip().startswith("{"):
             return Checked(Verdict.USABLE, reply)
-    checked = await _try_a_few_times(deliver, request)
+    checked = await _try_a_few_times(model, request)
     if (
         isinstance(backend, Endpoint)
         and checked.verdict is Verdict.OFF_SCHEMA
         and not checked.reply.schema_in_prompt
     ):
         backend.ignores_schema = True
-        checked = await _try_a_few_times(deliver, request)
+        checked = await _try_a_few_times(model, request)
         backend.ignores_schema = checked.verdict is not Verdict.OFF_SCHEMA
-    if checked.verdict is Verdict.CUT_OFF and await _reasons_untagged(deliver, request, checked):
+    if checked.verdict is Verdict.CUT_OFF and await _reasons_untagged(model, request, checked):
         return checked._replace(verdict=Verdict.REASONING)
     return checked
 
 
-async def _try_a_few_times(deliver: Deliver, request: ChatRequest) -> Checked:
+async def _try_a_few_times(model: ManagedModel, request: ChatRequest) -> Checked:
     verdicts = set()
     for seed in range(NUM_TRIES):
-        reply = await _ask(deliver, structs.replace(request, seed=seed))
+        reply = await _ask(model, structs.replace(request, seed=seed))
         verdicts.add(_verdict(reply, request))
         if verdicts & {Verdict.USABLE, Verdict.LITTLE_ROOM}:
             break
     return Checked(next(one for one in Verdict if one in verdicts), reply)
 
 
-async def _reasons_untagged(deliver: Deliver, request: ChatRequest, checked: Checked) -> bool:
+async def _reasons_untagged(model: ManagedModel, request: ChatRequest, checked: Checked) -> bool:
     """Some chat templates open `<think>` themselves, so only its end tells it from rambling."""
     if (checked.reply.content or "").lstrip().startswith("{"):
         return False
-    longer = await deliver(_with_max_tokens(request, MORE_ROOM * request.sampling.max_tokens))
+    longer = await model.deliver(_with_max_tokens(request, MORE_ROOM * request.sampling.max_tokens))
     return bool(longer.reply and holds_reasoning(longer.reply.content or ""))
 
 
-async def _ask(deliver: Deliver, request: ChatRequest) -> ChatReply:
-    delivery = await deliver(request)
+async def _ask(model: ManagedModel, request: ChatRequest) -> ChatReply:
+    delivery = await model.deliver(request)
     if delivery.reply:
         return delivery.reply
     raise ModelError(delivery.reason, delivery.detail)
