@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import shutil
 import textwrap
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import ray
 
 import duologue
 from duologue.core.cases import Case
@@ -19,7 +21,7 @@ from duologue.jobs.estimate.stages import estimate
 from duologue.jobs.submit.preparing import pack
 from tests.helpers.local_jobs import run_locally
 from tests.helpers.servers import prompt_of
-from tests.helpers.support import DUOLOGUE, WITHOUT_RAY, endpoint_config, invoke, write_config
+from tests.helpers.support import DUOLOGUE, endpoint_config, invoke, write_config
 
 EXAMPLE = Path(__file__).parents[2] / "examples/tournament.py"
 MODELS = {"m": {"backend": "local", "model": "tiny"}}
@@ -110,7 +112,8 @@ def test_it_resumes_after_kill_9_with_no_call_made_twice(job, server, tmp_path, 
 
     killed, server.script = threading.Event(), script
     path = write_config(tmp_path / "job.json", job(server.url, engine="ray"))
-    with psutil.Popen([DUOLOGUE, "run", path], env=WITHOUT_RAY) as process:
+    shared_ray = os.environ | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
+    with psutil.Popen([DUOLOGUE, "run", path], env=shared_ray) as process:
         assert is_half_done.wait(120)
         time.sleep(2)  # For the journal.
         process.kill()

@@ -57,9 +57,8 @@ def trained(ray_cluster, tmp_path_factory):
         duologue.run(config)
         sent = [prompt_of(body) for body in server.bodies if "messages" in body]
         server.script = lambda body: None
-        duologue.run(
-            config | {"job": "surrogate", "fit": {"policies": ["also"], "surrogate": TINY}}
-        )
+        fit = {"policies": ["also"], "surrogate": TINY}
+        duologue.run(config | {"job": "surrogate", "fit": fit, "engine": "inline"})
         yield config, sent, sizes
 
 

@@ -1,4 +1,4 @@
-"""Models that misbehave, on real Ray."""
+"""Models that misbehave."""
 
 import itertools
 import json
@@ -14,14 +14,12 @@ from benchmarks.mock_endpoint import WORDS
 from duologue.errors import RunError
 from tests.helpers.faults import NUM_CALLS, NUM_EPISODES, long_job, wait_for
 from tests.helpers.servers import completion, error, prompt_of
-from tests.helpers.support import act, endpoint_config
-
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+from tests.helpers.support import act, endpoint_config, inline_config
 
 
 def test_a_tenth_of_replies_are_faulty(tmp_path):
     with mock_endpoint("--latency-ms", 5, "--faults", 0.1) as url:
-        config = endpoint_config(url, tmp_path, tasks={"limit": 40}, repeats=5, max_turns=20)
+        config = inline_config(url, tmp_path, tasks={"limit": 40}, repeats=5, max_turns=20)
         run = duologue.run(config)
         stats = mock_stats(url)
     assert 0.08 < stats["faults"] / stats["requests"] < 0.12
@@ -37,7 +35,7 @@ def test_a_tenth_of_replies_are_faulty(tmp_path):
 
 
 def test_lasting_faults_stop_the_job_name_the_cause_and_leave_it_resumable(server, tmp_path):
-    config = long_job(server.url, tmp_path)
+    config = long_job(server.url, tmp_path, engine="inline")
     config["models"]["agent"]["outage_s"] = 1
     for response, message in (
         (error(401, "Key revoked"), r"bad_key.*model 'agent'.*Key revoked"),
@@ -74,7 +72,7 @@ def test_each_odd_reply_has_its_own_handling_and_reason(server, tmp_path):
     server.script = lambda body: (
         None if "connection check" in prompt_of(body) else replies.get(body["model"])
     )
-    config = endpoint_config(server.url, tmp_path, tasks={"limit": 1}, max_turns=2)
+    config = inline_config(server.url, tmp_path, tasks={"limit": 1}, max_turns=2)
     config["models"] |= {name: config["models"]["agent"] | {"model": name} for name in replies}
     config["policies"] = {name: {"model": name} for name in replies}
     run = duologue.run(config)
@@ -105,7 +103,7 @@ def test_a_stuck_model_and_a_stuck_judge_hold_up_no_other_unit(server, tmp_path)
         others_are_done.set()
 
     server.script = script
-    config = endpoint_config(server.url, tmp_path, tasks={"limit": 30}, max_turns=2, concurrency=9)
+    config = inline_config(server.url, tmp_path, tasks={"limit": 30}, max_turns=2, concurrency=9)
     config["models"]["stuck"] = config["models"]["agent"] | {"model": "stuck"}
     config["policies"] = {"first": {"model": "stuck"}, "second": {"model": "agent"}}
     threading.Thread(target=release_when_the_healthy_pairing_is_done).start()
@@ -114,6 +112,7 @@ def test_a_stuck_model_and_a_stuck_judge_hold_up_no_other_unit(server, tmp_path)
     assert run.counts["judge:judge"].ok == 60
 
 
+@pytest.mark.usefixtures("ray_cluster")
 def test_a_rate_limit_holds_across_actors(server, tmp_path):
     arrivals = []
     server.script = lambda body: arrivals.append(time.monotonic())
@@ -138,7 +137,7 @@ def test_concurrency_shrinks_to_what_a_server_takes(server, tmp_path):
 
     server.script = script
     run = duologue.run(
-        endpoint_config(server.url, tmp_path, tasks={"limit": 48}, max_turns=6, judge=None)
+        inline_config(server.url, tmp_path, tasks={"limit": 48}, max_turns=6, judge=None)
     )
     assert run.counts["play"].ok == 48
     total = len(server.bodies)
@@ -146,6 +145,7 @@ def test_concurrency_shrinks_to_what_a_server_takes(server, tmp_path):
     assert sum(number > total - 100 for number in refused) < 15
 
 
+@pytest.mark.usefixtures("ray_cluster")
 def test_a_budget_buys_whole_episodes_and_holds_across_resumes(mock_url, tmp_path):
     config = long_job(mock_url, tmp_path, concurrency=1000, budget={"money": 0.25})
     config["models"]["agent"]["price"] = {"prompt": 2, "completion": 8}
@@ -161,6 +161,7 @@ def test_a_budget_buys_whole_episodes_and_holds_across_resumes(mock_url, tmp_pat
     assert run.counts["play"].failed == 0
     assert run.counts["play"].pending > 10
 
+    config["engine"] = "inline"
     requests = mock_stats(mock_url)["requests"]
     with pytest.raises(RunError, match="used up"):
         duologue.run(config)

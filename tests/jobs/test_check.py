@@ -1,4 +1,4 @@
-"""`duologue check` on real Ray, against a scripted server."""
+"""`duologue check` against a scripted server."""
 
 import json
 
@@ -7,16 +7,15 @@ import pytest
 import duologue
 from duologue.errors import InputError
 from tests.helpers.servers import completion, error, prompt_of, valid_reply
-from tests.helpers.support import endpoint_config, invoke, write_config
+from tests.helpers.support import endpoint_config, inline_config, invoke, write_config
 from tests.helpers.training import save_tiny_model
-
-pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 
 def checked(tmp_path, config, *options):
     return invoke("check", write_config(tmp_path / "job.json", config), *options)
 
 
+@pytest.mark.usefixtures("ray_cluster")
 def test_a_pilot_of_each_cell_and_pairing_projects_the_whole_grid(server, tmp_path):
     def script(body):
         """Each episode's first reply is malformed."""
@@ -53,7 +52,7 @@ def test_a_judge_is_tried_on_a_copy_and_its_failures_fail_the_check(played, serv
 
     server.script = lambda body: None if "check" in prompt_of(body)[:40] else completion("Fine.")
     judge = {"model": "judge", "name": "second"}
-    config, before = endpoint_config(server.url, played.out, job="judge", judge=judge), files()
+    config, before = inline_config(server.url, played.out, job="judge", judge=judge), files()
     done = checked(tmp_path, config)
     assert done.exit_code == 1
     assert "3 judge:second failed with malformed_json" in done.stdout
@@ -64,7 +63,7 @@ def test_a_judge_is_tried_on_a_copy_and_its_failures_fail_the_check(played, serv
 
 
 def pipeline(server, tmp_path, **lookahead):
-    config = endpoint_config(server.url, tmp_path / "out", max_turns=2)
+    config = inline_config(server.url, tmp_path / "out", max_turns=2)
     config["models"]["tiny"] = {"backend": "local", "model": str(tmp_path / "tiny")}
     search = {"target": "agent", "judge": "judge", "contexts": 40, "horizon": 1} | lookahead
     train = {"data": "${stages.data.out}", "model": "tiny", "rank": 2, "validation": "none"}

@@ -74,6 +74,7 @@ def test_a_killed_runners_units_are_replayed_from_the_journal(server, tmp_path):
     assert len(server.prompts("agent")) == 9
 
 
+@pytest.mark.slow
 def test_kill_9_then_ctrl_c_then_sigterm_lose_only_the_last_moments(server, tmp_path, undisturbed):
     answered = defaultdict(list)
 
@@ -112,7 +113,7 @@ def test_kill_9_then_ctrl_c_then_sigterm_lose_only_the_last_moments(server, tmp_
     assert 0 < duologue.open_run(tmp_path / "run").counts["play"].ok < NUM_EPISODES
 
     server.script = lambda body: script(body, delay_s=0)
-    duologue.run(config)
+    duologue.run(config, {"engine": "inline"})
     assert results(tmp_path / "run") == undisturbed
     paid_twice = [times[0] - killed_at for times in answered.values() if len(times) > 1]
     assert [seconds for seconds in paid_twice if abs(seconds) > 2] == []
@@ -165,5 +166,5 @@ def test_a_disk_that_takes_no_more_stops_the_job_and_breaks_no_part(server, tmp_
         duologue.run(config)
     assert sum(pl.read_parquet(part).height for part in tmp_path.glob("episodes/*")) > 0
     server.script = lambda body: None
-    duologue.run(config)
+    duologue.run(config, {"engine": "inline"})
     assert results(tmp_path) == undisturbed

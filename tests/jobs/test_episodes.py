@@ -11,14 +11,12 @@ from duologue.store.manifest import Counts
 from duologue.store.task_table import read_tasks
 from tests.helpers.leaks import assert_nothing_leaks
 from tests.helpers.servers import completion, prompt_of
-from tests.helpers.support import endpoint_config
-
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+from tests.helpers.support import endpoint_config, inline_config
 
 
 def test_the_450_official_tasks(mock_url, sotopia_data, tmp_path):
     tasks = {"source": sotopia_data / "export"}
-    duologue.run(endpoint_config(mock_url, tmp_path, tasks=tasks, max_turns=20))
+    duologue.run(inline_config(mock_url, tmp_path, tasks=tasks, max_turns=20))
     episodes, scores, calls = (
         pl.scan_parquet(tmp_path / table).collect() for table in ("episodes", "scores", "calls")
     )
@@ -29,7 +27,7 @@ def test_the_450_official_tasks(mock_url, sotopia_data, tmp_path):
 
 
 def test_the_tested_policy_takes_the_tested_seat(server, sotopia_data, tmp_path):
-    config = endpoint_config(
+    config = inline_config(
         server.url,
         tmp_path,
         tasks={"source": sotopia_data / "export", "split": "hard-100"},
@@ -44,6 +42,7 @@ def test_the_tested_policy_takes_the_tested_seat(server, sotopia_data, tmp_path)
     assert sum("It is turn #1." in prompt for prompt in server.prompts("agent")) == 45
 
 
+@pytest.mark.usefixtures("ray_cluster")
 def test_pools_pairings_repeats_and_judges_within_a_models_limit(server, tmp_path):
     lock, open_now, peaks = threading.Lock(), [], []
 
@@ -92,7 +91,7 @@ def test_failures_are_counted_and_a_second_run_asks_only_what_is_missing(
 
     monkeypatch.setenv("TEST_KEY", "sk-TOPSECRET-0123456789")
     server.script = spoil_one_turn_and_one_verdict
-    config = endpoint_config(server.url, tmp_path)
+    config = inline_config(server.url, tmp_path)
     config["models"]["agent"]["api_key_env"] = config["models"]["judge"]["api_key_env"] = "TEST_KEY"
     run = duologue.run(config)
     assert run.counts == {"play": Counts(3, 2, 1, 0), "judge:judge": Counts(3, 1, 1, 1)}

@@ -1,7 +1,6 @@
-"""A pipeline of episodes, lookahead and export on real Ray, which was killed once on its way."""
+"""A pipeline of episodes, lookahead and export, which was killed once on its way."""
 
 import json
-import os
 import re
 import subprocess
 import time
@@ -10,7 +9,6 @@ from types import SimpleNamespace
 
 import polars as pl
 import pytest
-import ray
 
 import duologue
 from duologue.config.loading import load_config
@@ -20,13 +18,13 @@ from duologue.jobs.running.cell import Cell
 from duologue.store.manifest import Counts
 from tests.helpers.faults import wait_for
 from tests.helpers.servers import ScriptedServer, completion, prompt_of
-from tests.helpers.support import DUOLOGUE, endpoint_config, invoke, write_config
+from tests.helpers.support import DUOLOGUE, inline_config, invoke, write_config
 
 NUM_CONTEXTS = 12
 
 
 @pytest.fixture(scope="module")
-def looked(ray_cluster, tmp_path_factory):
+def looked(tmp_path_factory):
     """The judge never gives a usable score on the yard sale's two contexts."""
     folder, answered = tmp_path_factory.mktemp("looked"), defaultdict(list)
 
@@ -49,11 +47,10 @@ def looked(ray_cluster, tmp_path_factory):
             },
             "data": {"export": {"source": "${stages.lookahead.out}"}},
         }
-        config = endpoint_config(server.url, folder / "out", stages=stages, max_failed=0.2)
+        config = inline_config(server.url, folder / "out", stages=stages, max_failed=0.2)
         server.script = script
-        environment = os.environ | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
         command = [DUOLOGUE, "run", write_config(folder / "job.json", config)]
-        with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as job:
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as job:
             try:
                 wait_for(lambda: len(answered) > 140 or job.poll() is not None)
             finally:

@@ -15,7 +15,7 @@ import duologue
 from duologue.errors import InputError, RunError
 from tests.helpers.faults import results
 from tests.helpers.servers import completion, error, prompt_of
-from tests.helpers.support import act, command, endpoint_config, write_config
+from tests.helpers.support import act, command, endpoint_config, inline_config, write_config
 
 KEY = "k9/x-Zq7/41"
 ESCAPED = KEY.replace("/", "\\/")
@@ -161,24 +161,22 @@ def test_a_crash_in_a_thread_and_a_blocked_process_each_cost_one_unit(
     assert run.counts["judge:judge"].ok == 6
 
 
-def test_a_class_that_fails_for_most_units_stops_the_job(
-    ray_cluster, server, tmp_path, monkeypatch
-):
+def test_a_class_that_fails_for_most_units_stops_the_job(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = job(server, tmp_path, 40, {f"t{n}": "cancel" for n in range(40)}, concurrency=2)
     with pytest.raises(RunError, match=r"plugin_error.*faulty:Agent, line \d+: CancelledError"):
-        duologue.run(config)
+        duologue.run(config, {"engine": "inline"})
     assert duologue.open_run(tmp_path / "run").counts["play"].pending > 30
 
 
-def test_a_copy_of_a_live_folder_opens_and_resumes(ray_cluster, server, tmp_path, monkeypatch):
+def test_a_copy_of_a_live_folder_opens_and_resumes(server, tmp_path, monkeypatch):
     """Its `episodes` is copied before the last commits, and all else after them."""
     monkeypatch.setattr("duologue.jobs.running.driver.MAX_COMMIT_UNITS", 4)
     out, copy = tmp_path / "run", tmp_path / "copy"
     monkeypatch.setattr(
         "duologue.jobs.running.run_folder.compact", lambda _: shutil.copytree(out, copy)
     )
-    config = endpoint_config(server.url, out, tasks={"limit": 12}, concurrency=4)
+    config = inline_config(server.url, out, tasks={"limit": 12}, concurrency=4)
     duologue.run(config)
     monkeypatch.undo()
     _, *parts = sorted((copy / "episodes").iterdir())

@@ -86,8 +86,8 @@ def assert_same_weights(file, pinned):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["surrogate"])
-def test_a_surrogate_has_the_same_weights(name, job, tmp_path):
-    duologue.run(job, {"engine": "inline"})
+def test_a_surrogate_has_the_same_weights(name, job, tmp_path, ray_cluster):
+    duologue.run(job)
     file = "surrogate.safetensors"
     assert_same_weights(tmp_path / "episodes/surrogates" / file, PINNED / "finished" / name / file)
 

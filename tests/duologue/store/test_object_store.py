@@ -53,7 +53,7 @@ def test_a_job_on_s3_stops_resumes_and_is_read(uri, server, undisturbed):
     with pytest.raises(RunError, match="bad_key"):
         duologue.run(long_job(server.url, uri))
     server.script = lambda body: None
-    run = duologue.run(long_job(server.url, uri))
+    run = duologue.run(long_job(server.url, uri, engine="inline", concurrency=100))
     assert run.episodes.sort(KEYS["episodes"]).rows() == undisturbed["episodes"]
     assert len(server.prompts("agent")) == 24 * 8
     assert run.scores.height == 24 * 14
