@@ -15,8 +15,9 @@ import yaml
 
 import duologue
 from duologue.store.manifest import Counts
+from tests.helpers.training import SMOL
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500), pytest.mark.xdist_group("installs")]
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
@@ -76,10 +77,10 @@ def crowded(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "overrides"),
-    [("from_wheel", []), ("from_git", ["engine=inline", "max_turns=1", "judge.dimensions=[goal]"])],
+    ("kind", "model"), [("from_wheel", []), ("from_git", [f"models.smol.model={SMOL}"])]
 )
-def test_an_install_runs_the_demo_from_an_empty_folder(kind, overrides, request, tmp_path):
+def test_an_install_runs_the_demo_from_an_empty_folder(kind, model, request, tmp_path):
+    overrides = ["engine=inline", "max_turns=1", "judge.dimensions=[goal]", *model]
     call(request.getfixturevalue(kind) / "duologue", "run", "demo", *overrides, cwd=tmp_path)
     (out,) = (tmp_path / "runs").iterdir()
     counts = duologue.open_run(out).counts
@@ -101,16 +102,20 @@ def test_the_vllm_extra_resolves(source):
 
 
 def test_the_readmes_job_commands_and_program(from_wheel, crowded, mock_url):
-    """As written, but for the mock in place of each model and the bundled tasks."""
+    """As written, but for the mock in place of each model and the bundled tasks.
+
+    A cluster takes seconds to start, so only the first `run` and the program have one.
+    """
     blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
     (job,) = (yaml.safe_load(text) for language, text in blocks if language == "yaml")
-    job["tasks"] = {"limit": 6}
+    job |= {"tasks": {"limit": 6}, "engine": "inline"}
     for name in job["models"]:
         job["models"][name] = {"backend": "openai", "model": name, "base_url": mock_url}
     (crowded / "job.yaml").write_text(json.dumps(job))
     lines = [line for language, text in blocks if language == "sh" for line in text.splitlines()]
     commands = [shlex.split(line, comments=True) for line in lines if line.startswith("duologue")]
     assert len(commands) > 5
+    next(one for one in commands if one[1] == "run").append("engine=ray")
     for _, *arguments in commands:
         if "EPISODE" in arguments:
             episode = duologue.open_run(crowded / job["out"]).episodes["episode_id"][0]
@@ -119,7 +124,7 @@ def test_the_readmes_job_commands_and_program(from_wheel, crowded, mock_url):
     assert (crowded / job["out"] / "report.html").exists()
 
     (program,) = (text for language, text in blocks if language == "python")
-    more = 'print(duologue.run("job.yaml", ["repeats=2"]).counts["play"].ok)'
+    more = 'print(duologue.run("job.yaml", ["repeats=2", "engine=ray"]).counts["play"].ok)'
     owners = "import actors, jobs as again; print(actors.OWNER, again is jobs)"
     (crowded / "main.py").write_text("\n".join(["import jobs", program, more, owners]))
     assert call(from_wheel / "python", "main.py", cwd=crowded).split()[-3:] == [
