@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VLLM_BIN := .venv-vllm/bin
+IN_PARALLEL := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: install demo test test-slow check test-vllm test-slurm bench
 
@@ -17,10 +18,10 @@ demo: install
 
 # Without cached bytecode, each of over a hundred actor processes would compile the package again.
 test: install
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest $(IN_PARALLEL)
 
 test-slow: install
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m slow
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest $(IN_PARALLEL) -m slow
 
 test-slurm: install
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m slurm tests/cluster

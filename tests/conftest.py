@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tests.helpers.servers import ScriptedServer
 # The tests of one of these run in the same process, so that it is built once.
 COSTLY_FIXTURES = ("undisturbed", "engine", "tiny", "trained", "looked", "made", "_played")
 LONGEST_FILES = ("test_deaths.py", "test_local.py", "test_train.py", "test_also.py")
+LONGEST_FILES += ("test_placement.py", "test_installing.py")
 
 
 def pytest_configure():
@@ -47,6 +49,11 @@ def pytest_collection_modifyitems(items):
             item.path.name,
         )
     )
+
+
+def pytest_collection_finish():
+    # Or each full pass of the collector walks through torch, transformers and Ray.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ import duologue
 from duologue.store.manifest import Counts
 from tests.helpers.presets import SIZES, stages_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("many_nodes")]
 
 
 @pytest.fixture(scope="module")

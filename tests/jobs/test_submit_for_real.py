@@ -22,7 +22,7 @@ from tests.helpers.servers import ScriptedServer, prompt_of
 from tests.helpers.support import DUOLOGUE, endpoint_config, write_config
 from tests.helpers.training import QUICK, save_tiny_model
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200), pytest.mark.xdist_group("many_nodes")]
 
 PATIENCE_S = 400
 KEY, CLUSTERS_KEY = "sk-passed-0123456789abcdefghij", "sk-clusters-0123456789abcdefgh"
