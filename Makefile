@@ -13,8 +13,12 @@ install: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
+DEMO_OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
 demo: install
-	$(BIN)/duologue run demo
+	$(BIN)/duologue run casino/demo out=$(DEMO_OUT)
+	@$(BIN)/duologue show $(DEMO_OUT) --full --limit 2
+	@$(BIN)/duologue report $(DEMO_OUT)
 
 # Without cached bytecode, each of over a hundred actor processes would compile the package again.
 test: install

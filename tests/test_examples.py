@@ -26,7 +26,7 @@ from tests.helpers.steering import Improviser
 from tests.helpers.support import invoke
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = ROOT / "examples"
+DOCS, EXAMPLES = ROOT / "docs", ROOT / "examples"
 
 
 @pytest.fixture(autouse=True)
@@ -51,13 +51,16 @@ def saying(text):
 def prompts_shown(run):
     for module in Path().glob("*.py"):
         module.unlink()
-    return invoke("show", "run", run.episodes["episode_id"][0], "--prompts").stdout
+    shown = (invoke("show", "run", id, "--prompts") for id in run.episodes["episode_id"])
+    return "".join(one.stdout for one in shown)
 
 
 def test_the_manual_shows_the_examples_as_they_are():
     page = "".join((ROOT / "docs" / one).read_text() for one in ("extending.md", "methods.md"))
-    files = [path.read_text() for path in EXAMPLES.glob("*.py")]
-    files += [path.read_text().partition("\n")[2] for path in EXAMPLES.glob("*.yaml")]
+    linked = re.findall(r"\.\./examples/(\w+)\.", "".join(map(Path.read_text, DOCS.glob("*.md"))))
+    shown = [path for path in EXAMPLES.iterdir() if path.stem not in linked or path.stem in page]
+    files = [path.read_text() for path in shown if path.suffix == ".py"]
+    files += [path.read_text().partition("\n")[2] for path in shown if path.suffix == ".yaml"]
     assert sorted(re.findall(r"```(?:python|yaml)\n(.*?)```", page, re.S)) == sorted(files)
 
 
@@ -133,9 +136,9 @@ def test_a_search_plays_the_action_that_leads_to_the_best_score(name, key):
     assert max(json.loads(first["notes"])[key]) == max(of_turn_0)[0] > min(of_turn_0)[0]
 
 
-@pytest.mark.parametrize("name", ["best_of_n", "self_critique", "tree_search"])
-def test_an_agent_that_thinks_resumes_after_kill_9_to_the_same_results(name, server):
-    assert len(Path(f"{name}.py").read_text().splitlines()) < 40
+@pytest.mark.parametrize("name", ["best_of_n", "self_critique", "tree_search", "auction"])
+def test_an_example_resumes_after_kill_9_to_the_same_results(name, server):
+    assert len(Path(f"{name}.py").read_text().splitlines()) < (120 if name == "auction" else 40)
     keys = ["engine=inline", f"models.agent.base_url={server.url}", "tasks.limit=1", "max_turns=5"]
     whole = duologue.run(f"{name}.yaml", [*keys, "out=whole"])
     assert len(server.prompts("agent") + server.prompts("judge")) == whole.calls.height
@@ -167,6 +170,25 @@ def test_an_agent_that_thinks_resumes_after_kill_9_to_the_same_results(name, ser
     assert len(answered) == run.calls.height
     shown = prompts_shown(run)
     assert all(prompt in shown for prompt in answered)
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_the_auction_runs_on_ray_with_search_and_is_scored_by_its_rule(mock_url):
+    keys = [f"models.agent.base_url={mock_url}", "tasks.limit=2", "out=run", "cluster.agents=1"]
+    run = duologue.run("auction.yaml", keys)
+    assert (run.counts["judge:rules"].ok, set(run.episodes["stop_reason"])) == (16, {"finished"})
+    values = {id: json.loads(data)["values"] for id, data in run.tasks["task_id", "data"].rows()}
+    for row in run.episodes.to_dicts():
+        bids = [int(move["argument"]) for move in row["turns"] if move["action_type"] == "bid"]
+        profits, lots = [0] * 4, (bids[:4], bids[4:])
+        for worth, own in zip(values[row["task_id"]], lots, strict=True):
+            profits[own.index(max(own))] += worth[own.index(max(own))] - sorted(own)[-2]
+        if all(own.count(max(own)) == 1 for own in lots):
+            scores = run.scores.filter(episode_id=row["episode_id"]).sort("seat")["score"]
+            assert scores.to_list() == profits
+    Path("auction.py").unlink()
+    invoke("report", "run")
+    assert "efficient_sales" in Path("run/report.html").read_text()
 
 
 @pytest.mark.usefixtures("ray_cluster")

@@ -80,11 +80,13 @@ def crowded(tmp_path):
     ("kind", "model"), [("from_wheel", []), ("from_git", [f"models.smol.model={SMOL}"])]
 )
 def test_an_install_runs_the_demo_from_an_empty_folder(kind, model, request, tmp_path):
-    overrides = ["engine=inline", "max_turns=1", "judge.dimensions=[goal]", *model]
-    call(request.getfixturevalue(kind) / "duologue", "run", "demo", *overrides, cwd=tmp_path)
+    """Under constrained decoding, a small real model makes only legal moves."""
+    arguments = ["run", "casino/demo", "tasks.limit=2", "max_turns=6", *model]
+    call(request.getfixturevalue(kind) / "duologue", *arguments, cwd=tmp_path)
     (out,) = (tmp_path / "runs").iterdir()
-    counts = duologue.open_run(out).counts
-    assert counts == dict.fromkeys(["play", "judge:smol"], Counts(2, 2, 0, 0))
+    run = duologue.open_run(out)
+    assert run.counts == dict.fromkeys(["play", "judge:rules"], Counts(2, 2, 0, 0))
+    assert set(run.calls["status"]) == {"ok"}
 
 
 def test_an_install_has_every_file_under_the_one_name_duologue(source, from_wheel):

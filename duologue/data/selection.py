@@ -78,11 +78,17 @@ def select_tasks(
         tasks = [task for task in tasks if lowest[task.scenario.id] is task]
     if config.per_scenario:
         tasks = _first_of_each_scenario(tasks, config.per_scenario)
+    if not tasks and catalog.unseated and not config.sample:
+        raise InputError(
+            f"{catalog.origin}: lists no tasks. {catalog.unseated[0]} Add a list of tasks, or set "
+            "tasks.sample to draw characters for each scenario."
+            + "".join(f"\n{note}" for note in catalog.notes)
+        )
     if not tasks:
         raise InputError(
             f"{catalog.origin}: lists no tasks for split '{config.split}'. Add a list of tasks, "
             "or set tasks.sample to draw that many pairs of characters for each scenario."
-            + "".join(f"\n{note}" for note in (*catalog.unseated[:1], *catalog.notes))
+            + "".join(f"\n{note}" for note in catalog.notes)
         )
     if out and not all(name.isascii() for task in tasks for name in task.names):
         tasks = _with_stored_names(tasks, read_tasks(Folder(out)))

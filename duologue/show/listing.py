@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import polars as pl
 from rich.console import Console
 
-from duologue.core.tasks import MAX_SEATS
+from duologue.core.tasks import NUM_SEATS
 from duologue.errors import InputError, suggest
 from duologue.judging.judging import judging_id, judging_kind
 from duologue.store.folder import Folder
 from duologue.store.manifest import Fingerprint, read_manifest
 from duologue.store.run import read_consistently
 from duologue.store.snapshot import Snapshot
-from duologue.store.task_table import read_task_table
+from duologue.store.task_table import read_task_table, read_tasks
 from duologue.terminal import make_table, print_table, printer
 
 _ORDER = ["task_id", "policies", "tested_seat", "repeat", "episode_id"]
@@ -37,7 +37,10 @@ class Wanted(NamedTuple):
 def find_episodes(folder: Folder, wanted: Wanted) -> pl.DataFrame:
     """All that pass the filters, in the order of the list."""
     fingerprint = read_manifest(folder).fingerprint
-    filters = [_played_by(wanted.policies, fingerprint), in_scenario(wanted.scenario, folder)]
+    filters = [
+        _played_by(wanted.policies, fingerprint, folder),
+        in_scenario(wanted.scenario, folder),
+    ]
 
     def read(now: Snapshot) -> pl.DataFrame:
         episodes = now.scan("episodes").select(*_ORDER, *_LISTED).filter(filters).collect()
@@ -67,14 +70,16 @@ def list_episodes(path: str, wanted: Wanted, console: Console) -> None:
     printer(console)(footer(path, "episode", "a transcript", rows, episodes.height, wanted))
 
 
-def _played_by(policies: Sequence[str], fingerprint: Fingerprint) -> pl.Expr:
+def _played_by(policies: Sequence[str], fingerprint: Fingerprint, folder: Folder) -> pl.Expr:
     for name in policies:
         if name not in fingerprint.policies:
             raise InputError(
                 f"--policy: Unknown policy '{name}'. {suggest(name, fingerprint.policies)}"
             )
-    if len(policies) > MAX_SEATS:
-        raise InputError(f"--policy: An episode has up to {MAX_SEATS} players. Name no more.")
+    if len(policies) > NUM_SEATS:
+        most = max((task.num_seats for task in read_tasks(folder).values()), default=NUM_SEATS)
+        if len(policies) > most:
+            raise InputError(f"--policy: An episode has {most} players. Name at most that many.")
     count = pl.col("policies").list.count_matches
     return pl.all_horizontal(True, *(count(name) >= n for name, n in Counter(policies).items()))
 

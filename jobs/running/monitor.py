@@ -11,6 +11,7 @@ from typing import Any
 from duologue.actors.handles import ray_errors
 from duologue.actors.load import ActorLoad, CpuMeter
 from duologue.actors.pools import Pools
+from duologue.config.models import HostedModel
 from duologue.config.schema import Config
 from duologue.jobs.running.admission import Admission
 from duologue.jobs.running.model_meter import ModelMeter
@@ -44,6 +45,10 @@ class Monitor:
         self._admission, self._progress, self._recorder = admission, progress, recorder
         self._meters = {name: ModelMeter(config.models[name]) for name in ready.models}
         self._cpu = CpuMeter()
+        # Then the process's CPU time is mostly the models' own, and says nothing of Duologue's.
+        self._shares_cpu = config.engine == "inline" and any(
+            isinstance(config.models[name], HostedModel) for name in ready.models
+        )
         self._num_done = progress.ok + progress.failed
         self._noted_at = self._replicas_read_at = time.monotonic()
         # Seconds since the last reading, by the field of `Reading` or the model that they go to.
@@ -93,7 +98,7 @@ class Monitor:
             asyncio.gather(*map(_load_of, actors)), self._of_replicas()
         )
         loads = [load for load in answers if load]
-        job |= _of_actors(loads)
+        job |= _of_actors(loads) | ({"runner_cpu": None} if self._shares_cpu else {})
         callers = [load for load in loads if load.models]
         full_s, self._full_s = self._full_s, defaultdict(float)
         noted_s, self._noted_s = self._noted_s or 1.0, 0.0
@@ -122,7 +127,7 @@ class Monitor:
             "units_per_s": (self._num_done - before) / seconds,
             "seconds_left": progress.seconds_left,
             "concurrency": self._config.concurrency,
-            "driver_cpu": cpu,
+            "driver_cpu": None if self._shares_cpu else cpu,
         }
 
     async def _of_replicas(self) -> dict[str, dict[str, Any]]:

@@ -199,7 +199,7 @@ def test_a_mined_subset_is_a_split_with_tested_seats(tmp_path, name):
     ("text", "keys", "message"),
     [
         ("entries: [{scenario: gone, seat: 0}]", {}, "lacks 1 of the scenarios .* 'gone'"),
-        ("entries: [{scenario: x, seat: 2}]", {}, r"split\.yaml: entries\.0\.seat"),
+        ("entries: [{scenario: x, seat: 6}]", {}, r"split\.yaml: entries\.0\.seat"),
         ("entries: []", {}, "at least 1"),
         ("entries: [{scenario: x, seat: 0}]", {"tested_seat": 0}, "Remove tested_seat"),
     ],

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from duologue.agents.person import Ending, Opening, PersonGone, PersonPlay, YourMove, person_among
 from duologue.config.tasks import TasksConfig
-from duologue.core.episode import ACTION_TYPES, WORDLESS_TYPES, Action, Move
+from duologue.core.episode import ACTION_TYPES, WORDLESS_TYPES, Action, Episode, Move
 from duologue.data.selection import select_tasks
 from duologue.envs.sotopia.environment import Sotopia
 from duologue.jobs.play.moves import NotAMove, parse_move
@@ -50,8 +50,8 @@ class Typist:
                 return self.screen.open()
             case Ending():
                 return self.screen.close(notice)
-            case YourMove(moves, blank):
-                value = msgspec.json.encode(self.screen.ask(moves)).decode()
+            case YourMove(question, blank):
+                value = msgspec.json.encode(self.screen.ask(question)).decode()
                 self.given.append(msgspec.structs.replace(blank, value=value))
                 return self.given[-1]
 
@@ -111,6 +111,11 @@ def test_a_bad_line_is_asked_again_and_never_becomes_a_pass():
     assert "/gesture" not in typist.seen
 
 
+def asked(*moves, **env):
+    agent = make_policy(max_chars=8).take_seat(make_task(), 0, Sotopia(**env))
+    return agent.question(Episode(make_task(), moves))
+
+
 @given(
     st.sampled_from(["", "/speak ", "/pass", "/leave", "/action ", "/"]),
     st.text(max_size=12),
@@ -118,7 +123,7 @@ def test_a_bad_line_is_asked_again_and_never_becomes_a_pass():
 )
 def test_a_line_is_refused_or_is_what_a_model_could_have_replied(start, text, allowed):
     try:
-        action = parse_move(start + text, allowed, 8)
+        action = parse_move(start + text, asked(action_types=tuple(allowed)))
     except NotAMove:
         return
     assert action.action_type in allowed
@@ -187,7 +192,7 @@ def test_a_move_is_replayed_only_after_the_words_that_it_answered():
 def test_a_reply_that_was_given_anew_is_shown_again():
     typist = Typist("a", "b")
     for text in ("Old.", "New."):
-        typist.screen.ask([Move(0, 1, "speak", text)])
+        typist.screen.ask(asked(Move(0, 1, "speak", text)))
     assert "New." in typist.seen.partition("given anew")[2]
 
 

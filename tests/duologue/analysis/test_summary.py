@@ -7,7 +7,8 @@ from duologue.judging.dimensions import SOTOPIA_EVAL
 
 def episodes(*rows):
     columns = {"episode_id": str, "policy_0": str, "policy_1": str, "tested_seat": pl.Int64}
-    return pl.LazyFrame(rows, schema=columns, orient="row")
+    frame = pl.LazyFrame(rows, schema=columns, orient="row")
+    return frame.with_columns(policies=pl.concat_list("policy_0", "policy_1"))
 
 
 def scores(*rows):

@@ -34,7 +34,7 @@ def test_one_override_replaces_a_model_in_every_stage_and_alias(preset):
     """Only an entry that a preset writes out is overridden, and no two of those are one model."""
     written = {
         name: entry["model"]
-        for name, entry in read_extended(preset)["models"].items()
+        for name, entry in read_extended(preset).get("models", {}).items()
         if not entry["model"].startswith("${")
     }
     overrides = [f"models.{name}.model=new-{name}" for name in written]

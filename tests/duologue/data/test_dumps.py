@@ -58,7 +58,7 @@ def test_what_cannot_be_used_is_left_out_and_told(tmp_path, write):
         combo("T2"),
         combo("T3", "GONE"),
         combo("T4", agent_ids="AZ"),
-        scenario("CROWD", agent_goals=["a", "b", "c"]),
+        scenario("CROWD", agent_goals=list("abcdefg")),
         combo("T5", "CROWD"),
         scenario("LEAKY", scenario="Hi <p viewer='judge'>x</p>"),
         scenario("AGES", age_constraint="adults", agent_goals=["a <extra info>b", "c"]),
@@ -68,8 +68,8 @@ def test_what_cannot_be_used_is_left_out_and_told(tmp_path, write):
     assert [task.id for task, _ in assignments] == ["T", "T0"]
     assert assignments[1].task.scenario.goals[0] == "a <extra_info>b"
     assert {note.partition(". The first is")[0] for note in notes} == {
-        "Left out scenarios for more than 2 players, which Duologue cannot seat: 1",
-        "Left out tasks for more than 2 players, which Duologue cannot seat: 1",
+        "Left out scenarios for more than 6 players: 1",
+        "Left out tasks for more than 6 players: 1",
         "Left out age constraints that cannot be read: 1",
         "Left out scenarios that cannot be read: 1",
         "Left out tasks that repeat another's scenario and characters: 1",
@@ -77,9 +77,9 @@ def test_what_cannot_be_used_is_left_out_and_told(tmp_path, write):
     }
 
 
-def test_a_dump_with_only_group_scenarios_says_so(tmp_path):
-    with pytest.raises(InputError, match=r"has no scenarios.*\n.*more than 2 players"):
-        select(write_rdb(tmp_path, [scenario(agent_goals=["a", "b", "c"])]))
+def test_a_dump_with_only_too_large_scenarios_says_so(tmp_path):
+    with pytest.raises(InputError, match=r"has no scenarios.*\n.*more than 6 players"):
+        select(write_rdb(tmp_path, [scenario(agent_goals=list("abcdefg"))]))
 
 
 def test_per_scenario_comes_before_limit():

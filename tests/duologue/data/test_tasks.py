@@ -62,7 +62,7 @@ def test_one_file_with_a_scenario_and_two_characters_is_a_task(tmp_path):
         ("age: 41", "age: old", "characters.0: age: Should be a valid integer"),
         ("know by name", "freind", "relationship: Unknown relationship 'freind'. Did you mean"),
         (", no]", "]", "agent_goals: Has 1 entries"),
-        (", no]", ", no, more]", "agent_goals: Has 3 entries"),
+        (", no]", ", no, more]", "has 3 agent_goals, and there are 2 characters"),
         (", no]", ", {Win: now}]", "agent_goals.1: Should be a valid string"),
         ("Sit down.", "Sit <p viewer='agent_1'>x</p>", "would reach no player"),
         ("Two people", "<p viewer='agent_0'>", "Seat 1 would see no scenario"),

@@ -103,7 +103,7 @@ async def test_every_prefix_is_rated_and_an_ended_dialogue_keeps_its_last_rating
         {"episode_id": list("aaab"), "turn": [0, 1, 2, 0], "current": [2.0, 4, 6, 8], "judge": "j"}
     )
     episodes = pl.LazyFrame(
-        {"episode_id": ["a", "b"], "policy_0": "p", "policy_1": "p", "tested_seat": 0}
+        {"episode_id": ["a", "b"], "policies": [["p", "p"]] * 2, "tested_seat": 0}
     )
     assert goal_curves(episodes, ratings, "j").select("mean", "running").rows() == [
         (5, 2),
@@ -122,7 +122,7 @@ async def test_a_verdict_that_never_came_fails_the_unit():
 def test_the_means_follow_the_tested_policy_into_either_seat():
     ids = {"episode_id": list("abc"), "judge": "j"}
     episodes = pl.LazyFrame(
-        ids | {"policy_0": list("tpt"), "policy_1": list("ptp"), "tested_seat": [0, 1, 0]}
+        ids | {"policies": list(map(list, ["tp", "pt", "tp"])), "tested_seat": [0, 1, 0]}
     )
     stuck = {
         "deadlock_turn": [9, 12, None],

@@ -59,21 +59,21 @@ def test_new_columns_are_null_in_old_parts_and_an_earlier_version_keeps_them(tmp
     run, episodes = duologue.open_run(folder.label), CORE_TABLES["episodes"]
     calls, turns = run.calls, episodes.field("turns").type.value_type
     entries = list(stored_entries(Snapshot(folder), calls["unit_id"]))
-    longer = pa.field("turns", pa.list_(pa.struct([*turns, pa.field("to", pa.int64())])))
+    longer = pa.field("turns", pa.list_(pa.struct([*turns, pa.field("mood", pa.int64())])))
     monkeypatch.setitem(CORE_TABLES, "calls", CORE_TABLES["calls"].append(pa.field("cost", "f8")))
     monkeypatch.setitem(
         CORE_TABLES, "episodes", episodes.set(episodes.names.index("turns"), longer)
     )
 
     assert run.calls.equals(calls.with_columns(cost=pl.lit(None, pl.Float64)))
-    assert run.episodes["turns"].explode().struct["to"].null_count() == 8
+    assert run.episodes["turns"].explode().struct["mood"].null_count() == 8
     assert list(stored_entries(Snapshot(folder), calls["unit_id"])) == entries
     compact(folder)
     assert "cost" in pl.read_parquet(folder.path("calls")).columns
 
     monkeypatch.undo()
     assert run.calls.drop("cost").equals(calls)
-    assert "to" in run.episodes["turns"].explode().struct.fields
+    assert "mood" in run.episodes["turns"].explode().struct.fields
 
 
 def test_a_table_that_this_version_does_not_know_is_read_and_carried_along(tmp_path):
