@@ -2,20 +2,35 @@
 
 import gc
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from duologue.actors.caller import ModelAccess
-from duologue.config.training import LossValidation
+from duologue.core.questions import Call
 from duologue.errors import DuologueError
+from duologue.prompts import Prompts
 from duologue.serving.device import Device
 from duologue.training.chats import Chat
 from duologue.training.conversations import Conversations
 from duologue.training.examples import Examples
+from duologue.training.rewards import Reward
 from duologue.training.trial import Checkpoint, Report, Started, Trial
 
 # A fraction, so that workers fit beside a judge even on 2 cores.
 WORKER_CPUS = 0.25
+
+
+class ScoringSetup(NamedTuple):
+    """What rewards and conversations need. `recorded` has the calls to replay, by step."""
+
+    conversations: Conversations | None
+    reward: Reward | None
+    models: Mapping[str, ModelAccess]
+    prompts: Prompts
+    max_tries: int
+    plugin_timeout_s: float
+    recorded: Mapping[int, Sequence[Call]]
 
 
 class TrainRequest(NamedTuple):
@@ -28,7 +43,7 @@ class TrainRequest(NamedTuple):
     trial: Trial
     examples: Any
     checkpoint: Any
-    conversations: tuple[Conversations, ModelAccess] | None
+    scoring: ScoringSetup | None
     gpus: float
     reports: Any
 
@@ -69,9 +84,7 @@ def work(request: TrainRequest) -> None:
     Device(request.gpus, num_on_cpu=request.trial.config.workers).claim()
     examples, checkpoint = ray.get([request.examples, request.checkpoint])
     try:
-        run_trial(
-            request.trial, examples, checkpoint, request.conversations, request.send, request.gpus
-        )
+        run_trial(request.trial, examples, checkpoint, request.scoring, request.send, request.gpus)
     except DuologueError as error:
         request.send(error)
 
@@ -80,18 +93,16 @@ def run_trial(
     trial: Trial,
     examples: Examples,
     checkpoint: Checkpoint | None,
-    conversations: tuple[Conversations, ModelAccess] | None,
+    setup: ScoringSetup | None,
     send: Callable[[Report], None],
     gpus: float,
 ) -> None:
-    from duologue.training.fit import by_held_out_loss, fit
+    from duologue.training.fit import fit
 
-    validate = None
-    if conversations:
-        from duologue.actors.trainer_validation import by_conversation
+    if not setup:
+        fit(trial, examples, checkpoint, send, on_gpu=bool(gpus))
+        return
+    from duologue.actors.trainer_scoring import WorkerScoring
 
-        setup, judge = conversations
-        validate = by_conversation(setup, trial.base, judge)
-    elif isinstance(trial.config.validation, LossValidation):
-        validate = by_held_out_loss(examples.held_out, trial.config.batch_size)
-    fit(trial, examples, validate, checkpoint, send, on_gpu=bool(gpus))
+    with closing(WorkerScoring(trial, setup, send)) as scoring:
+        fit(trial, examples, checkpoint, send, scoring, on_gpu=bool(gpus))

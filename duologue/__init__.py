@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from duologue.kinds.context import UnitContext
     from duologue.kinds.user_kind import Settings
     from duologue.store.run import Run
+    from duologue.training.rewards import Rollout
 
 __all__ = [
     "Choice",
@@ -43,6 +44,7 @@ __all__ = [
     "JobKind",
     "Move",
     "Policy",
+    "Rollout",
     "Run",
     "RunError",
     "Score",
@@ -68,6 +70,7 @@ _CLASSES = {
     "JobKind": "kinds.base",
     "Move": "core.episode",
     "Policy": "agents.policy",
+    "Rollout": "training.rewards",
     "Run": "store.run",
     "Score": "judging.judge",
     "Session": "jobs.session.session",

@@ -1,4 +1,4 @@
-"""Classes that a config holds as objects, such as those defined in a notebook."""
+"""Classes and reward functions that a config holds as objects, as in a notebook."""
 
 import dis
 import inspect
@@ -35,15 +35,18 @@ def with_names_for_classes(value: Any, key: str = "") -> Any:
     if isinstance(value, type):
         is_a_judge = key.rpartition(".")[2] in ("judge", "evaluator")
         return {"kind": _name_of(value)} if is_a_judge else _name_of(value)
+    if isinstance(value, FunctionType) and key.endswith((".reward", ".reward.function")):
+        return _name_of(value)
     if callable(value) or any(hasattr(value, method) for method in ("act", "choose", "score")):
         raise InputError(f"{key}: Should be a class, not an instance or a function.")
     return value
 
 
-def _name_of(cls: type) -> str:
+def _name_of(cls: Any) -> str:
     # Two classes that one function made can differ in objects that no hash covers.
     source = source_of(cls)
-    names = (f"{cls.__module__}:{cls.__name__}@{digest(source, n)[:8]}" for n in count())
+    path = f"{cls.__module__}:{cls.__name__.strip('<>')}"
+    names = (f"{path}@{digest(source, n)[:8]}" for n in count())
     return next(name for name in names if _CLASSES.setdefault(name, cls) is cls)
 
 

@@ -15,6 +15,8 @@ from duologue.hashing import derive_seed
 
 # The last step of the place at which the changes are recorded.
 CHANGES = "changes"
+# Follows the policies' names in an episode that a session has edited.
+EDITED = "+edited"
 
 
 class Changes(Struct, frozen=True, omit_defaults=True):
@@ -25,6 +27,13 @@ class Changes(Struct, frozen=True, omit_defaults=True):
 
     notes: tuple[str, ...] = ()
     branches: tuple[tuple[int, int], ...] = ()
+
+    def with_notes(self, guidance: Guidance | None, seat: int) -> Guidance | None:
+        """A controller's advice keeps its own place, and the seat's notes go before it."""
+        if not (self.notes and (notes := self.notes[seat])):
+            return guidance
+        alone = Guidance(None, notes, "persona")
+        return structs.replace(guidance, before=notes) if guidance else alone
 
 
 class GivenAction(Struct, frozen=True):
@@ -75,10 +84,7 @@ class _Changed(NamedTuple):
         changes, given = self.play.changes, self.play.given.get((episode.num_turns, self.seat))
         if given and given.is_typed:
             return given.action
-        if changes.notes and (notes := changes.notes[self.seat]):
-            # A controller's advice keeps its own place, and the notes go before it.
-            alone = Guidance(None, notes, "persona")
-            guidance = structs.replace(guidance, before=notes) if guidance else alone
+        guidance = changes.with_notes(guidance, self.seat)
         if branches := [one for one in changes.branches if one[0] <= episode.num_turns]:
             scope = scope.reseeded(derive_seed(scope.seed, branches))
         # An earlier turn is replayed, which brings the state of a user's class back.

@@ -73,6 +73,12 @@ def _built_in_dimension(item: Any) -> Any:
     return fields
 
 
+Dimensions = Annotated[
+    tuple[Annotated[DimensionConfig, BeforeValidator(_built_in_dimension)], ...],
+    Field(min_length=1, validate_default=True),
+]
+
+
 class _ModelOrClass(Prompted, KnowsGame):
     """The keys that all judges share. `model` is empty for a user's class that needs none."""
 
@@ -124,10 +130,7 @@ class JudgeConfig(_ModelOrClass):
     per_seat: bool | None = None
     view: Literal["omniscient", "no_bios"] | None = None
     first_turns: Count | None = None
-    dimensions: Annotated[
-        tuple[Annotated[DimensionConfig, BeforeValidator(_built_in_dimension)], ...],
-        Field(min_length=1, validate_default=True),
-    ] = tuple(SOTOPIA_EVAL)  # type: ignore[arg-type]
+    dimensions: Dimensions = tuple(SOTOPIA_EVAL)  # type: ignore[arg-type]
 
     @field_validator("dimensions")
     @classmethod

@@ -14,6 +14,7 @@ from duologue import registry
 from duologue.config.grid import expand
 from duologue.config.overrides import overridden, plain
 from duologue.config.pipeline import Pipeline, overlay, stages_by_name
+from duologue.config.rounds import with_rounds
 from duologue.config.schema import Config
 from duologue.errors import DuologueError, InputError, suggest
 from duologue.files import read_document, same_name, user_path
@@ -74,7 +75,7 @@ def load(
             )
         data["out"] = default_out or _new_folder(Path(origin).stem)
     label = f"{origin} (with overrides)" if overrides else origin
-    return expand(data, overrides, label)
+    return expand(with_rounds(data, label), overrides, label)
 
 
 def read_extended(

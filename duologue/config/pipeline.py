@@ -100,17 +100,20 @@ def stages_by_name(stages: Any, origin: str) -> dict[str, dict[str, Any]]:
     return stages
 
 
+def job_of(name: str, own: dict[str, Any]) -> Any:
+    """Without `job`, a stage is of the kind whose section or name it has."""
+    built_in = registry.built_in_kinds().items()
+    sections = (key for key, kind in built_in if kind.Settings and not kind.section)
+    return own.get("job") or next((one for one in sections if one in (*own, name)), "episodes")
+
+
 def stage_keys(data: dict[str, Any], origin: str) -> dict[str, dict[str, Any]]:
     """Each stage's own keys, over those that the stages share."""
     if data.get("job"):
         raise InputError(f"{origin}: job: Does nothing beside stages. Move it into a stage.")
     common = {key: value for key, value in data.items() if key not in PipelineConfig.model_fields}
     built_in = registry.built_in_kinds()
-    sections = [name for name, kind in built_in.items() if kind.Settings and not kind.section]
-    jobs = {
-        name: own.get("job") or next((one for one in sections if one in (*own, name)), "episodes")
-        for name, own in data["stages"].items()
-    }
+    jobs = {name: job_of(name, own) for name, own in data["stages"].items()}
     kinds = {
         name: registry.kind_named(job, f"{origin}: stage {name}") for name, job in jobs.items()
     }
@@ -120,7 +123,8 @@ def stage_keys(data: dict[str, Any], origin: str) -> dict[str, dict[str, Any]]:
     stages = {}
     for name, own in data["stages"].items():
         kind = kinds[name]
-        unread = of_one_kind - {kind.section_key()} | (set() if kind.keeps_budget else {"budget"})
+        unread = of_one_kind - {kind.section_key()}
+        unread |= set() if kind.shares_budget(overlay(common, own)) else {"budget"}
         shared = {key: value for key, value in common.items() if key not in unread}
         stages[name] = overlay(shared, own) | {"job": jobs[name]}
     return stages

@@ -88,6 +88,7 @@ class Config(Checked):
     out: Text
     source: Annotated[Text | None, RUN_FOLDER] = None
     seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 0
+    round: Annotated[Integer, Field(ge=0)] | None = None
     concurrency: Count = 1000
     tasks: TasksConfig = TasksConfig()
     models: Annotated[dict[Name, ModelConfig], BeforeValidator(_without_nulls)] = Field(

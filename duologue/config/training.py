@@ -1,5 +1,6 @@
 """The keys under `train`."""
 
+import math
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -9,7 +10,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from duologue.config.common import LISTED, Name, Temperature, refuse_repeats, shorthand
 from duologue.config.judges import RolloutJudgeConfig
 from duologue.config.paths import PathKind
-from duologue.config.policies import ThoughtConfig
+from duologue.config.policies import AdapterConfig, ThoughtConfig
+from duologue.config.rewards import Partner, RewardConfig, reward_keys
 from duologue.config.tasks import TasksConfig
 from duologue.errors import suggest
 from duologue.store import dataset
@@ -17,6 +19,10 @@ from duologue.validation import Checked, Count, Integer, Number, Positive, Text
 
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 ALL_LINEAR = "all-linear"
+VLLM_KEYS = ("use_vllm", "vllm_gpu_memory_utilization")
+GRPO_KEYS = ("reward", "num_generations", "temperature", "max_tokens", "loss_type", *VLLM_KEYS)
+# TRL turns dropout off for the other methods, which compare log-probabilities.
+_OF_SFT = ("loss_on", "tokens", "dropout")
 
 Rank = Annotated[Count, Field(le=4096)]
 Share = Annotated[Positive, Field(le=1)]
@@ -68,6 +74,14 @@ class LossValidation(_Checks):
     held_out: Annotated[Positive, Field(lt=1)] = 0.1
 
 
+class RewardValidation(_Checks):
+    kind: Literal["reward"]
+    patience: Count | None = 3
+    held_out: Annotated[Positive, Field(lt=1)] = 0.1
+    samples: Count = 1
+    min_scored: Share = 0.8
+
+
 class ValidationJudgeConfig(RolloutJudgeConfig):
     temperature: Temperature | None = 0.7
 
@@ -85,6 +99,7 @@ class ConversationValidation(_Checks):
     patience: Count | None = 3
     tasks: TasksConfig
     judge: Annotated[ValidationJudgeConfig, shorthand("model")]
+    partner: Partner | None = None
     max_turns: Count = 10
     min_scored: Share = 0.8
     batch_size: Count = 20
@@ -99,7 +114,7 @@ class ConversationValidation(_Checks):
     @classmethod
     def _both_seats(cls, tasks: TasksConfig) -> TasksConfig:
         if tasks.tested_seat is not None:
-            raise ValueError("tested_seat does nothing here, where both seats count. Remove it.")
+            raise ValueError("tested_seat does nothing here. Remove it.")
         return tasks
 
 
@@ -107,13 +122,13 @@ def _with_kind(data: Any) -> Any:
     fields = {"kind": data} if isinstance(data, str) else data
     if not isinstance(fields, dict):
         return fields
-    kind, kinds = fields.get("kind", "loss"), ("loss", "conversation", "none")
+    kind, kinds = fields.get("kind", "loss"), ("loss", "reward", "conversation", "none")
     if kind not in kinds:
         raise ValueError(f"Unknown kind '{kind}'. {suggest(kind, kinds)}")
     return fields | {"kind": kind}
 
 
-Validation = LossValidation | ConversationValidation | NoValidation
+Validation = LossValidation | RewardValidation | ConversationValidation | NoValidation
 
 
 def _training_files(path: Path) -> list[Path]:
@@ -125,6 +140,8 @@ def _training_files(path: Path) -> list[Path]:
 class TrainConfig(Checked):
     data: Annotated[Text, PathKind("training data", _training_files)]
     model: Text
+    method: Literal["sft", "dpo", "grpo"] = "sft"
+    adapter: Annotated[AdapterConfig, shorthand("path")] | None = None
     rank: Rank = 32
     alpha: Count = 128
     dropout: BelowOne = 0.0
@@ -152,10 +169,63 @@ class TrainConfig(Checked):
     gpu_fraction: Share = 1
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     gradient_checkpointing: bool | None = None
+    beta: Annotated[Number, Field(ge=0)] | None = None
+    reward: Annotated[RewardConfig, BeforeValidator(reward_keys)] | None = None
+    num_generations: Annotated[Integer, Field(ge=2, le=1024)] = 8
+    temperature: Positive = 1.0
+    max_tokens: Count = 256
+    loss_type: Literal["dapo", "grpo", "dr_grpo"] = "dapo"
+    use_vllm: bool | None = None
+    vllm_gpu_memory_utilization: Annotated[Positive, Field(lt=1)] = 0.3
+
+    @classmethod
+    def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:
+        """Fills in the defaults that depend on the method, so that run.json records them."""
+        if (method := data.get("method")) not in ("dpo", "grpo"):
+            return data
+        defaults: dict[str, Any] = {"beta": 0.1 if method == "dpo" else 0.04}
+        if not (isinstance(grid := data.get("grid"), dict) and grid.get("learning_rate")):
+            defaults["learning_rate"] = 1e-5
+        if method == "grpo" and isinstance(validation := data.get("validation", {}), dict):
+            data = data | {"validation": {"kind": "reward"} | validation}
+        return defaults | data
+
+    @property
+    def held_out(self) -> float:
+        """The share of the examples that is kept for validation."""
+        return getattr(self.validation, "held_out", 0.0)
+
+    @property
+    def examples_per_step(self) -> int:
+        return self.batch_size * self.workers * self.gradient_accumulation
+
+    def steps_per_epoch(self, num_examples: float) -> int:
+        """GRPO leaves out the examples that do not fill a last step."""
+        rounded = math.floor if self.method == "grpo" else math.ceil
+        return max(1, rounded(num_examples / self.examples_per_step))
 
     def points(self) -> list[GridPoint]:
         axes = (getattr(self.grid, key) or (getattr(self, key),) for key in GridPoint._fields)
         return [GridPoint(*values) for values in product(*axes)]
+
+    @model_validator(mode="after")
+    def _fits_the_method(self) -> Self:
+        unused = {
+            "sft": ("beta", *GRPO_KEYS),
+            "dpo": (*_OF_SFT, *GRPO_KEYS),
+            "grpo": _OF_SFT,
+        }
+        for key in unused[self.method]:
+            if getattr(self, key) != TrainConfig.model_fields[key].default:
+                raise ValueError(f"{key} does nothing with method: {self.method}. Remove it.")
+        if self.method == "grpo" and not self.reward:
+            raise ValueError("reward: Missing. Give rules, a judge's model, or module:function.")
+        if self.method != "sft" and (self.beta is None or (self.method, self.beta) == ("dpo", 0)):
+            raise ValueError("beta: Should be above 0 for dpo, and from 0 for grpo.")
+        fitting = "reward" if self.method == "grpo" else "loss"
+        if self.held_out and self.validation.kind != fitting:
+            raise ValueError(f"validation.kind: With method: {self.method}, use {fitting}.")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -163,7 +233,7 @@ class TrainConfig(Checked):
             if getattr(self.grid, key) and key in self.model_fields_set:
                 raise ValueError(f"{key} does nothing beside grid.{key}. Remove one of them.")
         if len(self.points()) > 1 and isinstance(self.validation, NoValidation):
-            raise ValueError("A grid needs a validation to choose by. Set validation.kind: loss.")
+            raise ValueError("A grid needs a validation to choose by. Remove validation: none.")
         if ALL_LINEAR in self.target_modules and len(self.target_modules) > 1:
             raise ValueError(f"target_modules: {ALL_LINEAR} covers the others. Give it alone.")
         if self.gpu_fraction < 1 and (self.workers > 1 or self.device == "cpu"):

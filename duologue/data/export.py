@@ -1,4 +1,4 @@
-"""Writes training examples in the shapes that TRL and LLaMA-Factory load, with their manifest."""
+"""Writes training rows in the shapes that TRL and LLaMA-Factory load."""
 
 from collections.abc import Iterable, Iterator
 from hashlib import file_digest
@@ -7,41 +7,61 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
+from msgspec import Struct
 
 from duologue.errors import InputError
-from duologue.store.dataset import SUFFIX, DatasetManifest
+from duologue.store.dataset import SUFFIX, ScenarioKey
 from duologue.store.folder import Folder
 from duologue.store.manifest import FILE
 from duologue.store.parts import write_part
 
 ROWS_PER_PIECE = 1024
-_MESSAGE = pa.struct({"role": pa.string(), "content": pa.string()})
-_SCHEMAS = {
-    "sft": pa.schema({"messages": pa.list_(_MESSAGE)}),
-    "dpo": pa.schema(
-        dict.fromkeys(("prompt", "chosen", "rejected"), pa.list_(_MESSAGE))
-        | dict.fromkeys(("chosen_message", "rejected_message"), _MESSAGE)
-    ),
+_TEXT, _INT, _FLOAT = pa.string(), pa.int64(), pa.float64()
+_MESSAGE = pa.struct({"role": _TEXT, "content": _TEXT})
+_CHAT = pa.list_(_MESSAGE)
+# TRL wants each reply of a pair in a list, and LLaMA-Factory alone, so a pair has both.
+_TEXT_COLUMNS = {
+    "sft": {"messages": _CHAT},
+    "dpo": dict.fromkeys(("prompt", "chosen", "rejected"), _CHAT)
+    | dict.fromkeys(("chosen_message", "rejected_message"), _MESSAGE),
+    "grpo": {"prompt": _CHAT, "history": _TEXT},
 }
+_SOURCE = {"episode_id": _TEXT, "context_id": _TEXT, "seat": _INT, "turn": _INT, "score": _FLOAT}
 
 
-def as_row(prompt: str, reply: str, rejected: str | None) -> dict[str, Any]:
-    """TRL wants each reply of a pair in a list, and LLaMA-Factory alone, so a pair has both."""
-    user, chosen = {"role": "user", "content": prompt}, {"role": "assistant", "content": reply}
-    if rejected is None:
-        return {"messages": [user, chosen]}
-    worse = {"role": "assistant", "content": rejected}
-    return {
-        "prompt": [user],
-        "chosen": [chosen],
-        "rejected": [worse],
-        "chosen_message": chosen,
-        "rejected_message": worse,
-    }
+class Row(Struct, frozen=True, kw_only=True):
+    """A training example. Rows are written in the order of `key`, and only one for each key."""
+
+    key: str
+    scenario: ScenarioKey
+    prompt: str
+    reply: str
+    seat: int
+    turn: int
+    episode_id: str | None
+    context_id: str | None = None
+    score: float | None = None
+    rejected: str | None = None
+    rejected_score: float | None = None
+    # The JSON of a `TurnHistory`.
+    history: str | None = None
+
+
+def schema_of(format: str, *, has_sources: bool = True) -> pa.Schema:
+    source = _SOURCE | ({"rejected_score": _FLOAT} if format == "dpo" else {})
+    return pa.schema(_TEXT_COLUMNS[format] | (source if has_sources else {}))
+
+
+def _columns(row: Row, names: Iterable[str]) -> dict[str, Any]:
+    user = {"role": "user", "content": row.prompt}
+    chosen, worse = ({"role": "assistant", "content": one} for one in (row.reply, row.rejected))
+    chats = {"messages": [user, chosen], "prompt": [user], "chosen": [chosen], "rejected": [worse]}
+    texts = chats | {"chosen_message": chosen, "rejected_message": worse}
+    return {name: texts[name] if name in texts else getattr(row, name) for name in names}
 
 
 def llama_factory_entry(name: str, format: str) -> dict[str, Any]:
-    """What to put in LLaMA-Factory's dataset_info.json."""
+    """What to put in LLaMA-Factory's dataset_info.json. It has no GRPO."""
     tags = {
         "role_tag": "role",
         "content_tag": "content",
@@ -52,7 +72,7 @@ def llama_factory_entry(name: str, format: str) -> dict[str, Any]:
     if format == "sft":
         return entry | {"columns": {"messages": "messages"}}
     columns = {"messages": "prompt", "chosen": "chosen_message", "rejected": "rejected_message"}
-    return entry | {"ranking": True, "columns": columns}
+    return entry | {"ranking": True, "columns": columns} if format == "dpo" else {}
 
 
 def check_destination(folder: Folder, name: str) -> None:
@@ -68,21 +88,18 @@ def check_destination(folder: Folder, name: str) -> None:
         )
 
 
-def write_rows(folder: Folder, name: str, format: str, rows: Iterable[dict[str, Any]]) -> str:
+def write_rows(folder: Folder, name: str, schema: pa.Schema, rows: Iterable[Row]) -> str:
     """Gives the file's SHA-256."""
+    names = schema.names
+    pieces = _pieces(_columns(row, names) for row in rows)
     if name.lower().endswith(".parquet"):
-        pieces = (pa.Table.from_pylist(piece, _SCHEMAS[format]) for piece in _pieces(rows))
-        write_part(folder, name, _SCHEMAS[format], pieces)
+        write_part(folder, name, schema, (pa.Table.from_pylist(one, schema) for one in pieces))
     else:
         with folder.create(name) as file:
-            for piece in _pieces(rows):
+            for piece in pieces:
                 file.write(msgspec.json.Encoder().encode_lines(piece))
     with folder.open(name) as file:
         return file_digest(file, "sha256").hexdigest()
-
-
-def write_manifest(folder: Folder, name: str, manifest: DatasetManifest) -> None:
-    folder.write(name + SUFFIX, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
 
 def _pieces(rows: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:

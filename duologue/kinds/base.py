@@ -31,6 +31,8 @@ from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.judging.judging import Judging, Scorer, judging_kind
 from duologue.kinds.adapters import Adapters, check_adapters
+from duologue.kinds.chosen_seats import scored_by
+from duologue.kinds.episode_examples import prompting_of
 from duologue.kinds.groups import UnitGroup, episodes_of_dry_runs
 from duologue.kinds.players import Described, describe
 from duologue.kinds.samples import SampleEpisodes, SampleTasks, spread, stored_samples
@@ -86,7 +88,6 @@ class JobKind(StoredRunHooks):
     works_in_place: ClassVar[bool] = False
     needs_models: ClassVar[bool] = True
     reads_policies: ClassVar[bool] = True
-    keeps_budget: ClassVar[bool] = True
     can_be_piloted: ClassVar[bool] = True
     # Whether its scores evaluate its policies, so that adapters should not know its scenarios.
     is_evaluation: ClassVar[bool] = True
@@ -135,6 +136,11 @@ class JobKind(StoredRunHooks):
                 else "tasks"
             )
             raise ValueError(f"source: Only job: judge reads a run. Did you mean {key}.source?")
+
+    @classmethod
+    def shares_budget(cls, keys: Mapping[str, Any]) -> bool:
+        """Whether a pipeline's top-level `budget` holds for a stage with these keys."""
+        return True
 
     @classmethod
     def reads_a_run(cls, config: Config) -> bool:
@@ -319,7 +325,14 @@ class JobKind(StoredRunHooks):
 
     def examples_to_come(self, wanted: ExportConfig | None) -> tuple[Style, int] | None:
         """The style and the number of the training examples in an export, or of this export."""
-        return None
+        if not (wanted and (coming := self.episodes_to_come)):
+            return None
+        label, folders = self.config.out, self.template_folders
+        scored_by(self.fingerprint, wanted, label)
+        style, _ = prompting_of(self.fingerprint, folders, wanted, label)
+        moves = Counter(move.seat for move in coming.longest.moves)
+        most = min(coming.num_seats * max(moves.values(), default=0), coming.total * moves.total())
+        return style, most * (2 if style.variant == "joint" else 1)
 
     def adapter_to_come(self) -> Adapter | None:
         return None

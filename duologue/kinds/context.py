@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from duologue.agents.custom_play import Changes, CustomPlay
+from duologue.agents.custom_play import Changes, CustomPlay, GivenAction
 from duologue.agents.policy import Policy
 from duologue.core.environment import Environment
 from duologue.core.episode import Episode
@@ -20,7 +20,7 @@ from duologue.core.tasks import Task
 from duologue.core.transcript import one_line
 from duologue.core.units import Outcome, Unit
 from duologue.errors import Failure, suggest
-from duologue.hashing import digest
+from duologue.hashing import derive_seed, digest
 from duologue.judging.judge import Judge
 from duologue.judging.judging import Scorer
 from duologue.plugin import Plugin, plain, waiting_for_model
@@ -48,6 +48,8 @@ class UnitContext:
         self._places = Places()
         self._rows: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
         self._judgings: list[Unit] = []
+        # Each episode that was returned, with its unit and its stored turns, by its identity.
+        self._played: dict[int, tuple[Episode, CustomPlay, Any]] = {}
 
     async def play(
         self,
@@ -77,17 +79,45 @@ class UnitContext:
         shared, names = self._shared, [policy.name for policy in policies]
         # Later calls take their seeds from the place, so it leaves out the policies.
         place = self._places.next("play", task.id, notes, repeat)
-        id = digest(self._scope.ledger.unit_id, place, names)
+        own_id = digest(self._scope.ledger.unit_id, place, names)
         seated = (task, tuple(policies), None, repeat, shared.run_seed, shared.env, shared.judges)
-        play = CustomPlay(*seated, episode_id=id, changes=Changes(tuple(map(one_line, notes))))
+        play = CustomPlay(*seated, episode_id=own_id, changes=Changes(tuple(map(one_line, notes))))
+        return await self._run(play)
+
+    async def branch(self, episode: Episode, turn: int) -> Episode:
+        """Plays and stores an episode that is the same before `turn`, and has new draws from there.
+
+        `episode` is one that `play` or `branch` gave.
+        """
+        if id(episode) not in self._played:
+            raise TypeError(f"branch takes what play returns, not {reprlib.repr(episode)}")
+        if whole_number(plain(turn), 0, "branch", "turn") > episode.num_turns:
+            raise ValueError(f"branch takes a turn up to {episode.num_turns}, not {turn}")
+        _, play, turns = self._played[id(episode)]
+        turn, place = plain(turn), self._places.next("branch", play.id, plain(turn))
+        given = {
+            (move.turn, move.seat): GivenAction(
+                structs.replace(move.action, thought=one["thought"], notes=one["notes"]), True
+            )
+            for move, one in zip(episode.before(turn).moves, turns, strict=False)
+        }
+        branches = (*play.changes.branches, (turn, derive_seed(place)))
+        changes = structs.replace(play.changes, branches=branches)
+        return await self._run(
+            structs.replace(play, episode_id=digest(play.id, place), changes=changes, given=given)
+        )
+
+    async def _run(self, play: CustomPlay) -> Episode:
         with waiting_for_model():
-            outcome = await play.run(self._scope.at(id).reseeded(play.seed))
+            outcome = await play.run(self._scope.at(play.id).reseeded(play.seed))
         for table, rows in outcome.rows.items():
             self._rows[table] += rows
         if outcome.failure:
             raise outcome.failure
         self._judgings += outcome.follow_ups
-        return stored_episode(outcome.rows["episodes"][0], task)
+        episode = stored_episode(row := outcome.rows["episodes"][0], play.task)
+        self._played[id(episode)] = episode, play, row["turns"]
+        return episode
 
     async def score(self, episode: Episode) -> list[dict[str, float]]:
         """Each seat's scores by dimension, from the job's first judge. They are not stored."""

@@ -13,6 +13,7 @@ from duologue.config.export import ExportConfig
 from duologue.config.schema import Config
 from duologue.core.tasks import Task
 from duologue.kinds.base import JobKind
+from duologue.kinds.episode_examples import Hints
 from duologue.kinds.examples import Collected, FilterCounts
 from duologue.store.manifest import Manifest
 from duologue.store.snapshot import Snapshot
@@ -83,6 +84,15 @@ class Method:
     ) -> Collected | None:
         """Those that it made within a run of episodes, if any."""
         return None
+
+    def hints(
+        self,
+        snapshot: Snapshot,
+        episodes: Sequence[Mapping[str, Any]],
+        policies: Mapping[str, Policy],
+    ) -> Hints:
+        """The advice that it gave these policies in these rows of `episodes`, for an export."""
+        return {}
 
     def report(self, study: "Study", baseline: str | None) -> Iterable[Section]:
         """Its sections of the report. One with no blocks is left out."""

@@ -42,6 +42,8 @@ class UnitGroup(NamedTuple):
     times: int = 1
     # Whether any of the job's other units may bring such units about.
     may_follow: bool = False
+    # False for further work of units that another group has counted.
+    is_counted: bool = True
 
 
 def traces_of(
@@ -108,8 +110,8 @@ class Survey:
             paths = [path for one in examples for case in cases for path in paths_of(one, case)]
             distinct = [path for n, path in enumerate(paths) if path not in paths[:n]]
             traces = _run(distinct, Case.EXPECTED, state, False)
-            _add(self.whole, group.kind, group.total, traces)
-            _add(self.left, group.kind, group.left, traces if is_left else ())
+            _add(self.whole, group.kind, group.total * group.is_counted, traces)
+            _add(self.left, group.kind, group.left * group.is_counted, traces if is_left else ())
             if prompts.origins and not (seats := _seats_of(group, examples)) <= checked:
                 checked |= seats
                 varied = group.examples(_varied(tasks), None)

@@ -12,6 +12,7 @@ from duologue import registry
 from duologue.config.export import ExportConfig
 from duologue.core.tasks import Task
 from duologue.errors import InputError
+from duologue.kinds.episode_examples import collect_turns
 from duologue.kinds.examples import Collected, FilterCounts
 from duologue.show import listing, transcript
 from duologue.show.replay import RebuiltCall, replay_play
@@ -75,13 +76,16 @@ class StoredRunHooks:
     def training_examples(
         cls, snapshot: Snapshot, manifest: Manifest, wanted: ExportConfig, counts: FilterCounts
     ) -> Collected:
+        fingerprint = manifest.fingerprint
+        if not (cls.has_episodes and fingerprint.policies):
+            raise InputError(
+                f"{snapshot.folder.label}: is a run of job: {fingerprint.job}. Training examples "
+                "come from episodes, job: lookahead and job: corpus."
+            )
         for method in registry.methods():
             if found := method.training_examples(snapshot, manifest, wanted, counts):
                 return found
-        raise InputError(
-            f"{snapshot.folder.label}: is a run of job: {manifest.fingerprint.job}. Training "
-            "examples come from job: lookahead, job: corpus and policies that search."
-        )
+        return collect_turns(snapshot, fingerprint, wanted, counts)
 
 
 def write_summary(folder: Folder, frames: Mapping[str, pl.DataFrame]) -> None:

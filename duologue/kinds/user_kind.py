@@ -39,7 +39,7 @@ _PUBLIC = {"name", "Settings", "tables", "units", "summary"}
 
 
 _INSTANCE_MEMBERS = ("config", "settings", "stored", "prompts", "coming", "messages", "warnings")
-_LAYOUT_KEYS = ("extends", "grid", "stages", "max_failed", "substitutes")
+_LAYOUT_KEYS = ("extends", "grid", "stages", "rounds", "max_failed", "substitutes")
 _FOLDERS = ("prompts", "readings", "surrogates")
 
 

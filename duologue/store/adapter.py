@@ -41,6 +41,7 @@ class AdapterRecord(Struct, frozen=True, kw_only=True):
 class _PeftConfig(Struct):
     peft_type: str
     r: int = 8
+    lora_alpha: float = 8
     rank_pattern: dict[str, int] | None = None
     base_model_name_or_path: str | None = None
 
@@ -53,6 +54,7 @@ class Adapter(NamedTuple):
     rank: int
     base_model: str | None
     record: AdapterRecord | None
+    alpha: int = 8
 
 
 def read_adapter(path: str) -> Adapter:
@@ -78,6 +80,5 @@ def read_adapter(path: str) -> Adapter:
         raise InputError(f"{path} was trained by a later Duologue. Upgrade this one.")
     id = digest([sha256(data).hexdigest() for data in files.values()])
     rank = max([peft.r, *(peft.rank_pattern or {}).values()])
-    return Adapter(
-        id, files, rank, record.base_model if record else peft.base_model_name_or_path, record
-    )
+    base_model = record.base_model if record else peft.base_model_name_or_path
+    return Adapter(id, files, rank, base_model, record, round(peft.lora_alpha))

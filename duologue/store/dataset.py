@@ -63,12 +63,14 @@ class DatasetManifest(Struct, frozen=True, kw_only=True):
     llama_factory: dict[str, Any]
     scenarios: list[ScenarioKey]
     row_scenarios: list[int]
+    # Whether rows have their source's id and score, which those of the first release lack.
+    has_sources: bool = False
 
     @classmethod
-    def of_style(cls, style: Style) -> "DatasetManifest":
+    def of_style(cls, style: Style, format: str) -> "DatasetManifest":
         """Stands for an export that has yet to be made, when a pipeline is planned."""
         return cls(
-            format="sft",
+            format=format,
             sha256="",
             num_rows=0,
             style=style,

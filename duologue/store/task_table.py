@@ -20,7 +20,7 @@ def read_task_table(folder: Folder) -> pa.Table:
 
 
 def read_tasks(folder: Folder) -> dict[str, Task]:
-    return {row["task_id"]: _task(row) for row in read_task_table(folder).to_pylist()}
+    return {row["task_id"]: task_of_row(row) for row in read_task_table(folder).to_pylist()}
 
 
 def append_tasks(folder: Folder, tasks: Sequence[Task]) -> None:
@@ -46,7 +46,7 @@ def task_row(task: Task) -> dict[str, Any]:
     }
 
 
-def _task(row: dict[str, Any]) -> Task:
+def task_of_row(row: dict[str, Any]) -> Task:
     scenario = Scenario(
         id=row["scenario_id"],
         text=row["scenario"],

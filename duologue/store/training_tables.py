@@ -38,6 +38,23 @@ TRAINING_TABLES: dict[str, pa.Schema] = {
             "score": _FLOAT,
             "num_scored": _INT,
             "unit_id": _TEXT,
+            "margin": _FLOAT,
+            "reward": _FLOAT,
+            "kl": _FLOAT,
+        }
+    ),
+    "rewards": pa.schema(
+        {
+            "trial": _TEXT,
+            "step": _INT,
+            "held_out": pa.bool_(),
+            "episode_id": _TEXT,
+            "seat": _INT,
+            "turn": _INT,
+            "reply": _TEXT,
+            "reward": _FLOAT,
+            "error": _TEXT,
+            "unit_id": _TEXT,
         }
     ),
 }

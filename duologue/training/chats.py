@@ -1,4 +1,4 @@
-"""Reads a training file: JSON Lines or Parquet, with a chat under `messages` in each row."""
+"""Reads a training file: JSON Lines or Parquet, with a chat, a pair or a prompt in each row."""
 
 import codecs
 import io
@@ -17,16 +17,26 @@ from duologue.store.dataset import DEFAULT_NAMES, SUFFIX, DatasetManifest, read_
 from duologue.store.folder import Folder, join_path, split_path
 
 ROLES = ("system", "user", "assistant")
-_SHAPE = '{"messages": [{"role": "user", "content": ...}, {"role": "assistant", "content": ...}]}'
+_SHAPES = {
+    "sft": '{"messages": [{"role": "user", "content": ...}, '
+    '{"role": "assistant", "content": ...}]}',
+    "dpo": '{"prompt": ..., "chosen": ..., "rejected": ...}, each a text or a list of messages.',
+    "grpo": '{"prompt": ...}, with a text or a list of messages.',
+}
 
 
 class Chat(NamedTuple):
-    """A training chat. A held-out split keeps a `group` together: a scenario, or else a prompt."""
+    """A training chat. A held-out split keeps a `group` together: a scenario, or else a prompt.
+
+    For DPO it also has a `rejected` reply. For GRPO it has only a prompt, and `row`.
+    """
 
     place: str
     prompt: list[dict[str, str]]
     reply: str
     group: str
+    rejected: str | None = None
+    row: dict[str, Any] | None = None
 
 
 class TrainingData(NamedTuple):
@@ -37,7 +47,7 @@ class TrainingData(NamedTuple):
     manifest: DatasetManifest | None
 
 
-def read_training_data(path: str) -> TrainingData:
+def read_training_data(path: str, method: str = "sft") -> TrainingData:
     try:
         folder, name, label = _locate(path)
         data = folder.read(name)
@@ -52,14 +62,20 @@ def read_training_data(path: str) -> TrainingData:
             f"{label} has changed since it was exported. Export it again, or remove "
             f"{name}{SUFFIX} to train on it with no record of its style and scenarios."
         )
+    if manifest and manifest.format != method:
+        raise InputError(f"{label}: {wrong_format(manifest.format, method)}")
     is_parquet = data.startswith(b"PAR1") or name.lower().endswith(".parquet")
-    rows = _parquet_rows(data, label) if is_parquet else _json_rows(data, label)
-    chats = [_chat(row, place) for place, row in rows]
+    rows = _parquet_rows(data, label, method) if is_parquet else _json_rows(data, label)
+    chats = [_READERS[method](row, place) for place, row in rows]
     if not chats:
-        raise InputError(f"{label}: holds no examples. Each row should be {_SHAPE}")
+        raise InputError(f"{label}: holds no examples. Each row should be {_SHAPES[method]}")
     if manifest:
         chats = _by_scenario(chats, manifest, label)
     return TrainingData(chats, checksum, manifest)
+
+
+def wrong_format(format: str, method: str) -> str:
+    return f"is data for {format}. Export it with format: {method}, or set train.method: {format}."
 
 
 def _locate(path: str) -> tuple[Folder, str, str]:
@@ -99,12 +115,11 @@ def _json_rows(data: bytes, label: str) -> Iterator[tuple[str, Any]]:
                 ) from None
 
 
-def _parquet_rows(data: bytes, label: str) -> Iterator[tuple[str, Any]]:
+def _parquet_rows(data: bytes, label: str, method: str) -> Iterator[tuple[str, Any]]:
     try:
         table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
-        rows = (
-            table.select(["messages"]) if "messages" in table.schema.names else table
-        ).to_pylist()
+        is_chats = method == "sft" and "messages" in table.schema.names
+        rows = (table.select(["messages"]) if is_chats else table).to_pylist()
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise InputError(f"{label}: not a whole Parquet file ({error}). Write it again.") from None
     return ((f"{label}, row {number}", row) for number, row in enumerate(rows, start=1))
@@ -112,13 +127,10 @@ def _parquet_rows(data: bytes, label: str) -> Iterator[tuple[str, Any]]:
 
 def _chat(row: Any, place: str) -> Chat:
     if isinstance(row, dict) and "rejected" in row:
-        raise InputError(f"{place}: is a preference pair. Export the data with format: sft.")
+        raise InputError(f"{place}: {wrong_format('dpo', 'sft')}")
     if not isinstance(row, dict) or not isinstance(row.get("messages"), list):
-        raise InputError(f"{place}: has no list of messages. Each row should be {_SHAPE}")
-    messages = [
-        _message(message, f"{place}: messages.{index}")
-        for index, message in enumerate(row["messages"])
-    ]
+        raise InputError(f"{place}: has no list of messages. Each row should be {_SHAPES['sft']}")
+    messages = _messages(row["messages"], f"{place}: messages")
     if [message["role"] for message in messages[-2:]] != ["user", "assistant"]:
         raise InputError(
             f"{place}: messages: Should end with a user's message and then the assistant's reply, "
@@ -128,6 +140,43 @@ def _chat(row: Any, place: str) -> Chat:
     if not reply["content"].strip():
         raise InputError(f"{place}: messages.{len(prompt)}.content: The reply is empty. Remove it.")
     return Chat(place, prompt, reply["content"], digest(prompt))
+
+
+def _pair(row: Any, place: str) -> Chat:
+    prompt, replies = _column(row, "prompt", "user", place, "dpo"), []
+    for key in ("chosen", "rejected"):
+        *earlier, reply = _column(row, key, "assistant", place, "dpo")
+        if earlier not in ([], prompt):
+            raise InputError(f"{place}: {key}: Should be one reply. Move the rest into prompt.")
+        replies.append(reply["content"])
+    if replies[0] == replies[1]:
+        raise InputError(f"{place}: chosen and rejected are the same reply. Remove the row.")
+    return Chat(place, prompt, replies[0], digest(prompt), rejected=replies[1])
+
+
+def _prompt(row: Any, place: str) -> Chat:
+    prompt = _column(row, "prompt", "user", place, "grpo")
+    others = {key: value for key, value in row.items() if key != "prompt"}
+    return Chat(place, prompt, "", digest(prompt), row=others)
+
+
+_READERS = {"sft": _chat, "dpo": _pair, "grpo": _prompt}
+
+
+def _column(row: Any, key: str, role: str, place: str, method: str) -> list[dict[str, str]]:
+    """Messages that end with one from `role`. A text alone is that message."""
+    given = row.get(key) if isinstance(row, dict) else None
+    given = [{"role": role, "content": given}] if isinstance(given, str) else given
+    if not (isinstance(given, list) and given):
+        raise InputError(f"{place}: has no {key}. Each row should be {_SHAPES[method]}")
+    messages = _messages(given, f"{place}: {key}")
+    if messages[-1]["role"] != role or not messages[-1]["content"].strip():
+        raise InputError(f"{place}: {key}: Should end with some text from the {role}.")
+    return messages
+
+
+def _messages(given: list[Any], place: str) -> list[dict[str, str]]:
+    return [_message(message, f"{place}.{index}") for index, message in enumerate(given)]
 
 
 def _message(message: Any, place: str) -> dict[str, str]:

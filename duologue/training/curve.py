@@ -10,12 +10,22 @@ from matplotlib.ticker import MaxNLocator
 FILE = "loss.svg"
 # As many as have a colour of their own. Worse trials are grey.
 MAX_NAMED = 6
-_TITLES = {"loss": "Training loss", "held_out_loss": "Held-out loss", "score": "Validation score"}
+# Each panel's title and unit.
+_PANELS = {
+    "loss": ("Training loss", "Loss"),
+    "margin": ("Margin of the chosen reply", "Implicit reward"),
+    "reward": ("Training reward", "Mean reward"),
+    "held_out_loss": ("Held-out loss", "Loss"),
+    "score": ("Validation score", "Mean score"),
+}
 
 
 def draw_curves(trials: pl.DataFrame, losses: pl.DataFrame) -> Figure:
     """`trials` has the best first. A ring marks the check that each one kept."""
-    columns = ["loss", *trials["metric"].drop_nulls().unique()]
+    metrics = trials["metric"].drop_nulls().unique().to_list()
+    # GRPO's loss is near 0 throughout, and says nothing of its progress.
+    measured = [name for name in ("margin", "reward") if losses[name].count()]
+    columns = [*["loss"] * ("reward" not in measured), *measured, *metrics]
     figure = Figure(figsize=(2.5 + 4.5 * len(columns), 3.8), layout="constrained")
     panels = figure.subplots(1, len(columns), sharex=True, squeeze=False)[0]
     for panel, column in zip(panels, columns, strict=True):
@@ -28,15 +38,15 @@ def draw_curves(trials: pl.DataFrame, losses: pl.DataFrame) -> Figure:
                 points[column],
                 color=colour,
                 linewidth=1.8 if place == 0 else 1,
-                marker="" if column == "loss" and points.height > 1 else ".",
+                marker="" if column not in metrics and points.height > 1 else ".",
                 zorder=2 + trials.height - place,
-                label=trial["trial"] + note if column == "loss" and place < MAX_NAMED else None,
+                label=trial["trial"] + note if column == columns[0] and place < MAX_NAMED else None,
             )
-            if column != "loss" and trial["best_step"]:
+            if column in metrics and trial["best_step"]:
                 kept = (trial["best_step"], trial["best_value"])
                 panel.plot(*kept, "o", color=colour, markersize=9, fillstyle="none")
-        unit = "Mean goal score, 0 to 10" if column == "score" else "Nats per token"
-        panel.set(title=_TITLES[column], xlabel="Step", ylabel=unit)
+        title, unit = _PANELS[column]
+        panel.set(title=title, xlabel="Step", ylabel=unit)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)

@@ -18,11 +18,21 @@ _TURN = re.compile(r"Turn #\d+:")
 
 
 class Example(NamedTuple):
-    """A tokenised chat. The loss is on the tokens from `first_target` on."""
+    """A tokenised chat. The loss is on the tokens from `first_target` on.
+
+    A pair has the tokens of its `rejected` reply too. A prompt for GRPO keeps its `chat`.
+    """
 
     ids: np.ndarray
     first_target: int
     group: str
+    rejected: np.ndarray | None = None
+    chat: Chat | None = None
+
+    @property
+    def length(self) -> int:
+        worse = 0 if self.rejected is None else self.first_target + len(self.rejected)
+        return max(len(self.ids), worse)
 
 
 class Examples(NamedTuple):
@@ -40,7 +50,11 @@ def tokenise(
 
     Rendering the whole chat could merge tokens across the two, or add a thinking block.
     """
-    end, examples = _end_of_turn(tokenizer, template_kwargs), []
+    end, examples = end_of_turn(tokenizer, template_kwargs), []
+
+    def encode(reply: str) -> list[int]:
+        return [*tokenizer.encode(reply, add_special_tokens=False, split_special_tokens=True), end]
+
     for chat in chats:
         try:
             prompt = tokenizer.apply_chat_template(
@@ -50,9 +64,12 @@ def tokenise(
             raise InputError(
                 f"{chat.place}: the model's chat template refuses these messages ({error})."
             ) from None
-        reply = tokenizer.encode(chat.reply, add_special_tokens=False, split_special_tokens=True)
-        ids = np.array([*prompt, *reply, end], dtype=np.int32)
-        examples.append(Example(ids, len(prompt) if loss_on == "reply" else 1, chat.group))
+        ids = np.array(prompt + (encode(chat.reply) if chat.reply else []), dtype=np.int32)
+        rejected = np.array(encode(chat.rejected), dtype=np.int32) if chat.rejected else None
+        first_target = len(prompt) if loss_on == "reply" else 1
+        examples.append(
+            Example(ids, first_target, chat.group, rejected, None if chat.reply else chat)
+        )
     return examples
 
 
@@ -88,7 +105,7 @@ def within_budget(examples: Examples, tokens: int, seed: int) -> Examples:
     return examples._replace(training=drawn)
 
 
-def _end_of_turn(tokenizer: Any, template_kwargs: Mapping[str, Any]) -> int:
+def end_of_turn(tokenizer: Any, template_kwargs: Mapping[str, Any]) -> int:
     """What the template closes a reply with, which need not be the tokenizer's end of text."""
     chat = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": _PROBE}]
     text = tokenizer.apply_chat_template(chat, tokenize=False, **template_kwargs)
@@ -99,11 +116,11 @@ def _end_of_turn(tokenizer: Any, template_kwargs: Mapping[str, Any]) -> int:
 
 def split(examples: Sequence[Example], max_length: int, share: float, seed: int) -> Examples:
     """Drops what is too long, and holds out whole groups until they make `share` of the rest."""
-    kept = [example for example in examples if len(example.ids) <= max_length]
+    kept = [example for example in examples if example.length <= max_length]
     if not kept:
         raise InputError(
             f"train.max_length: every example is longer than {max_length:,} tokens, and the "
-            f"shortest has {min(len(example.ids) for example in examples):,}. Raise it, as far "
+            f"shortest has {min(example.length for example in examples):,}. Raise it, as far "
             "as the model's window allows."
         )
     sizes = Counter(example.group for example in kept)

@@ -15,7 +15,7 @@ def collate(examples: Sequence[Example]) -> dict[str, Any]:
     width = max(len(example.ids) for example in examples)
     ids_bt = torch.zeros((len(examples), width), dtype=torch.long)
     mask_bt, labels_bt = torch.zeros_like(ids_bt), torch.full_like(ids_bt, IGNORED)
-    for row, (ids, first_target, _) in enumerate(examples):
+    for row, (ids, first_target, *_) in enumerate(examples):
         ids_bt[row, : len(ids)] = torch.tensor(ids)
         mask_bt[row, : len(ids)] = 1
         labels_bt[row, first_target : len(ids)] = ids_bt[row, first_target : len(ids)]

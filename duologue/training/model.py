@@ -8,12 +8,12 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging as transformers_logging
 
-from duologue.config.training import ALL_LINEAR, LossValidation
+from duologue.config.training import ALL_LINEAR
 from duologue.errors import InputError, suggest
 from duologue.hashing import derive_seed
 from duologue.store import adapter
@@ -29,10 +29,10 @@ def prepare_examples(trial: Trial, chats: Sequence[Chat]) -> Examples:
     with _loading(base), torch.device("meta"):
         architecture = AutoConfig.from_pretrained(base.location, revision=base.revision)
         skeleton = AutoModelForCausalLM.from_config(architecture)
-    _check_targets(skeleton, config.target_modules, base)
+    if not trial.initial:
+        _check_targets(skeleton, config.target_modules, base)
     window = getattr(architecture.get_text_config(), "max_position_embeddings", config.max_length)
-    share = config.validation.held_out if isinstance(config.validation, LossValidation) else 0
-    limit = min(config.max_length, window)
+    limit = min(config.max_length, window) - config.max_tokens * (config.method == "grpo")
 
     def encode(chat: Chat) -> Example:
         return tokenise([chat], tokenizer, base.chat_template_kwargs, config.loss_on)[0]
@@ -41,11 +41,16 @@ def prepare_examples(trial: Trial, chats: Sequence[Chat]) -> Examples:
     if config.too_long == "cut_history":
         examples = [
             one
-            if len(one.ids) <= limit
-            else encode(shortened(chat, lambda cut: len(encode(cut).ids) <= limit))
+            if one.length <= limit
+            else encode(shortened(chat, lambda cut: encode(cut).length <= limit))
             for chat, one in zip(chats, examples, strict=True)
         ]
-    divided = split(examples, limit, share, trial.seed)
+    divided = split(examples, limit, config.held_out, trial.seed)
+    if config.method == "grpo" and len(divided.training) < config.examples_per_step:
+        raise InputError(
+            f"train.data: a step takes {config.examples_per_step:,} prompts, and there are "
+            f"{len(divided.training):,} to train on. Lower batch_size or gradient_accumulation."
+        )
     return within_budget(divided, config.tokens, trial.seed) if config.tokens else divided
 
 
@@ -108,6 +113,8 @@ def load_with_adapter(trial: Trial, dtype: str, resumed: Files | None = None) ->
         model = AutoModelForCausalLM.from_pretrained(
             base.location, revision=base.revision, dtype=dtype
         )
+    if trial.initial:
+        return _with_initial_adapter(model, trial)
     targets = _peft_targets(model, config.target_modules)
     if resumed and _language_model_prefix(model):
         # A checkpoint may have matrices in a tower too, and its optimizer state counts them.
@@ -122,6 +129,25 @@ def load_with_adapter(trial: Trial, dtype: str, resumed: Files | None = None) ->
     )
     torch.manual_seed(derive_seed(trial.seed, "adapter"))
     return get_peft_model(model, lora)
+
+
+def _with_initial_adapter(model: Any, trial: Trial) -> Any:
+    """peft would go on without the matrices that match no layer."""
+    settings = json.loads(trial.initial[adapter.CONFIG]) | {"lora_dropout": trial.config.dropout}
+    try:
+        weights = safetensors.torch.load(trial.initial[adapter.WEIGHTS])
+        lora = LoraConfig.from_peft_type(**settings | {"inference_mode": False})
+        model = get_peft_model(model, lora)
+        if get_peft_model_state_dict(model, save_embedding_layers=False).keys() != weights.keys():
+            raise ValueError("its matrices are not those of the model's layers")
+        set_peft_model_state_dict(model, weights)
+    except (ValueError, RuntimeError, TypeError, safetensors.SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"train.adapter: it does not fit {trial.base.name} ({cause}). Name the model that it "
+            "was trained on."
+        ) from None
+    return model
 
 
 def adapter_files(model: Any, base: Base) -> Files:

@@ -1,5 +1,8 @@
 """What a training run keeps in its folder: checkpoints, adapters and the rows of its tables."""
 
+import time
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 from typing import Any
 
 import msgspec
@@ -14,10 +17,10 @@ from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot, damaged
 from duologue.store.tables import unit_tables
 from duologue.training.examples import Examples
-from duologue.training.trial import Checkpoint, Ended, Files, Trial
+from duologue.training.trial import Checkpoint, Ended, Files, Rewarded, Scored, Trial
 
 CHECKPOINTS, ADAPTERS = "checkpoints", "adapters"
-METRICS = {"loss": "held_out_loss", "conversation": "score", "none": None}
+METRICS = {"loss": "held_out_loss", "reward": "score", "conversation": "score", "none": None}
 # The config comes last, since it is what marks a folder as an adapter.
 _ADAPTER_FILES = (adapter.WEIGHTS, adapter.RECORD, adapter.CONFIG)
 
@@ -40,12 +43,40 @@ def load_checkpoint(folder: Folder, trial: Trial) -> Checkpoint | None:
 
 def delete_checkpoint(folder: Folder, trial: Trial) -> None:
     folder.delete(_checkpoint_name(trial))
+    folder.delete_directory(_journal_name(trial))
     if not folder.names(CHECKPOINTS):
         folder.delete_directory(CHECKPOINTS)
 
 
 def _checkpoint_name(trial: Trial) -> str:
     return f"{CHECKPOINTS}/{trial.point.name}.msgpack"
+
+
+def _journal_name(trial: Trial) -> str:
+    return f"{CHECKPOINTS}/{trial.point.name}"
+
+
+def append_to_journal(folder: Folder, trial: Trial, scored: Scored) -> None:
+    """Calls are paid for, so they are stored at once, and not only with the next checkpoint."""
+    name = f"{_journal_name(trial)}/{scored.step:09d}-{time.time_ns()}.msgpack"
+    folder.write(name, msgspec.msgpack.encode(scored))
+
+
+def read_journal(folder: Folder, trial: Trial, after_step: int = -1) -> Iterator[Scored]:
+    """In the order of their steps, and then of their writing."""
+    for name in folder.names(directory := _journal_name(trial)):
+        try:
+            if int(name.partition("-")[0]) > after_step:
+                yield msgspec.msgpack.decode(folder.read(f"{directory}/{name}"), type=Scored)
+        except (msgspec.DecodeError, ValueError) as error:
+            raise InputError(
+                f"{folder.label}/{directory}/{name} is damaged ({error}). Delete it to go on."
+            ) from None
+
+
+def _rewards(journal: Iterable[Scored]) -> Iterator[list[Rewarded]]:
+    for _, of_step in groupby(journal, lambda one: one.step):
+        yield from {one.place: one.rewards for one in of_step}.values()
 
 
 def store_trial(
@@ -70,17 +101,21 @@ def store_trial(
             for error in (*one["earlier_errors"], f"{one['reason']}: {one['error']}")
         ],
     }
-    tables = {
-        "trials": [row],
-        "losses": [{"trial": name, **msgspec.to_builtins(step)} for step in progress.steps],
-        "calls": msgspec.to_builtins(progress.calls),
-        "units": [unit],
+    calls = (one.calls for one in read_journal(folder, trial))
+    tables: dict[str, Iterable[Any]] = {
+        "trials": [[row]],
+        "losses": [progress.steps],
+        "calls": chain([progress.calls], calls),
+        "rewards": _rewards(read_journal(folder, trial)),
+        "units": [[unit]],
     }
-    parts = {}
-    for table, rows in tables.items():
-        own = [one | {"unit_id": trial.id} for one in rows]
-        parts[table] = [pa.Table.from_pylist(own, unit_tables()[table])]
-    PartWriter(folder).commit(parts)
+
+    def pieces(table: str) -> Iterator[pa.Table]:
+        for rows in tables[table]:
+            own = [one | {"trial": name, "unit_id": trial.id} for one in msgspec.to_builtins(rows)]
+            yield pa.Table.from_pylist(own, unit_tables()[table])
+
+    PartWriter(folder).commit({table: pieces(table) for table in tables})
     delete_checkpoint(folder, trial)
 
 

@@ -30,6 +30,8 @@ class Trial(Struct, frozen=True):
     config: TrainConfig
     base: Base
     seed: int
+    # The adapter that it goes on from, if there is one.
+    initial: Files = {}
 
     @property
     def id(self) -> str:
@@ -54,6 +56,9 @@ class Step(Struct, kw_only=True):
     held_out_loss: float | None = None
     score: float | None = None
     num_scored: int | None = None
+    margin: float | None = None
+    reward: float | None = None
+    kl: float | None = None
 
     @property
     def value(self) -> float | None:
@@ -66,7 +71,10 @@ class Step(Struct, kw_only=True):
 
 
 class Progress(Struct):
-    """A trial's steps and validation calls so far. `misses` counts checks since the best."""
+    """A trial's steps so far. `misses` counts checks since the best.
+
+    Only a checkpoint of the first release has `calls`. They now go to the trial's journal.
+    """
 
     planned_steps: int = 0
     steps: list[Step] = []
@@ -93,6 +101,31 @@ class Stepped(Struct, frozen=True):
     planned_steps: int
 
 
+class Rewarded(Struct, frozen=True, kw_only=True):
+    """A row of `rewards`: one reply that GRPO drew."""
+
+    step: int
+    held_out: bool
+    episode_id: str | None
+    seat: int | None
+    turn: int | None
+    reply: str
+    reward: float | None
+    error: str | None
+
+
+class Scored(Struct, frozen=True):
+    """Reports one worker's new calls for a step or a check, and the replies that it rewarded.
+
+    A later report of the same `place` replaces its rewards, as when a step is taken again.
+    """
+
+    step: int
+    place: str
+    calls: list[Call]
+    rewards: list[Rewarded] = []
+
+
 class Checkpoint(Struct, frozen=True):
     """All that a trial needs to go on: Trainer's own files, and the best adapter so far."""
 
@@ -110,4 +143,4 @@ class Ended(Struct, frozen=True):
     error: str | None = None
 
 
-Report = Started | Stepped | Checkpoint | Ended
+Report = Started | Stepped | Scored | Checkpoint | Ended

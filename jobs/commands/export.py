@@ -1,6 +1,6 @@
 """`duologue export`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -8,80 +8,93 @@ from duologue.errors import InputError, suggest
 
 app = typer.Typer()
 AS_RUN = "as in the run"
-FORMATS = ("sft", "dpo", "sotopia")
+FORMATS = ("sft", "dpo", "grpo", "sotopia")
+EPISODES, CANDIDATES = "Choosing episodes", "Choosing a lookahead's or a search's candidates"
+
+
+def _option(panel: str | None, help: str, default: str | bool = False, *names: str) -> Any:
+    return typer.Option(*names, help=help, show_default=default, rich_help_panel=panel)
 
 
 @app.command()
 def export(
+    context: typer.Context,
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.")],
     out: Annotated[str, typer.Option(metavar="FILE", help="A .jsonl or .parquet file.")],
     format: Annotated[
-        str, typer.Option(help="sft; dpo for pairs of best and worst; sotopia for episodes.")
-    ] = "sft",
-    judge: Annotated[
-        str | None,
+        str,
         typer.Option(
-            metavar="NAME", help="For sotopia: whose scores.", show_default="the only one"
+            help="sft for turns, dpo for pairs, grpo for histories, sotopia for episodes."
         ),
-    ] = None,
-    policy: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Whose searches.", show_default="the only one"),
+    ] = "sft",
+    min_score: Annotated[float | None, _option(None, "The least score to keep.", "any")] = None,
+    min_margin: Annotated[
+        float | None, _option(None, "For dpo: the least gap in score.", "any")
     ] = None,
     variant: Annotated[
-        str | None, typer.Option(help="joint, mental-state or utterance.", show_default="joint")
+        str | None, _option(None, "joint, mental-state or utterance.", "joint, if it thinks")
     ] = None,
-    threshold: Annotated[float | None, typer.Option(help="For sft.", show_default=AS_RUN)] = None,
+    fraction: Annotated[float | None, _option(None, "The share of the scenarios.", "1")] = None,
+    policy: Annotated[
+        list[str] | None,
+        _option(EPISODES, "Whose turns. It may be repeated.", "those with a model"),
+    ] = None,
+    seat: Annotated[int | None, _option(EPISODES, "Only this seat, counted from 0.")] = None,
+    judge: Annotated[str | None, _option(EPISODES, "Whose scores.", "the first")] = None,
+    dimension: Annotated[
+        str | None, _option(EPISODES, "Which score, or overall.", "goal, or the first")
+    ] = None,
+    top: Annotated[
+        float | None, _option(EPISODES, "The best share of each scenario and seat, such as 0.5.")
+    ] = None,
+    choose: Annotated[
+        str | None, _option(EPISODES, "random takes as many by chance, as a control.", "best")
+    ] = None,
+    hints: Annotated[
+        str | None, _option(EPISODES, "drop takes strategies and notes out of prompts.", "keep")
+    ] = None,
+    prompt: Annotated[
+        str | None, _option(EPISODES, "Render in this style: sotopia or toma.", "as played")
+    ] = None,
+    allow_evaluation_scenarios: Annotated[
+        bool, _option(EPISODES, "Keep SOTOPIA's 90.", False, "--allow-evaluation-scenarios")
+    ] = False,
+    threshold: Annotated[float | None, _option(CANDIDATES, "For sft.", AS_RUN)] = None,
+    strict: Annotated[
+        bool, _option(CANDIDATES, "Never fall back on the best below it.", False, "--strict")
+    ] = False,
     goal: Annotated[
-        str | None,
-        typer.Option(help="Whose counts: joint, target or partner.", show_default=AS_RUN),
+        str | None, _option(CANDIDATES, "Whose counts: joint, target or partner.", AS_RUN)
     ] = None,
     max_states: Annotated[
-        str | None,
-        typer.Option(metavar="N|all", help="For sft: of a context.", show_default=AS_RUN),
+        str | None, _option(CANDIDATES, "For sft: of a context. A number, or all.", AS_RUN)
     ] = None,
     max_actions: Annotated[
-        str | None,
-        typer.Option(metavar="N|all", help="For sft: of a mental state.", show_default=AS_RUN),
-    ] = None,
-    min_margin: Annotated[
-        float | None, typer.Option(help="For dpo: the least gap in score.", show_default="any")
-    ] = None,
-    fraction: Annotated[
-        float | None, typer.Option(help="The share of the scenarios to take.", show_default="1")
+        str | None, _option(CANDIDATES, "For sft: of a mental state. A number, or all.", AS_RUN)
     ] = None,
 ) -> None:
     """Write training examples, or episodes in SOTOPIA's shape. No model is called."""
-    from duologue.config.common import given
     from duologue.config.export import ExportConfig
     from duologue.data.export import check_destination
     from duologue.jobs.export_episodes import export_episodes
-    from duologue.kinds.export import collect, write_dataset
+    from duologue.kinds.export import export as export_examples
     from duologue.store.folder import split_path
     from duologue.validation import validate
 
-    for_training = {
-        "policy": policy,
-        "variant": variant,
-        "min_margin": min_margin,
-        "fraction": fraction,
-        "threshold": threshold,
-        "goal": goal,
-        "max_states": max_states,
-        "max_actions": max_actions,
+    keys = {
+        key: value
+        for key, value in context.params.items()
+        if key in ExportConfig.model_fields and value is not False and value not in (None, (), [])
     }
     folder, name = split_path(out)
     if format not in FORMATS:
         raise InputError(f"--format: Unknown format '{format}'. {suggest(format, FORMATS)}")
     if format == "sotopia":
-        if unused := next(iter(given(**for_training)), None):
+        for unused in sorted(keys.keys() - {"format", "judge"}):
             flag = unused.replace("_", "-")
             raise InputError(f"--{flag} does nothing with --format sotopia. Remove it.")
         export_episodes(runs, judge, folder, name)
         return
-    if judge is not None:
-        raise InputError(f"--judge does nothing with --format {format}. Remove it.")
-    keys = {"source": runs, "format": format} | given(**for_training)
-    settings = validate(ExportConfig, keys, "export")
+    settings = validate(ExportConfig, keys | {"source": runs}, "export")
     check_destination(folder, name)
-    write_dataset(collect(settings), folder, name)
+    export_examples(settings, folder, name)

@@ -50,6 +50,7 @@ RECORDED_PACKAGES = (
     "sentence-transformers",
     "llguidance",
     "peft",
+    "trl",
     "pyarrow",
 )
 

@@ -14,9 +14,6 @@ from duologue.hashing import digest
 from duologue.notebook import Grid, as_html
 from duologue.terminal import escape_controls
 
-# Ends the saved name of each policy in an episode that a person has had a hand in.
-EDITED = "+edited"
-
 
 class SessionEpisode(Episode, frozen=True, kw_only=True):
     """An episode of a session, finished or not. It is immutable: each step gives a new one.

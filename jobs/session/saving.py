@@ -9,13 +9,13 @@ import polars as pl
 from msgspec import structs
 
 from duologue.actors.writer import Writer
-from duologue.agents.custom_play import CustomPlay
+from duologue.agents.custom_play import EDITED, CustomPlay
 from duologue.agents.play import Play
 from duologue.config.schema import Config
 from duologue.core.model import TOKEN_COLUMNS
 from duologue.core.units import Result
 from duologue.jobs.running.cell import Cell
-from duologue.jobs.session.results import EDITED, SessionEpisode, root_id
+from duologue.jobs.session.results import SessionEpisode, root_id
 from duologue.judging.judging import Scorer, judging_id
 from duologue.kinds.base import JobKind
 from duologue.kinds.episodes import seats_when_done

@@ -16,7 +16,7 @@ from uuid import uuid4
 
 from msgspec import Struct, structs
 
-from duologue.agents.custom_play import Changes, CustomPlay, GivenAction
+from duologue.agents.custom_play import EDITED, Changes, CustomPlay, GivenAction
 from duologue.config.loading import (
     ConfigSource,
     as_override_texts,
@@ -34,7 +34,7 @@ from duologue.hashing import derive_seed
 from duologue.jobs.launch import naming_config
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.session import saving
-from duologue.jobs.session.results import EDITED, SessionEpisode, Verdict, line_id, root_id
+from duologue.jobs.session.results import SessionEpisode, Verdict, line_id, root_id
 from duologue.jobs.session.runtime import Runtime
 from duologue.judging.judge import Judge
 from duologue.judging.judging import Judging

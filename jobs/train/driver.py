@@ -15,10 +15,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from duologue.actors.trainer import WORKER_CPUS, TrainerActor, TrainRequest
 from duologue.errors import DuologueError, RunError, last_line
-from duologue.jobs.running.cell import Cell
-from duologue.jobs.running.models import Ready
-from duologue.jobs.train.method import TrainJob
-from duologue.jobs.train.progress import TrainingProgress
 from duologue.jobs.train.trials import Trials
 from duologue.logs import log
 from duologue.training.results import load_checkpoint
@@ -35,8 +31,8 @@ MAX_DEATHS = 3
 class TrialDriver(Trials):
     """Runs the trials on Ray actors, several at once."""
 
-    def __init__(self, cell: Cell, job: TrainJob, ready: Ready, progress: TrainingProgress) -> None:
-        super().__init__(cell, job, ready, progress)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         # Each actor, by the call that it is busy with. One with no trial is starting, or idle.
         self._busy: dict[Any, tuple[Any, Trial | None]] = {}
 
@@ -148,7 +144,7 @@ class TrialDriver(Trials):
             trial,
             self._examples_ref,
             ray.put(checkpoint),
-            self._conversations,
+            self._scoring(trial, checkpoint),
             self._placement.gpus,
             self._reports,
         )

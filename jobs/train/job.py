@@ -5,7 +5,10 @@ from contextlib import ExitStack
 
 from duologue.cluster.connection import Cluster
 from duologue.config.models import HostedModel
+from duologue.core.usage import usage_of
+from duologue.errors import RunError
 from duologue.jobs.running.activity import CHECKING_MODELS, Activity
+from duologue.jobs.running.budget import Budget
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.running.models import ready_models
 from duologue.jobs.running.preflight import check_weights
@@ -22,6 +25,7 @@ from duologue.training.results import (
     export_adapter,
     load_checkpoint,
     ranked_trials,
+    read_journal,
 )
 
 
@@ -45,6 +49,7 @@ def run_training(
         _conclude(cell)
         return 0
 
+    budget = _budget(cell, job)
     activity.starting(CHECKING_MODELS)
     name = job.settings.model
     if isinstance(base := config.models[name], HostedModel) and (
@@ -60,13 +65,13 @@ def run_training(
         stack.push(finish_if_stopped)
         stack.enter_context(copied_to(activity.step))
         ready = stack.enter_context(ready_models(config, demand_of([cell]), job.prompts))
-        kind = Trials
+        kind: type[Trials] = Trials
         if config.engine == "ray":
             from duologue.jobs.train.driver import TrialDriver
 
             kind = TrialDriver
         progress = progress or TrainingProgress(activity, job.todo)
-        driver = kind(cell, job, ready, progress)
+        driver = kind(cell, job, ready, budget, progress)
         activity.step("Starting the trainers and tokenising the data.")
         with driver.actors():
             driver.prepare()
@@ -77,6 +82,18 @@ def run_training(
     cell.check_lock()
     _conclude(cell)
     return num_failed
+
+
+def _budget(cell: Cell, job: TrainJob) -> Budget:
+    """Less what the folder's trials have spent, finished or not."""
+    budget = Budget(cell.config, {}, ())
+    if budget:
+        budget.spend(cell.spent())
+        for scored in (one for trial in job.todo for one in read_journal(cell.folder, trial)):
+            budget.spend(usage_of(scored.calls))
+    if exhaustion := budget.exhaustion():
+        raise RunError(exhaustion)
+    return budget
 
 
 def _conclude(cell: Cell) -> None:

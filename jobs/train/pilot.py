@@ -9,7 +9,7 @@ import polars as pl
 
 from duologue.cluster.capacity import cluster_gpus
 from duologue.config.schema import Config
-from duologue.config.training import GridConfig, LossValidation, TrainConfig
+from duologue.config.training import GridConfig, TrainConfig
 from duologue.jobs.check.projection import Projection, scaled_usage
 from duologue.jobs.check.throughput import Span
 from duologue.jobs.check.units import reserved_gpus
@@ -18,7 +18,7 @@ from duologue.jobs.running.activity import Activity
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.train.capacity import place_trials
 from duologue.jobs.train.job import run_training
-from duologue.jobs.train.plan import base_of, steps_per_epoch
+from duologue.jobs.train.plan import base_of
 from duologue.jobs.train.progress import TrainingProgress
 from duologue.store.run import Run
 from duologue.training.chats import read_training_data
@@ -73,21 +73,24 @@ def pilot_training(stage: Stage, config: Config, growth: float) -> Projection:
     check_s = max(0.0, steps_s[-1] - step_s)
     overhead_s = max(0.0, time.monotonic() - began - len(steps_s) * step_s - 2 * check_s)
     num_examples = growth * (len(examples.training) + len(examples.held_out))
-    num_held_out = _held_out_share(train) * num_examples
+    num_held_out = train.held_out * num_examples
     num_trained = num_examples - num_held_out
     if train.tokens:
         num_trained = train.tokens / fmean(len(one.ids) for one in examples.training)
-    num_steps = math.ceil(train.epochs * steps_per_epoch(train, num_trained))
+    num_steps = math.ceil(train.epochs * train.steps_per_epoch(num_trained))
     trial = Trial(train.points()[0], train, base_of(config, train), config.seed)
     num_checks = 1 + len(trial.check_steps(num_steps))
     if examples.held_out:
         check_s *= num_held_out / len(examples.held_out)
     # By the example, since the pilot's data may be too little to fill a step.
-    example_s = step_s * steps_per_epoch(train, len(examples.training)) / len(examples.training)
+    example_s = step_s * train.steps_per_epoch(len(examples.training)) / len(examples.training)
     trial_s = example_s * train.epochs * num_trained + num_checks * check_s
     num_trials = len(train.points())
     result.wall = Span.exactly(overhead_s + math.ceil(num_trials / progress.num_at_once) * trial_s)
-    weight = pl.lit(num_trials * num_checks / 2)
+    # A reward's calls grow with the steps, and a validation's with the checks.
+    is_reward = pl.col("place").str.contains(r"^\d+/train-\d+/")
+    per_check = num_checks / 2 * (num_held_out / len(examples.held_out) if examples.held_out else 1)
+    weight = num_trials * pl.when(is_reward).then(num_steps / len(steps_s)).otherwise(per_check)
     result.usage = scaled_usage(result.table("calls").with_columns(weight=weight))
     result.notes.append(
         f"A step took {step_s:,.2f} s. The job has {num_trials:,} trial(s) of about "
@@ -97,20 +100,16 @@ def pilot_training(stage: Stage, config: Config, growth: float) -> Projection:
 
 
 def _shortened(train: TrainConfig) -> TrainConfig:
-    num_examples = len(read_training_data(train.data).chats)
+    num_examples = len(read_training_data(train.data, train.method).chats)
     validation: dict[str, float | None] = {"checks": 1, "every_steps": None}
-    if share := _held_out_share(train):
+    if share := train.held_out:
         validation |= {"held_out": min(share, MAX_HELD_OUT / num_examples)}
     largest = max(train.points(), key=lambda point: point.rank)
     changes = {
         "grid": GridConfig(),
         "tokens": None,
         "warmup_steps": 0,
-        "epochs": PILOT_STEPS / steps_per_epoch(train, num_examples),
+        "epochs": PILOT_STEPS / train.steps_per_epoch(num_examples),
         "validation": train.validation.model_copy(update=validation),
     }
     return train.model_copy(update=changes | largest._asdict())
-
-
-def _held_out_share(train: TrainConfig) -> float:
-    return train.validation.held_out if isinstance(train.validation, LossValidation) else 0.0

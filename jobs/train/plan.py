@@ -1,35 +1,43 @@
 """What a `job: train` will do, and all that can be checked of it without Ray."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec import structs
-
-from duologue.agents.play import Play
-from duologue.agents.policy import Policy
 from duologue.config.common import given
 from duologue.config.models import EndpointModel
-from duologue.config.policies import PolicyConfig
 from duologue.config.schema import Config
-from duologue.config.training import ConversationValidation, GridPoint, NoValidation, TrainConfig
+from duologue.config.training import (
+    GRPO_KEYS,
+    VLLM_KEYS,
+    ConversationValidation,
+    GridPoint,
+    NoValidation,
+    TrainConfig,
+)
 from duologue.core.tasks import Task
-from duologue.data.held_out import ScenarioSet, evaluation_scenarios, name_some
+from duologue.data.held_out import ScenarioSet
 from duologue.errors import InputError
 from duologue.hashing import digest
+from duologue.jobs.train.players import (
+    conversations_fingerprint,
+    conversations_of,
+    reward_fingerprint,
+    reward_of,
+)
 from duologue.kinds.base import JobKind
-from duologue.kinds.players import describe
 from duologue.prompts import Prompts
-from duologue.store.adapter import AdapterRecord
-from duologue.store.dataset import DatasetManifest, Style
+from duologue.store.adapter import Adapter, AdapterRecord
+from duologue.store.dataset import DatasetManifest
 from duologue.store.manifest import Fingerprint, for_record
 from duologue.training.chats import Chat, TrainingData
 from duologue.training.conversations import Conversations
+from duologue.training.rewards import Reward
 from duologue.training.trial import Base, Trial
 
 # What says where things are or how fast they go, and what a trial's own name holds.
 _NOT_IN_FINGERPRINT = {"data", "model", "device", "gpu_fraction", "gradient_checkpointing", "grid"}
+_NOT_IN_FINGERPRINT |= {"adapter", "reward", *VLLM_KEYS}
 # A lookahead's judge, and a corpus's.
 _FILTERING_ROLES = ("rollout", "rater", "search_judge")
 
@@ -40,6 +48,8 @@ class TrainingPlan(NamedTuple):
     trials: list[Trial]
     chats: list[Chat]
     conversations: Conversations | None
+    reward: Reward | None
+    prompts: Prompts
     fingerprint: Fingerprint
     record: AdapterRecord
     credit: str | None
@@ -49,21 +59,33 @@ class TrainingPlan(NamedTuple):
 def plan_training(job: JobKind, data: TrainingData, tasks: Sequence[Task]) -> TrainingPlan:
     """Plans the trials. `tasks` are those of a validation by conversation."""
     config, train, prompts = job.config, job.settings, job.prompts
-    base, manifest, conversations = base_of(config, train), data.manifest, None
-    method = _method(train, base, data)
-    recipe = digest(method, sorted(train.points()))
-    selected_by = _filters_of(manifest)
+    base, manifest, conversations, reward = base_of(config, train), data.manifest, None, None
+    start, points = _starting_adapter(train, base)
+    earlier = start.record if start else None
+    style = manifest.style if manifest else earlier.style if earlier else None
+    scenarios = [*(earlier.scenarios if earlier else ()), *(manifest.scenarios if manifest else ())]
+    method = _method(train, base, data, points[0]) | given(adapter=start and start.id)
+    selected_by = [*(earlier.selected_by if earlier else ()), *_filters_of(manifest)]
+    if train.reward:
+        reward = reward_of(config, data, prompts)
+        method["reward"] = for_record(reward_fingerprint(reward, config, prompts))
+        selected_by += _models(config, *reward.scoring_models)
+    recipe = digest(method, sorted(points))
     if isinstance(train.validation, ConversationValidation):
-        conversations = _conversations(config, tasks, manifest, prompts)
-        method["validation"] |= _conversations_fingerprint(conversations, config)
+        conversations = conversations_of(config, tasks, ScenarioSet(scenarios), style, prompts)
+        method["validation"] |= conversations_fingerprint(conversations, config, prompts)
         # Not the tasks themselves, which the seed may have drawn.
         recipe = digest(recipe, for_record(method["validation"] | {"tasks": None}))
-        selected_by.append(config.models[conversations.judge.model].model)
+        selected_by += _models(config, conversations.judge.model)
     num_held = manifest.num_evaluation_scenarios if manifest else 0
     return TrainingPlan(
-        trials=[Trial(point, train, base, config.seed) for point in train.points()],
+        trials=[
+            Trial(one, train, base, config.seed, start.files if start else {}) for one in points
+        ],
         chats=data.chats,
         conversations=conversations,
+        reward=reward,
+        prompts=prompts,
         fingerprint=Fingerprint(
             seed=config.seed,
             env={},
@@ -77,8 +99,8 @@ def plan_training(job: JobKind, data: TrainingData, tasks: Sequence[Task]) -> Tr
             base_model=base.name,
             revision=base.revision,
             chat_template_kwargs=dict(base.chat_template_kwargs),
-            style=manifest.style if manifest else None,
-            scenarios=manifest.scenarios if manifest else [],
+            style=style,
+            scenarios=list(dict.fromkeys(scenarios)),
             training={"seed": config.seed, "settings": for_record(method)},
             recipe=recipe,
             seed=config.seed,
@@ -102,18 +124,37 @@ def base_of(config: Config, train: TrainConfig) -> Base:
     return Base(model.model, location, model.revision, model.chat_template_kwargs)
 
 
-def steps_per_epoch(train: TrainConfig, num_examples: float) -> int:
-    per_step = train.batch_size * train.workers * train.gradient_accumulation
-    return math.ceil(num_examples / per_step)
+def _starting_adapter(train: TrainConfig, base: Base) -> tuple[Adapter | None, list[GridPoint]]:
+    """With the points to train. An adapter that is trained further keeps its rank and alpha."""
+    if not train.adapter:
+        return None, train.points()
+    try:
+        adapter, path = train.adapter.adapter, train.adapter.path
+    except InputError as error:
+        raise InputError(f"train.adapter: {error}") from None
+    if adapter.base_model not in (None, base.name) and not train.adapter.allow_mismatch:
+        raise InputError(
+            f"train.adapter: {path} was trained on {adapter.base_model}, not {base.name}. Use the "
+            "same model, or set adapter.allow_mismatch: true."
+        )
+    for key, value in {"rank": adapter.rank, "alpha": adapter.alpha}.items():
+        is_other = key in train.model_fields_set and getattr(train, key) != value
+        if adapter.files and is_other:
+            raise InputError(f"train.{key}: {path} has {value}, which it keeps. Remove it.")
+    points = (one._replace(rank=adapter.rank, alpha=adapter.alpha) for one in train.points())
+    return adapter, list(dict.fromkeys(points))
 
 
-def _method(train: TrainConfig, base: Base, data: TrainingData) -> dict[str, Any]:
+def _method(train: TrainConfig, base: Base, data: TrainingData, first: GridPoint) -> dict[str, Any]:
     """Without validation no trial could be chosen over another, so the folder takes only one."""
-    method = train.model_dump(mode="json", exclude={*_NOT_IN_FINGERPRINT, *GridPoint._fields})
-    for unused in ("kind", "options", "max_asks"):  # They would change a stored adapter's recipe.
-        method["validation"].get("judge", {}).pop(unused, None)
+    # Keys that SFT's first release did not have would change a stored adapter's recipe.
+    unused = {"sft": ("method", "beta", *GRPO_KEYS), "dpo": GRPO_KEYS, "grpo": ()}[train.method]
+    method = train.model_dump(mode="json", exclude={*_NOT_IN_FINGERPRINT, *first._fields, *unused})
+    method["validation"].pop("partner", None)
+    for key in ("kind", "options", "max_asks"):
+        method["validation"].get("judge", {}).pop(key, None)
     if isinstance(train.validation, NoValidation):
-        method |= train.points()[0]._asdict()
+        method |= first._asdict()
     manifest = data.manifest
     origin = manifest and digest(manifest.style, manifest.scenarios, manifest.row_scenarios)
     return method | {
@@ -130,73 +171,8 @@ def _filters_of(manifest: DatasetManifest | None) -> list[str]:
     """The models whose scores decided which examples were kept."""
     sources = manifest.sources if manifest else []
     models = (source.get("models", {}).get(role) for source in sources for role in _FILTERING_ROLES)
-    return [model for model in models if model]
+    return [model for model in (*models, *(one.get("selected_by") for one in sources)) if model]
 
 
-def _conversations(
-    config: Config, tasks: Sequence[Task], manifest: DatasetManifest | None, prompts: Prompts
-) -> Conversations:
-    train, validation = config.settings, config.settings.validation
-    _refuse_overlap(tasks, evaluation_scenarios(), "SOTOPIA's evaluation scenarios")
-    _refuse_overlap(tasks, ScenarioSet(manifest.scenarios if manifest else ()), "the training data")
-    first = _first_speaker(train.model, validation, manifest.style if manifest else None, prompts)
-    policies = (first, structs.replace(first, name="second", thought=None))
-    env = structs.replace(config.env, order="round-robin", max_turns=validation.max_turns)
-    judge = validation.judge.build()
-    plays = [Play(task, policies, None, 0, config.seed, env) for task in tasks]
-    return Conversations(
-        plays, judge, prompts, config.max_tries, validation.batch_size, validation.min_scored
-    )
-
-
-def _refuse_overlap(tasks: Sequence[Task], barred: ScenarioSet, origin: str) -> None:
-    if seen := [one for one in dict.fromkeys(task.scenario for task in tasks) if one in barred]:
-        raise InputError(
-            f"train.validation.tasks: {len(seen):,} of its scenarios ({name_some(seen)}) are also "
-            f"in {origin}. Choose others, with its source or scenarios."
-        )
-
-
-def _first_speaker(
-    model: str, validation: ConversationValidation, style: Style | None, prompts: Prompts
-) -> Policy:
-    prompt, thought = validation.prompt, validation.thought
-    settings = thought.model_dump(exclude_unset=True) if thought else None
-    if style:
-        for key, value in given(prompt=prompt, thought=thought and thought.kind).items():
-            if value != getattr(style, key):
-                raise InputError(
-                    f"train.validation.{key}: the training data has {key}: "
-                    f"{getattr(style, key) or 'null'}. Give the same, or remove it."
-                )
-        prompt = style.prompt
-        settings = (settings or {}) | {"kind": style.thought} if style.thought else None
-    policy = PolicyConfig(
-        model=model,
-        **given(
-            prompt=prompt or "toma",
-            view=style and style.view,
-            goal_tags=style and style.goal_tags,
-            thought=settings,
-        ),
-        **validation.model_dump(include={"temperature", "top_p", "max_tokens", "max_chars"}),
-    ).build("first")
-    for name, text in prompts.used_by(policy.templates).items():
-        if style and style.templates.get(name, digest(text)) != digest(text):
-            raise InputError(
-                f"prompts: the training data was written with another text of {name}. "
-                "Name the folder of templates that it was made with."
-            )
-    return policy
-
-
-def _conversations_fingerprint(setup: Conversations, config: Config) -> dict[str, Any]:
-    play = setup.plays[0]
-    players = describe([play.policies[0]], config, setup.prompts)
-    return {
-        "tasks": digest([one.task for one in setup.plays]),
-        "judge": describe([setup.judge], config, setup.prompts)[setup.judge.name],
-        "prompts": players[play.policies[0].name].prompts,
-        "rules": play.env,
-        "max_tries": setup.max_tries,
-    }
+def _models(config: Config, *names: str) -> list[str]:
+    return [config.models[name].model for name in names if name]

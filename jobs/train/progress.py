@@ -8,7 +8,7 @@ from duologue.config.training import TrainConfig
 from duologue.jobs.running.activity import Activity
 from duologue.logs import log
 from duologue.training.examples import Examples
-from duologue.training.trial import Checkpoint, Ended, Step, Stepped, Trial
+from duologue.training.trial import Checkpoint, Ended, Scored, Step, Stepped, Trial
 
 # A step that is not a check is shown only after this much silence.
 QUIET_S = 30
@@ -26,6 +26,7 @@ class TrainingProgress:
         self._reached = {trial.id: 0 for trial in todo}
         self._began: float | None = None
         self._num_steps = 0
+        self._warned: set[tuple[str, str]] = set()
         self._last_said = self._shown_at = clock()
 
     def begin(self, examples: Examples, train: TrainConfig, gpus: float, num_at_once: int) -> None:
@@ -69,6 +70,24 @@ class TrainingProgress:
                 f"{timedelta(seconds=round(num_left * step_s))}, or less if trials stop early."
             )
 
+    def scored(self, trial: Trial, report: Scored) -> None:
+        """Says once for each trial that a reward is missing, and once that no reply is valid."""
+        errors = [one.error for one in report.rewards if one.error]
+        missing = [one.error for one in report.rewards if one.reward is None]
+        if missing:
+            kind, warning = "missing", f"a reward is missing, and is left out: {missing[0]}"
+        elif errors and len(errors) == len(report.rewards):
+            kind = "invalid"
+            warning = (
+                f"no reply at step {report.step:,} was a valid move ({errors[0]}). A small model "
+                "needs SFT first, and then train.adapter."
+            )
+        else:
+            return
+        if (trial.id, kind) not in self._warned:
+            self._warned.add((trial.id, kind))
+            log.warning(f"{trial.point.name}: {warning}")
+
     def ended(self, trial: Trial, report: Ended) -> None:
         self._reached.pop(trial.id, None)
         name, best = trial.point.name, report.progress.best
@@ -83,9 +102,10 @@ class TrainingProgress:
 
 
 def _figures(step: Step) -> str:
-    named = {"loss": step.loss, "held-out loss": step.held_out_loss, "score": step.score}
+    named = {"loss": step.loss, "margin": step.margin, "reward": step.reward}
+    named |= {"held-out loss": step.held_out_loss, "validation score": step.score}
     figures = [f"{name} {value:.4f}" for name, value in named.items() if value is not None]
     if step.num_scored is not None:
         too_few = ", which is too few" if step.score is None else ""
-        figures.append(f"{step.num_scored} conversation(s) scored{too_few}")
+        figures.append(f"{step.num_scored} scored{too_few}")
     return ", ".join(figures)

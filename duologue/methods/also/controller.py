@@ -78,5 +78,5 @@ class StrategyController(Struct, Controller, frozen=True):
         evolves_persona = self.placement == "whole_persona"
         return Seat(seat, persona, self.arms, max_steps, seed, evolves_persona, view)
 
-    def guidance(self, strategy: Strategy) -> Guidance | None:
-        return Guidance(STRATEGY_TEMPLATE, strategy.text, self.placement) if strategy.text else None
+    def guidance(self, strategy: str | None) -> Guidance | None:
+        return Guidance(STRATEGY_TEMPLATE, strategy, self.placement) if strategy else None

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from duologue.agents.policy import Policy
 from duologue.analysis.blocks import Annotation, Section
 from duologue.kinds.base import JobKind
+from duologue.kinds.episode_examples import Hints
 from duologue.kinds.extension import Method
 from duologue.methods.also.checks import load_transfers, refuse_idle_optimisers
 from duologue.methods.also.config import ControllerConfig
@@ -18,6 +19,7 @@ from duologue.methods.also.controller import StrategyController
 from duologue.methods.also.status import annotations_of, status_parts
 from duologue.methods.also.surrogate_job import SurrogateJob
 from duologue.methods.also.tables import ALSO_TABLES
+from duologue.store.episodes import policies_of
 from duologue.store.manifest import Manifest
 from duologue.store.snapshot import Snapshot
 from duologue.terminal import Printable
@@ -55,6 +57,26 @@ class AlsoMethod(Method):
         self, rows: Mapping[str, Sequence[Mapping[str, Any]]], names: Sequence[str]
     ) -> Iterable[Annotation]:
         return chain.from_iterable(map(annotations_of, rows["steps"]))
+
+    def hints(
+        self,
+        snapshot: Snapshot,
+        episodes: Sequence[Mapping[str, Any]],
+        policies: Mapping[str, Policy],
+    ) -> Hints:
+        steered = {
+            (row["episode_id"], seat): controller
+            for row in episodes
+            for seat, name in enumerate(policies_of(row))
+            if name in policies
+            and isinstance(controller := policies[name].controller, StrategyController)
+        }
+        units = pl.Series([row["unit_id"] for row in episodes])
+        return {
+            (*key, step["turn"]): steered[key].guidance(step["text"])
+            for step in (snapshot.rows_of("steps", units) if steered else ())
+            if (key := (step["episode_id"], step["seat"])) in steered
+        }
 
     def report(self, study: "Study", baseline: str | None) -> Iterator[Section]:
         from duologue.methods.also.report.section import also_blocks

@@ -55,7 +55,7 @@ class _Steered:
             "num_samples": len(learner.samples),
         }
         self.steps.append(row | structs.asdict(choice))
-        return controller.guidance(strategy)
+        return controller.guidance(strategy.text)
 
     def assign_reward(
         self, evaluator: Judge, verdict: Sequence[Score] | Failure, turn: int

@@ -1,20 +1,30 @@
-"""Gathers a lookahead run's examples, and counts what each filter leaves."""
+"""Gathers the examples of a lookahead or of a policy's searches, and counts each filter's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 
 import msgspec
 from msgspec import structs
 
+from duologue.agents.custom_play import EDITED
 from duologue.agents.guidance import Guidance
 from duologue.agents.policy import Policy
-from duologue.config.export import ExportConfig, Variant
+from duologue.config.export import EPISODE_KEYS, ExportConfig, Variant
+from duologue.data.export import Row
 from duologue.data.held_out import key_of
 from duologue.errors import InputError
-from duologue.kinds.examples import Collected, Example, FilterCounts, style_of
-from duologue.logs import log
-from duologue.methods.toma.examples import Start, preference_pairs, sft_examples
+from duologue.kinds.chosen_seats import choose_seats, chosen_policies
+from duologue.kinds.examples import (
+    Collected,
+    Example,
+    FilterCounts,
+    Start,
+    refuse_options,
+    style_of,
+    variant_of,
+)
+from duologue.methods.toma.examples import preference_pairs, sft_examples
 from duologue.methods.toma.filtering import (
-    DIGITS,
     Candidate,
     FilterRule,
     check_threshold,
@@ -22,15 +32,17 @@ from duologue.methods.toma.filtering import (
 )
 from duologue.methods.toma.lookahead import Lookahead
 from duologue.methods.toma.stored import stored_candidates, stored_lookahead
-from duologue.store.episodes import (
-    as_observed,
-    finished_episodes,
-    stored_environment,
-    stored_episode,
-)
-from duologue.store.manifest import Manifest
+from duologue.prompts import Prompts
+from duologue.store.episodes import as_observed, stored_environment, stored_episode
+from duologue.store.manifest import Manifest, stored_templates
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
+
+
+def check_options(wanted: ExportConfig, label: str) -> None:
+    refuse_options(wanted.changed(*EPISODE_KEYS), label, "lookahead")
+    if wanted.format == "grpo":
+        raise InputError(f"{label}: format grpo takes its histories from a run of episodes.")
 
 
 def collect_examples(
@@ -38,110 +50,100 @@ def collect_examples(
 ) -> Collected:
     fingerprint, num_planned = manifest.fingerprint, manifest.counts[Lookahead.kind].planned
     label, ids = snapshot.folder.label, snapshot.ids("ok", Lookahead.kind)
+    check_options(wanted, label)
     if ids.is_empty():
         raise InputError(f"{label}: holds no finished context. Run its job first.")
     counts.add("finished", "contexts", num_planned, len(ids))
-    tasks, examples = read_tasks(snapshot.folder), []
-    keys = {scenario: key_of(scenario) for scenario in {task.scenario for task in tasks.values()}}
-    agents, unit = {}, None
-    for row, candidates, kept in stored_candidates(snapshot, ids):
-        task, seat = tasks[row["task_id"]], row["target_seat"]
-        if (task.id, seat) not in agents:
-            unit = stored_lookahead(fingerprint, row, task)
-            variant, rule = _settle(unit, wanted, label)
-            agents[task.id, seat] = unit.thinker()
-        start = Start(
-            agents[task.id, seat], as_observed(stored_episode(row, task), row["observation"])
-        )
-        if rule is None:
-            drawn = counts.count_kept("drawn at random", "candidates", candidates, kept)
-            own = sft_examples(start, drawn, variant)
-        else:
-            own = _by_score(start, candidates, rule, variant, wanted, counts)
-        examples += [(keys[task.scenario], one) for one in own]
+    tasks, player = read_tasks(snapshot.folder), fingerprint.policies["target"]
+    first = next(snapshot.rows_of("contexts", ids[:1]))
+    unit = stored_lookahead(fingerprint, first, tasks[first["task_id"]])
+    variant, rule = variant_of(unit.target, wanted, label), _rule(unit, wanted, label)
 
-    assert unit
-    target = unit.target
-    thought = target.thought.kind if target.thought and variant != "utterance" else None
-    player, method = (
-        fingerprint.policies["target"],
-        fingerprint.method | {"keep": msgspec.to_builtins(rule)},
-    )
-    return Collected(player, style_of(player, fingerprint, variant, thought), method, examples)
+    def rows() -> Iterator[Row]:
+        prompts, scenario_key = Prompts(stored_templates(snapshot.folder, player)), cache(key_of)
+        agents = {}
+        for row, candidates, kept in stored_candidates(snapshot, ids):
+            task, seat = tasks[row["task_id"]], row["target_seat"]
+            if (task.id, seat) not in agents:
+                agents[task.id, seat] = stored_lookahead(fingerprint, row, task).thinker()
+            seen = as_observed(stored_episode(row, task), row["observation"])
+            start = Start(agents[task.id, seat], seen)
+            if rule is None:
+                drawn = counts.count_kept("drawn at random", "candidates", candidates, kept)
+                own = sft_examples(start, drawn, variant)
+            else:
+                own = _by_score(start, candidates, rule, variant, wanted, counts)
+            place = scenario_key(task.scenario), row["episode_id"], row["context_id"]
+            yield from (one.row(prompts, *place) for one in own)
+
+    thought = unit.target.thought.kind if unit.target.thought and variant != "utterance" else None
+    method = fingerprint.method | {"keep": msgspec.to_builtins(rule)}
+    return Collected(style_of(player, fingerprint, variant, thought), {"method": method}, rows())
 
 
-def _settle(unit: Lookahead, wanted: ExportConfig, label: str) -> tuple[Variant, FilterRule | None]:
-    variant: Variant = wanted.variant or ("joint" if unit.target.thought else "utterance")
-    if variant != "utterance" and not unit.target.thought:
-        raise InputError(f"{label}: has no mental states for variant {variant}. Use utterance.")
+def _rule(unit: Lookahead, wanted: ExportConfig, label: str) -> FilterRule | None:
     if unit.search.keep:
         assert unit.judge
         check_threshold(wanted.threshold, unit.judge, "export.threshold")
-        return variant, structs.replace(unit.search.keep, **wanted.filter_options)
-    if wanted.filter_options or wanted.format == "dpo":
+        return structs.replace(unit.search.keep, **wanted.filter_options)
+    if wanted.filter_options or wanted.changed("format", "strict", "min_score"):
         raise InputError(
             f"{label}: was made with keep: random, and has no scores to choose by. Export it as "
             "plain sft."
         )
-    return variant, None
-
-
-def _kept(
-    scored: Sequence[Candidate], rule: FilterRule, variant: Variant, counts: FilterCounts
-) -> list[Candidate]:
-    passing = counts.count_kept(
-        "at the threshold, or else the best", "candidates", scored, rule.passing(scored)
-    )
-    if variant == "utterance":
-        passing = [structs.replace(one, mental_state=None) for one in passing]
-    return counts.count_kept("within the caps", "candidates", passing, rule.within_caps(passing))
+    return None
 
 
 def collect_searches(
     snapshot: Snapshot, manifest: Manifest, wanted: ExportConfig, counts: FilterCounts
 ) -> Collected | None:
-    """From the turns that a policy's search chose. By default, sft takes what was played."""
+    """From the candidates of a policy's search. What it played is exported as any episode is."""
     fingerprint, label = manifest.fingerprint, snapshot.folder.label
-    names = [name for name, one in fingerprint.policies.items() if one.settings.get("search")]
-    if not names:
+    every, chosen = fingerprint.policies, chosen_policies(fingerprint, wanted, label)
+    names = [name for name in chosen if every[name].settings.get("search")]
+    if not (names and (wanted.filter_options or wanted.strict or wanted.format == "dpo")):
         return None
-    if (name := wanted.policy or names[0]) not in names or (len(names) > 1 and not wanted.policy):
+    if len({name.removesuffix(EDITED) for name in chosen}) > 1:
         raise InputError(
             f"{label}: give --policy, as one of those that search: {', '.join(names)}."
         )
-    player, env = fingerprint.policies[name], stored_environment(fingerprint)
-    policy, tasks, examples = Policy.from_record(player.settings), read_tasks(snapshot.folder), []
-    variant: Variant = wanted.variant or ("joint" if policy.thought else "utterance")
-    if variant != "utterance" and not policy.thought:
-        raise InputError(f"{label}: has no thoughts for variant {variant}. Use utterance.")
+    for key in wanted.changed("judge", "dimension", "top", "choose", "prompt"):
+        raise InputError(f"{label}: a search's candidates have their own scores. Remove --{key}.")
     if wanted.goal not in (None, "target"):
         raise InputError(f"{label}: a search scores only its own seat's goal. Remove --goal.")
-    if player.is_oracle:
-        log.warning(f"{player.marked(name)} chose these examples by what its seat may not see.")
+    player, env, tasks = (
+        every[names[0]],
+        stored_environment(fingerprint),
+        read_tasks(snapshot.folder),
+    )
+    policy = Policy.from_record(player.settings)
+    variant = variant_of(policy, wanted, label)
     assert policy.search
     check_threshold(wanted.threshold, judge := policy.search.tools.judge, "export.threshold")
     rule = structs.replace(FilterRule(default_threshold(judge), "target"), **wanted.filter_options)
-    ids = finished_episodes(snapshot)["unit_id"].unique()
-    for row, candidates, kept in stored_candidates(snapshot, ids):
-        if row["policy"] == name:
-            task, guidance = tasks[row["task_id"]], row["guidance"]
-            start = Start(
-                policy.take_seat(task, row["target_seat"], env),
-                as_observed(stored_episode(row, task), row["observation"]),
-                guidance and msgspec.json.decode(guidance, type=Guidance),
-            )
-            if wanted.format == "sft" and not wanted.filter_options:
-                own = sft_examples(
-                    start, counts.count_kept("played", "candidates", candidates, kept), variant
+    unscored = wanted.model_copy(update={"format": "sft", "min_score": None})
+    seats = choose_seats(snapshot, fingerprint, tasks, unscored, counts).seats
+
+    def rows() -> Iterator[Row]:
+        prompts, scenario_key = Prompts(stored_templates(snapshot.folder, player)), cache(key_of)
+        searched = set(seats.select("episode_id", "seat").iter_rows())
+        for row, candidates, _ in stored_candidates(
+            snapshot, seats["unit_id"].unique(maintain_order=True)
+        ):
+            if (row["episode_id"], row["target_seat"]) in searched:
+                task, hint = tasks[row["task_id"]], wanted.hints == "keep" and row["guidance"]
+                start = Start(
+                    policy.take_seat(task, row["target_seat"], env),
+                    as_observed(stored_episode(row, task), row["observation"]),
+                    msgspec.json.decode(hint, type=Guidance) if hint else None,
                 )
-            else:
+                place = scenario_key(task.scenario), row["episode_id"], row["context_id"]
                 own = _by_score(start, candidates, rule, variant, wanted, counts)
-            examples += [(key_of(task.scenario), one) for one in own]
-    if not examples and wanted.format == "sft":
-        raise InputError(f"{label}: holds no finished episode of {name}. Run its job first.")
+                yield from (one.row(prompts, *place) for one in own)
+
     thought = policy.thought.kind if policy.thought and variant != "utterance" else None
-    method = {"search": player.settings["search"]}
-    return Collected(player, style_of(player, fingerprint, variant, thought), method, examples)
+    source = {"policies": names, "method": {"search": player.settings["search"]}}
+    return Collected(style_of(player, fingerprint, variant, thought), source, rows())
 
 
 def _by_score(
@@ -155,7 +157,28 @@ def _by_score(
     scored = [one for one in candidates if one.score(rule.goal) is not None]
     counts.count_kept("scored", "candidates", candidates, scored)
     if wanted.format == "sft":
-        return sft_examples(start, _kept(scored, rule, variant, counts), variant)
-    pairs, least = preference_pairs(start, scored, rule, variant), wanted.min_margin or 0
-    clear = [one for one, margin in pairs if margin > 0 and round(margin, DIGITS) >= least]
-    return counts.count_kept("margin", "pairs", pairs, clear)
+        own = sft_examples(start, _kept(scored, rule, variant, wanted, counts), variant, rule.goal)
+    else:
+        pairs, least = preference_pairs(start, scored, rule, variant), wanted.min_margin or 0
+        clear = [one for one in pairs if one.margin > 0 and one.margin >= least]
+        own = counts.count_kept("margin", "pairs", pairs, clear)
+    if (lowest := wanted.min_score) is None:
+        return own
+    enough = [one for one in own if (one.score or 0) >= lowest]
+    return counts.count_kept("at the least score", "examples", own, enough)
+
+
+def _kept(
+    scored: Sequence[Candidate],
+    rule: FilterRule,
+    variant: Variant,
+    wanted: ExportConfig,
+    counts: FilterCounts,
+) -> list[Candidate]:
+    name, passing = "at the threshold, or else the best", rule.passing(scored)
+    if wanted.strict:
+        name, passing = "at the threshold", rule.at_threshold(scored)
+    counts.count_kept(name, "candidates", scored, passing)
+    if variant == "utterance":
+        passing = [structs.replace(one, mental_state=None) for one in passing]
+    return counts.count_kept("within the caps", "candidates", passing, rule.within_caps(passing))

@@ -10,9 +10,7 @@ from duologue.config.export import Goal
 from duologue.core.episode import Action, Move
 from duologue.errors import InputError
 from duologue.judging.judge import Judge
-
-# Means of whole scores that are equal on paper can differ in their last bit.
-DIGITS = 9
+from duologue.kinds.examples import DIGITS
 
 
 class Rollout(Struct, frozen=True):
@@ -69,12 +67,12 @@ class FilterRule(Struct, frozen=True):
         scored = [(one, score) for one in candidates if (score := one.score(self.goal)) is not None]
         return sorted(scored, key=lambda pair: (-pair[1], pair[0].state, pair[0].utterance))
 
+    def at_threshold(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        return [one for one, score in self.ranked(candidates) if score >= self.threshold]
+
     def passing(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those at the threshold, or else the single best."""
-        ranked = self.ranked(candidates)
-        return [one for one, score in ranked if score >= self.threshold] or [
-            one for one, _ in ranked[:1]
-        ]
+        return self.at_threshold(candidates) or [one for one, _ in self.ranked(candidates)[:1]]
 
     def within_caps(self, passing: Sequence[Candidate]) -> list[Candidate]:
         kept, per_state = [], Counter[str | None]()

@@ -24,7 +24,7 @@ from duologue.kinds.groups import UnitGroup
 from duologue.kinds.samples import SampleTasks, go_on, spread, stored_samples
 from duologue.methods.toma.config import LookaheadConfig
 from duologue.methods.toma.contexts import Context, fresh_contexts
-from duologue.methods.toma.export import collect_examples
+from duologue.methods.toma.export import check_options, collect_examples
 from duologue.methods.toma.filtering import FilterRule, check_threshold, default_threshold
 from duologue.methods.toma.lookahead import Lookahead
 from duologue.methods.toma.show import list_contexts, show_context
@@ -178,6 +178,7 @@ class LookaheadJob(JobKind):
     def examples_to_come(self, wanted: ExportConfig | None) -> tuple[Style, int] | None:
         if not wanted:
             return None
+        check_options(wanted, self.config.out)
         search, thought = self.settings.search, self.settings.thought
         variant = wanted.variant or ("joint" if thought else "utterance")
         has_states, has_actions = (

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -18,6 +19,8 @@ from duologue.store.episodes import stored_environment, stored_episode
 from duologue.store.manifest import Fingerprint, read_manifest
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
+
+UNITS_AT_ONCE = 2048
 
 
 def stored_lookahead(fingerprint: Fingerprint, row: Mapping[str, Any], task: Task) -> Lookahead:
@@ -45,12 +48,13 @@ def stored_candidates(
     snapshot: Snapshot, ids: pl.Series
 ) -> Iterator[tuple[dict[str, Any], list[Candidate], list[Candidate]]]:
     """Each context's row, its candidates and those that were kept, without holding all at once."""
-    rows = {row["context_id"]: row for row in snapshot.rows_of("contexts", ids)}
-    candidates = snapshot.rows_of("candidates", ids)
-    # A unit's rows are always written together.
-    for id, group in groupby(candidates, lambda row: row["context_id"]):
-        pairs = [(msgspec.convert(row, Candidate), row["kept"]) for row in group]
-        yield rows[id], [one for one, _ in pairs], [one for one, is_kept in pairs if is_kept]
+    for start in range(0, len(ids), UNITS_AT_ONCE):
+        some = ids[start : start + UNITS_AT_ONCE]
+        rows = {row["context_id"]: row for row in snapshot.rows_of("contexts", some)}
+        # A context's rows are always written together.
+        for id, group in groupby(snapshot.rows_of("candidates", some), itemgetter("context_id")):
+            pairs = [(msgspec.convert(row, Candidate), row["kept"]) for row in group]
+            yield rows[id], [one for one, _ in pairs], [one for one, is_kept in pairs if is_kept]
 
 
 def candidate_counts(candidates: pl.LazyFrame, threshold: float | None) -> pl.DataFrame:
