@@ -17,6 +17,7 @@ from duologue.core.rollout import rollout
 from duologue.core.scope import Scope
 from duologue.core.tasks import Task
 from duologue.core.units import Outcome
+from duologue.errors import Failure
 from duologue.hashing import derive_seed, digest
 from duologue.judging.judging import Judging, Scorer
 
@@ -85,6 +86,16 @@ class Play(Struct, frozen=True):
         players = [steering.wrap(one, n) if steering else one for n, one in enumerate(agents)]
         start = env.start(task, self.seed)
         episode, actions, failure = await rollout(env, start, players, scope, self.until)
+        turns = [
+            structs.asdict(move) | {"thought": action.thought, "notes": action.notes}
+            for move, action in zip(episode.moves, actions, strict=True)
+        ]
+        if task.is_game and turns:
+            try:
+                for turn, seen in zip(turns, env.observations(episode), strict=True):
+                    turn["observation"] = msgspec.json.encode(seen).decode()
+            except Failure as mistake:
+                failure = failure or mistake
         row: dict[str, Any] = {
             "episode_id": self.id,
             "task_id": task.id,
@@ -98,14 +109,8 @@ class Play(Struct, frozen=True):
             "error": failure.detail if failure else None,
             "oracle": any(one.search and one.search.tools.oracle for one in self.policies),
             "num_turns": episode.num_turns,
-            "turns": [
-                structs.asdict(move) | {"thought": action.thought, "notes": action.notes}
-                for move, action in zip(episode.moves, actions, strict=True)
-            ],
+            "turns": turns,
         }
-        if task.is_game and episode.moves:
-            for turn, seen in zip(row["turns"], env.observations(episode), strict=True):
-                turn["observation"] = msgspec.json.encode(seen).decode()
         episode = episode.without_state()
         judgings = [Judging(judge, self.id, episode, self.seed) for judge in self.judges]
         tables = {

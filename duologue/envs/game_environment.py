@@ -110,8 +110,16 @@ class GameEnvironment(Environment, frozen=True, kw_only=True):
         return episode if episode.state else list(self._replayed(episode))[-1]
 
     def observations(self, episode: Episode) -> list[Observation]:
-        states = [self._state(one) for one in self._replayed(episode)]
-        return [states[move.turn].observation(move.seat) for move in episode.moves]
+        """The judge scores a replay, so this also checks that one ends as the episode did."""
+        steps = list(self._replayed(episode))
+        if episode.state and any(
+            of(steps[-1]) != of(episode) for of in (self.scores, self.outcomes)
+        ):
+            raise self.game.failure(
+                "gave another result when the same moves were played again. Draw chance only from "
+                "`rng`, change the state only in `step`, and keep nothing on `self`."
+            )
+        return [self._state(steps[move.turn]).observation(move.seat) for move in episode.moves]
 
     def _replayed(self, episode: Episode) -> Iterator[Episode]:
         """Before each turn, and after the last."""

@@ -1,4 +1,5 @@
 import json
+import random
 import re
 
 import polars as pl
@@ -228,6 +229,8 @@ def test_tasks_come_from_a_file_with_their_own_fields(config, tmp_path):
         ({"actions": lambda self, *_: {"bid": Choice("Bid.", int)}}, "argument of 'bid' cannot"),
         ({"scores": lambda self, state: [1, 2, 3]}, "scores gave paid as None"),
         ({"dimensions": {"n": (0, 5)}, "scores": lambda self, _: [0.5] * 3}, r"as \(0.0, 5.0\)"),
+        ({"dimensions": {"coins": (0.0, 10.0)}}, "scores gave coins as .* from 0.0 to 10.0"),
+        ({"step": lambda self, *move: Pot.step(self, *move) | {"die": random.random()}}, "again"),
         ({"status": lambda self, state, seat: 1 / 0}, "line .*ZeroDivisionError"),
     ],
 )
@@ -243,3 +246,21 @@ def test_a_resume_refuses_other_options_and_sotopia_keys_are_refused(config):
         duologue.run(config(size=4))
     with pytest.raises(InputError, match="order: A game decides that itself"):
         duologue.run(config(order="random"))
+
+
+def test_an_episode_that_does_not_replay_fails_and_keeps_its_turns(config, tmp_path):
+    class Unsteady(Pot):
+        def step(self, state, seat, action_type, argument, rng):
+            is_real = action_type == "pay" and argument["why"].startswith("TEXT")
+            state = super().step(state, seat, action_type, argument, rng)
+            return state | {"die": random.random()} if is_real else state
+
+    with pytest.raises(duologue.DuologueError, match="another result"):
+        duologue.run(config(Unsteady, tasks={"limit": 1}, max_tries=9))
+    run = duologue.open_run(tmp_path / "run")
+    episode = run.episodes.row(0, named=True)
+    assert (episode["stop_reason"], len(episode["turns"])) == ("plugin_error", 6)
+    assert run.scores.is_empty()
+    assert "played again" in invoke("show", tmp_path / "run", episode["episode_id"]).stdout
+    invoke("show", tmp_path / "run", episode["episode_id"], "--prompts")
+    invoke("report", tmp_path / "run")
