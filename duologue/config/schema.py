@@ -240,7 +240,10 @@ class Config(Checked):
             if getattr(self, key) != Config.model_fields[key].default:
                 raise ValueError(f"{key}: A game decides that itself. Remove it.")
         if RULES in (*self.models, *(one.label for one in self.judge if not one.is_rules)):
-            raise ValueError(f"In a game, '{RULES}' names its own scores. Choose another name.")
+            raise ValueError(
+                f"In a game, the judge '{RULES}' scores every episode without being named. Remove "
+                "it from judge, or give the model or the judge of that name another."
+            )
         for _, section in self.sections():
             if isinstance(section, KnowsGame):
                 section._game = game

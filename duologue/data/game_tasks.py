@@ -52,7 +52,10 @@ def read_game_tasks(env: GameEnvironment, path: Path) -> Catalog:
 
 def task_of_record(env: GameEnvironment, record: Any, where: str) -> Task:
     if not isinstance(record, dict):
-        raise InputError(f"{where}: should be a mapping of a task's fields.")
+        raise InputError(
+            f"{where}: should be a mapping of a task's fields. The file is a list of these, with "
+            "no key above it."
+        )
     try:
         with env.game.blamed():
             fields = env.rules.read_task(record)

@@ -85,9 +85,10 @@ def select_tasks(
             + "".join(f"\n{note}" for note in catalog.notes)
         )
     if not tasks:
+        draw = "set tasks.sample to draw that many pairs of characters for each scenario"
         raise InputError(
             f"{catalog.origin}: lists no tasks for split '{config.split}'. Add a list of tasks, "
-            "or set tasks.sample to draw that many pairs of characters for each scenario."
+            f"or {'change tasks.source, tasks.split or tasks.seats' if game else draw}."
             + "".join(f"\n{note}" for note in catalog.notes)
         )
     if out and not all(name.isascii() for task in tasks for name in task.names):
@@ -117,7 +118,7 @@ def _game_catalog(config: TasksConfig, seed: int, game: GameEnvironment) -> Cata
         return draw_game_tasks(game, count, config.split, seed)
     if config.sample:
         raise InputError("tasks.sample: A game draws tasks only without a source. Use tasks.limit.")
-    return read_game_tasks(game, locate_source(config.source))
+    return read_game_tasks(game, locate_source(config.source, builtin=""))
 
 
 def _of_wanted_size(catalog: Catalog, ids: set[str], config: TasksConfig) -> set[str]:
@@ -172,7 +173,9 @@ def _first_of_each_scenario(tasks: Iterable[Task], count: int) -> list[Task]:
     return kept
 
 
-def locate_source(source: str, setting: str = "tasks.source") -> Path:
+def locate_source(
+    source: str, setting: str = "tasks.source", builtin: str = "bundled, sotopia, or "
+) -> Path:
     if source == "bundled":
         return BUNDLED
     if source == "sotopia":
@@ -183,7 +186,7 @@ def locate_source(source: str, setting: str = "tasks.source") -> Path:
     if not os.path.exists(path):
         raise InputError(
             f"{setting}: there is no {path.absolute()}.{same_name(path)} "
-            "Give bundled, sotopia, or the path of a folder or file."
+            f"Give {builtin}the path of a folder or file."
         )
     return path
 

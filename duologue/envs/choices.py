@@ -34,7 +34,7 @@ def _legal_action(name: Any, choice: Any, seat: int, num_seats: int) -> LegalAct
     if choice.to in ("all", "chosen"):
         can_be_private = choice.to == "chosen" and num_seats > NUM_SEATS
         return LegalAction(name, choice.help, argument, None, can_be_private)
-    if isinstance(choice.to, str | None) or not set(choice.to) <= set(range(num_seats)):
+    if isinstance(choice.to, str | int | None) or not set(choice.to) <= set(range(num_seats)):
         raise ValueError(f'the `to` of \'{name}\' must be "all", "chosen" or a list of seats')
     to = tuple(other for other in range(num_seats) if other in choice.to and other != seat)
     return LegalAction(name, choice.help, argument, to)

@@ -6,6 +6,7 @@ import math
 import random
 import reprlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
 from itertools import starmap
@@ -205,11 +206,14 @@ class GameEnvironment(Environment, frozen=True, kw_only=True):
     def outcomes(self, episode: Episode) -> dict[str, float]:
         state = self._state(episode)
         with self.game.blamed():
-            given = self.rules.outcomes(deepcopy(state.value)).items()
-            figures = {str(name): float(one) for name, one in given if one is not None}
-            if not all(map(math.isfinite, figures.values())):
-                raise ValueError(f"outcomes must give finite numbers or None, not {figures}")
-            return figures
+            given = self.rules.outcomes(deepcopy(state.value))
+            with suppress(AttributeError, TypeError, ValueError):
+                figures = {str(name): float(one) for name, one in given.items() if one is not None}
+                if all(map(math.isfinite, figures.values())):
+                    return figures
+            raise ValueError(
+                f"outcomes must give a dict of finite numbers or None, not {reprlib.repr(given)}"
+            )
 
     def max_moves_of(self, seat: int, num_seats: int) -> int:
         return self.max_turns
@@ -243,7 +247,9 @@ class _Endless(GameEnvironment, frozen=True):
 class _FirstMover(GameState):
     def observation(self, seat: int) -> Observation:
         with self.env.game.blamed():
-            return super().observation(min(self.env.rules.movers(self.value)))
+            if not (movers := list(self.env.rules.movers(self.value))):
+                raise ValueError("movers must give at least one seat in the first state")
+            return super().observation(min(movers))
 
     def why_illegal(self, seat: int, action: Action) -> None:
         return None

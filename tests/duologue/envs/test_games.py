@@ -231,6 +231,9 @@ def test_tasks_come_from_a_file_with_their_own_fields(config, tmp_path):
         ({"dimensions": {"n": (0, 5)}, "scores": lambda self, _: [0.5] * 3}, r"as \(0.0, 5.0\)"),
         ({"dimensions": {"coins": (0.0, 10.0)}}, "scores gave coins as .* from 0.0 to 10.0"),
         ({"step": lambda self, *move: Pot.step(self, *move) | {"die": random.random()}}, "again"),
+        ({"movers": lambda self, state: []}, "at least one seat in the first state"),
+        ({"outcomes": lambda self, state: {"winner": "Ann"}}, "outcomes must give a dict of"),
+        ({"actions": lambda self, *_: {"bid": Choice("Bid.", to=1)}}, "or a list of seats"),
         ({"status": lambda self, state, seat: 1 / 0}, "line .*ZeroDivisionError"),
     ],
 )
@@ -264,3 +267,23 @@ def test_an_episode_that_does_not_replay_fails_and_keeps_its_turns(config, tmp_p
     assert "played again" in invoke("show", tmp_path / "run", episode["episode_id"]).stdout
     invoke("show", tmp_path / "run", episode["episode_id"], "--prompts")
     invoke("report", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "Give the path of a folder or file"),
+        ("[]", "lists no tasks .* change tasks.source"),
+        ("tasks: [{secrets: [1, 2]}]", "with no key above it"),
+    ],
+)
+def test_advice_on_a_task_file_is_a_games_and_not_sotopias(config, tmp_path, text, message):
+    if text:
+        (tmp_path / "tasks.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        duologue.run(config(tasks={"source": str(tmp_path / "tasks.yaml")}))
+
+
+def test_the_rules_need_no_entry_under_judge(config):
+    with pytest.raises(InputError, match=r"without being named. Remove it from judge"):
+        duologue.run(config(judge="rules"))
