@@ -56,8 +56,9 @@ def mean_table(panel: Panel, by: Sequence[str]) -> pl.DataFrame:
 def benchmark_table(panel: Panel) -> pl.DataFrame:
     """As `sotopia benchmark` computes it, which leaves out the variance between scenarios."""
     names, keys = panel.score_names, [*PAIRING, "dimension"]
+    is_sotopia = not any(run.manifest.fingerprint.game for run in panel.runs)
     groups = (
-        panel.scored_seats.filter("is_tested")
+        panel.scored_seats.filter(pl.col("is_tested") & is_sotopia)
         .group_by(*PAIRING, SCENARIO, "seat")
         .agg(
             pl.struct(

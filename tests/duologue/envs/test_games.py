@@ -287,3 +287,10 @@ def test_advice_on_a_task_file_is_a_games_and_not_sotopias(config, tmp_path, tex
 def test_the_rules_need_no_entry_under_judge(config):
     with pytest.raises(InputError, match=r"without being named. Remove it from judge"):
         duologue.run(config(judge="rules"))
+
+
+def test_a_game_has_no_table_of_sotopias_benchmark_command(config):
+    pairings = {"against": "plain", "tested": "plain"}
+    tables = duologue.compare(duologue.run(config(pairings=pairings, max_tries=9)))
+    assert tables["leaderboard"].height == 1
+    assert tables["benchmark"].is_empty()
