@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from duologue.core.episode import WORDLESS_TYPES
-from duologue.core.tasks import Task
+from duologue.core.tasks import Scenario, Task
 from duologue.data.held_out import ScenarioSet, evaluation_scenarios, key_of, name_some
 from duologue.envs.game_environment import GameEnvironment
 from duologue.errors import InputError
@@ -152,19 +152,26 @@ def choose_contexts(source: Source, job: JobKind) -> Chosen:
         ]
         raise InputError(
             f"lookahead.contexts: the source gives {found:,} contexts, not {wanted:,}. Of its "
-            f"{len(scenarios):,} scenarios, {len(barred):,} are SOTOPIA's evaluation scenarios and "
-            f"{len(excluded):,} are excluded. You can:" + "".join(f"\n  {fix}" for fix in fixes)
+            f"{_num(scenarios):,} scenarios, {_num(barred):,} are SOTOPIA's evaluation scenarios "
+            f"and {_num(excluded):,} are excluded. You can:"
+            + "".join(f"\n  {fix}" for fix in fixes)
         )
 
     notes = [f"Taking {found:,} contexts."] if not settings.contexts else []
-    if left_out := len(barred | excluded):
+    if left_out := _num(barred | excluded):
         notes.append(
-            f"Leaving out {left_out:,} of {len(scenarios):,} scenarios, as held out for evaluation."
+            f"Leaving out {left_out:,} of {_num(scenarios):,} scenarios, as held out for "
+            "evaluation."
         )
     num_tasks = sum(
         task.scenario not in barred and task.scenario not in excluded for task in source.tasks
     )
     return Chosen(contexts, found, num_tasks, notes)
+
+
+def _num(scenarios: set[Scenario]) -> int:
+    """In a game, each task has its own copy of its scenario."""
+    return len({one.id for one in scenarios})
 
 
 def most_contexts(

@@ -215,3 +215,12 @@ def test_the_scripts_need_no_model_and_keep_to_their_thresholds(tmp_path):
     assert (run.calls.height, run.scores.height, run.scores["score"].dtype) == (0, 96, pl.Int64)
     shown = invoke("show", run.path, "--full", "--limit", 2).stdout
     assert shown.count("Scores by rule") == 2
+
+
+def test_a_lookahead_counts_tasks_of_one_scenario_once(tmp_path, server):
+    duologue.run("casino/scripted", {"out": tmp_path / "played", "pairings": "self"})
+    lookahead = {"source": str(tmp_path / "played"), "target": "agent", "contexts": 1000}
+    keys = {"job": "lookahead", "environment": "casino", "judge": None, "lookahead": lookahead}
+    count = duologue.open_run(tmp_path / "played").tasks["scenario_id"].n_unique()
+    with pytest.raises(duologue.DuologueError, match=f"Of its {count} scenarios"):
+        duologue.run(inline_config(server.url, tmp_path / "ahead", **keys))
