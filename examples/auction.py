@@ -29,6 +29,7 @@ class State:
 
 class Auction(duologue.Game):
     dimensions = {"profit": (-BUDGET, 10 * VALUES[-1])}
+    max_turns = 20  # Two for each lot. The bound that `plan` gives goes by this.
 
     def __init__(self, lots: int = 2) -> None:
         if lots not in range(1, 11):

@@ -23,8 +23,8 @@ from duologue.serving.endpoint import Endpoint
 from duologue.terminal import make_table, plain, print_table, printer
 
 _ASSUMPTIONS = f"""\
-Expected: every episode lasts max_turns and no reply is rejected. A text has {cases.TEXT_CHARS} \
-characters, a thought {cases.THOUGHT_CHARS}, and a token {CHARS_PER_TOKEN}.
+Expected: every episode lasts max_turns, unless a game ends it, and no reply is rejected. A text \
+has {cases.TEXT_CHARS} characters, a thought {cases.THOUGHT_CHARS}, and a token {CHARS_PER_TOKEN}.
 Most: no reply is rejected, and all else is at its worst. Each reply takes its max_tokens, each \
 text its max_chars, and a token has {FEWEST_CHARS_PER_TOKEN} characters.
 Retried: as most, and every question takes all of its max_tries. No run stores more calls.
