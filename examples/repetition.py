@@ -8,7 +8,8 @@ class Repetition:
         self.words = words
 
     async def score(self, episode):
-        return [self.of_seat(episode.moves, seat) for seat in (0, 1)]
+        seats = range(len(episode.view.participants))
+        return [self.of_seat(episode.moves, seat) for seat in seats]
 
     def of_seat(self, moves, seat):
         phrases = []
