@@ -6,6 +6,7 @@ import math
 import random
 import reprlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
 from itertools import starmap
@@ -110,8 +111,16 @@ class GameEnvironment(Environment, frozen=True, kw_only=True):
         return episode if episode.state else list(self._replayed(episode))[-1]
 
     def observations(self, episode: Episode) -> list[Observation]:
-        states = [self._state(one) for one in self._replayed(episode)]
-        return [states[move.turn].observation(move.seat) for move in episode.moves]
+        """The judge scores a replay, so this also checks that one ends as the episode did."""
+        steps = list(self._replayed(episode))
+        if episode.state and any(
+            of(steps[-1]) != of(episode) for of in (self.scores, self.outcomes)
+        ):
+            raise self.game.failure(
+                "gave another result when the same moves were played again. Draw chance only from "
+                "`rng`, change the state only in `step`, and keep nothing on `self`."
+            )
+        return [self._state(steps[move.turn]).observation(move.seat) for move in episode.moves]
 
     def _replayed(self, episode: Episode) -> Iterator[Episode]:
         """Before each turn, and after the last."""
@@ -197,11 +206,14 @@ class GameEnvironment(Environment, frozen=True, kw_only=True):
     def outcomes(self, episode: Episode) -> dict[str, float]:
         state = self._state(episode)
         with self.game.blamed():
-            given = self.rules.outcomes(deepcopy(state.value)).items()
-            figures = {str(name): float(one) for name, one in given if one is not None}
-            if not all(map(math.isfinite, figures.values())):
-                raise ValueError(f"outcomes must give finite numbers or None, not {figures}")
-            return figures
+            given = self.rules.outcomes(deepcopy(state.value))
+            with suppress(AttributeError, TypeError, ValueError):
+                figures = {str(name): float(one) for name, one in given.items() if one is not None}
+                if all(map(math.isfinite, figures.values())):
+                    return figures
+            raise ValueError(
+                f"outcomes must give a dict of finite numbers or None, not {reprlib.repr(given)}"
+            )
 
     def max_moves_of(self, seat: int, num_seats: int) -> int:
         return self.max_turns
@@ -235,7 +247,9 @@ class _Endless(GameEnvironment, frozen=True):
 class _FirstMover(GameState):
     def observation(self, seat: int) -> Observation:
         with self.env.game.blamed():
-            return super().observation(min(self.env.rules.movers(self.value)))
+            if not (movers := list(self.env.rules.movers(self.value))):
+                raise ValueError("movers must give at least one seat in the first state")
+            return super().observation(min(movers))
 
     def why_illegal(self, seat: int, action: Action) -> None:
         return None

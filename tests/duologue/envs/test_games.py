@@ -1,4 +1,5 @@
 import json
+import random
 import re
 
 import polars as pl
@@ -228,6 +229,11 @@ def test_tasks_come_from_a_file_with_their_own_fields(config, tmp_path):
         ({"actions": lambda self, *_: {"bid": Choice("Bid.", int)}}, "argument of 'bid' cannot"),
         ({"scores": lambda self, state: [1, 2, 3]}, "scores gave paid as None"),
         ({"dimensions": {"n": (0, 5)}, "scores": lambda self, _: [0.5] * 3}, r"as \(0.0, 5.0\)"),
+        ({"dimensions": {"coins": (0.0, 10.0)}}, "scores gave coins as .* from 0.0 to 10.0"),
+        ({"step": lambda self, *move: Pot.step(self, *move) | {"die": random.random()}}, "again"),
+        ({"movers": lambda self, state: []}, "at least one seat in the first state"),
+        ({"outcomes": lambda self, state: {"winner": "Ann"}}, "outcomes must give a dict of"),
+        ({"actions": lambda self, *_: {"bid": Choice("Bid.", to=1)}}, "or a list of seats"),
         ({"status": lambda self, state, seat: 1 / 0}, "line .*ZeroDivisionError"),
     ],
 )
@@ -243,3 +249,48 @@ def test_a_resume_refuses_other_options_and_sotopia_keys_are_refused(config):
         duologue.run(config(size=4))
     with pytest.raises(InputError, match="order: A game decides that itself"):
         duologue.run(config(order="random"))
+
+
+def test_an_episode_that_does_not_replay_fails_and_keeps_its_turns(config, tmp_path):
+    class Unsteady(Pot):
+        def step(self, state, seat, action_type, argument, rng):
+            is_real = action_type == "pay" and argument["why"].startswith("TEXT")
+            state = super().step(state, seat, action_type, argument, rng)
+            return state | {"die": random.random()} if is_real else state
+
+    with pytest.raises(duologue.DuologueError, match="another result"):
+        duologue.run(config(Unsteady, tasks={"limit": 1}, max_tries=9))
+    run = duologue.open_run(tmp_path / "run")
+    episode = run.episodes.row(0, named=True)
+    assert (episode["stop_reason"], len(episode["turns"])) == ("plugin_error", 6)
+    assert run.scores.is_empty()
+    assert "played again" in invoke("show", tmp_path / "run", episode["episode_id"]).stdout
+    invoke("show", tmp_path / "run", episode["episode_id"], "--prompts")
+    invoke("report", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "Give the path of a folder or file"),
+        ("[]", "lists no tasks .* change tasks.source"),
+        ("tasks: [{secrets: [1, 2]}]", "with no key above it"),
+    ],
+)
+def test_advice_on_a_task_file_is_a_games_and_not_sotopias(config, tmp_path, text, message):
+    if text:
+        (tmp_path / "tasks.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        duologue.run(config(tasks={"source": str(tmp_path / "tasks.yaml")}))
+
+
+def test_the_rules_need_no_entry_under_judge(config):
+    with pytest.raises(InputError, match=r"without being named. Remove it from judge"):
+        duologue.run(config(judge="rules"))
+
+
+def test_a_game_has_no_table_of_sotopias_benchmark_command(config):
+    pairings = {"against": "plain", "tested": "plain"}
+    tables = duologue.compare(duologue.run(config(pairings=pairings, max_tries=9)))
+    assert tables["leaderboard"].height == 1
+    assert tables["benchmark"].is_empty()
