@@ -64,7 +64,7 @@ def choose_seats(
     keep("of the policy", pl.col("policy").is_in(names), "the policy's. Give another --policy.")
     if wanted.seat is not None:
         keep("in the seat", pl.col("seat") == wanted.seat, "that one. Give another --seat.")
-    if not wanted.allow_evaluation_scenarios:
+    if not (wanted.allow_evaluation_scenarios or fingerprint.game):
         barred = {
             one for one in {t.scenario for t in tasks.values()} if one in evaluation_scenarios()
         }
