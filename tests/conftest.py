@@ -22,6 +22,7 @@ def pytest_configure():
     os.environ.update(
         AWS_EC2_METADATA_DISABLED="true", AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test"
     )
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     # Or torch's idle threads spin, and take the core that the other test process needs.
     os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
     # Serve's controller outlives each job here, and at its usual pace takes a twentieth of a core.

@@ -43,6 +43,35 @@ def save_tiny_model(folder):
     return str(folder)
 
 
+def save_byte_model(folder):
+    """Random weights and a vocabulary of bytes, so that a few steps can change what it draws."""
+    import torch
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    raw = Tokenizer(models.BPE({letter: id for id, letter in enumerate(letters)}, []))
+    raw.pre_tokenizer, raw.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=raw, eos_token="<end>")
+    tokenizer.chat_template = (
+        "{% for one in messages %}{{ one.role[0] }}:{{ one.content }}<end>{% endfor %}"
+        "{% if add_generation_prompt %}a:{% endif %}"
+    )
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    config = LlamaConfig(
+        **sizes,
+        vocab_size=len(tokenizer),
+        num_hidden_layers=1,
+        max_position_embeddings=8192,
+        initializer_range=0.3,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    torch.manual_seed(0)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 def save_tiny_gemma(folder):
     """Gemma 3, whose vision tower has layers with the same names as its language model's."""
     import torch

@@ -6,7 +6,6 @@ import ray
 from msgspec.structs import replace
 
 import duologue
-from duologue.actors.caller import ModelAccess
 from duologue.cluster.capacity import Gpu
 from duologue.config.loading import load_config
 from duologue.config.models import VllmModel
@@ -18,8 +17,6 @@ from duologue.errors import InputError
 from duologue.jobs.launch import launch
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.train.capacity import place_trials
-from duologue.serving.endpoint import Endpoint
-from duologue.serving.limits import Limits
 from duologue.store.adapter import read_adapter
 from duologue.store.dataset import ScenarioKey
 from duologue.training.examples import Examples
@@ -68,7 +65,7 @@ def ending(**result):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_two_workers_resume_a_grid_and_end_as_one_worker_would(ray_cluster, job, tiny):
-    from duologue.training.fit import by_held_out_loss, fit
+    from duologue.training.fit import fit
     from duologue.training.model import prepare_examples
 
     config = job(tiny, workers=2, batch_size=1, grid={"learning_rate": [0.5, 0.02]})
@@ -76,7 +73,7 @@ def test_two_workers_resume_a_grid_and_end_as_one_worker_would(ray_cluster, job,
     finished, halfway = plan.trials
     examples, reports = prepare_examples(halfway, plan.chats), []
     alone = replace(halfway, config=halfway.config.model_copy(update={"batch_size": 2}))
-    fit(alone, examples, by_held_out_loss(examples.held_out, 2), None, reports.append)
+    fit(alone, examples, None, reports.append)
     checkpoint = [one for one in reports if isinstance(one, Checkpoint)][1]
     checkpoint.progress.steps[1].loss = -1.0
     save_checkpoint(folder, halfway, checkpoint)
@@ -140,19 +137,14 @@ def test_the_highest_score_is_exported_and_the_folder_keeps_its_meaning(job, tmp
 
 
 def test_the_model_in_training_converses_and_the_judge_scores_it(job, tiny, server):
-    from duologue.actors.trainer_validation import by_conversation
-    from duologue.training.model import load_with_adapter
-
     brief = {"max_turns": 2, "max_chars": 8, "thought": {"max_chars": 8}, "min_scored": 0.5}
-    config = load_config(job(tiny, validation=CONVERSATION | brief))
-    plan = Cell(config).job.plan
-    judge = ModelAccess(Endpoint("judge", config.models["judge"]), Limits(4), 30, 30)
-    validate = by_conversation(plan.conversations, plan.trials[0].base, judge)
-    calls = validate(load_with_adapter(plan.trials[0], "float32"), check := Step(step=0, epoch=0))
-    assert 0 <= check.score <= 10
-    assert len(server.prompts("judge")) == 2 * check.num_scored
+    config = job(tiny, validation=CONVERSATION | brief | {"checks": 1}, epochs=0.25)
+    run = duologue.run(config | {"engine": "inline"})
+    assert run["losses"]["score"].is_between(0, 10).to_list() == [True, True]
+    assert len(server.prompts("judge")) == 2 * run["losses"]["num_scored"].sum()
     assert {body["temperature"] for body in server.bodies} == {0.7}
-    assert {call.place.split("/")[-3] for call in calls if call.role == "thought"} == {"0"}
+    thoughts = run.calls.filter(role="thought")["place"]
+    assert {place.split("/")[-3] for place in thoughts} == {"0"}
 
 
 @pytest.mark.parametrize(

@@ -71,10 +71,14 @@ def test_half_a_job_resumes_to_the_same_rows_and_repeats_no_call(
 
 
 @pytest.mark.parametrize("name", ["export"])
-def test_an_export_has_the_same_bytes(name, job, tmp_path):
+def test_an_export_has_the_same_chats_and_an_old_one_keeps_its_bytes(name, job, tmp_path):
+    file, pinned = tmp_path / "export/data.jsonl", PINNED / "finished/export/data.jsonl"
     duologue.run(job)
-    pinned = PINNED / "finished/export/data.jsonl"
-    assert (tmp_path / "export/data.jsonl").read_bytes() == pinned.read_bytes()
+    assert pl.read_ndjson(file).select("messages").equals(pl.read_ndjson(pinned))
+    shutil.rmtree(file.parent)
+    shutil.copytree(pinned.parent, file.parent)
+    duologue.run(job)
+    assert file.read_bytes() == pinned.read_bytes()
 
 
 def assert_same_weights(file, pinned):

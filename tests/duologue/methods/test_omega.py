@@ -101,7 +101,8 @@ async def test_the_worked_example_and_that_no_guidance_reaches_its_examples():
     assert (len(ran.calls), sum(len(call.samples) or 1 for call in ran.calls)) == (34, 42)
     assert (attempt["trace"][7]["utility"], attempt["trace"][7]["utility_in_range"]) == (200, False)
 
-    examples = turn_examples(unit.players.expert, unit.env, stored_episode(episode, unit.task))
+    played = stored_episode(episode, unit.task)
+    examples = list(turn_examples(unit.players.expert, unit.env, played))
     prompts = [one.question.prompt(built_in_prompts()) for one in examples]
     assert len(examples) == 18
     assert [prompts[turn] for turn in (0, 1, 2, 3, 4, 5, 15)] == [

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from duologue.core.episode import Episode
 from duologue.core.model import Delivery
+from duologue.kinds.examples import Start
 from duologue.methods.toma.contexts import fresh_contexts, prefixes, stored_contexts
-from duologue.methods.toma.examples import Start, preference_pairs, sft_examples
+from duologue.methods.toma.examples import preference_pairs, sft_examples
 from duologue.methods.toma.filtering import Candidate, FilterRule, Rollout
 from tests.helpers.looking import CASE_A, CASE_B, Branching, make_lookahead, talk
 from tests.helpers.steering import Improviser
@@ -146,10 +147,10 @@ async def test_whose_goal_counts_and_the_pairs_of_best_and_worst():
     assert [row["kept"] for row in rows] == [False, True, True, False]
     pairs = preference_pairs(start_of(unit), candidates, FilterRule(), "joint")
     assert [
-        (names([one])[0], names([one._replace(reply=one.rejected)])[0], gap) for one, gap in pairs
+        (names([one])[0], names([one._replace(reply=one.rejected)])[0], one.margin) for one in pairs
     ] == [("M_1", "M_2", 1.0), ("U_12", "U_11", 0.5)]
-    ((plain, gap),) = preference_pairs(start_of(unit), candidates, FilterRule(), "utterance")
-    assert ("U_22" in plain.rejected, gap, plain.question.thought) == (True, 2.5, None)
+    (plain,) = preference_pairs(start_of(unit), candidates, FilterRule(), "utterance")
+    assert ("U_22" in plain.rejected, plain.margin, plain.question.thought) == (True, 2.5, None)
 
 
 @given(st.lists(st.tuples(st.sampled_from("abcde"), st.none() | st.integers(7, 10)), max_size=16))

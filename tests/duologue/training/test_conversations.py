@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from duologue.config.judges import RolloutJudgeConfig
 from duologue.core.model import ChatReply, Delivery
 from duologue.errors import ModelError, RunError
-from duologue.training.conversations import Conversations, Played, converse, record_score
+from duologue.training.conversations import converse, record_score
+from duologue.training.rollouts import Rollouts
 from duologue.training.trial import Step
 from tests.helpers.support import (
     ScriptedModel,
@@ -49,20 +50,26 @@ class Scorer:
         return Delivery(ChatReply(json.dumps(verdict)))
 
 
-async def check(player, judge, step=0, batch_size=8):
+async def check(player, judge, step=0, batch_size=8, recorded=()):
     rollout = RolloutJudgeConfig(model="j").build()
-    setup = Conversations(PLAYS, rollout, built_in_prompts(), 2, batch_size, 0.8)
-    return await converse(setup, PLAYS, player, judge, step)
+    limits = {"max_tries": 2, "batch_size": batch_size, "recorded": recorded}
+    rollouts = Rollouts("m", player, {"j": judge}, built_in_prompts(), **limits)
+    return await converse(rollout, PLAYS, rollouts, step), rollouts.calls
 
 
 async def test_a_conversation_scores_the_mean_of_its_seats_or_nothing():
-    played = await check(Player(), Scorer(), step=7)
-    assert [one.score for one in played] == [6.5, None, None]
-    assert [call.place for call in played[0].calls[:3]] == [
+    scores, calls = await check(Player(), Scorer(), step=7)
+    assert scores == [6.5, None, None]
+    assert [call.place for call in calls if "/X/" in call.place][:3] == [
         "7/X/0/0/thought/0",
         "7/X/0/0/agent/0",
         "7/X/1/1/agent/0",
     ]
+
+
+async def test_a_check_that_is_taken_again_makes_no_call_again():
+    scores, calls = await check(Player(), Scorer())
+    assert await check(None, None, recorded=calls) == (scores, [])
 
 
 async def test_conversations_share_batches_and_every_check_draws_the_same():
@@ -70,7 +77,8 @@ async def test_conversations_share_batches_and_every_check_draws_the_same():
     await check(first, Scorer(), step=0, batch_size=2)
     await check(later, Scorer(), step=5, batch_size=2)
     assert [len(batch) for batch in first.batches] == [2, 1, 2, 2]
-    assert first.batches == later.batches
+    drawn = [[(x.prompt, x.seed) for batch in one.batches for x in batch] for one in (first, later)]
+    assert drawn[0] == drawn[1]
 
 
 async def test_a_judge_that_is_down_stops_the_job():
@@ -89,5 +97,5 @@ async def test_a_fault_in_generating_leaves_no_conversation_waiting():
 @pytest.mark.parametrize(("min_scored", "expected"), [(0.5, 7.0), (0.51, None)])
 def test_a_check_that_scored_too_few_has_no_score(min_scored, expected):
     step = Step(step=1, epoch=1.0)
-    record_score(step, [Played(score, []) for score in (6.0, None, 8.0, None)], min_scored)
+    record_score(step, [6.0, None, 8.0, None], min_scored)
     assert (step.score, step.num_scored) == (expected, 2)

@@ -15,8 +15,9 @@ from duologue.serving.local_engine import LocalEngine
 from duologue.serving.lora import matrices_for_vllm
 from duologue.store.adapter import CONFIG, WEIGHTS, read_adapter
 from duologue.training.chats import read_training_data
-from duologue.training.fit import by_held_out_loss, fit
+from duologue.training.fit import fit
 from duologue.training.model import adapter_files, prepare_examples
+from duologue.training.trainers import SftTrainer
 from duologue.training.trial import Checkpoint, Ended
 from tests.helpers.training import (
     make_trial,
@@ -42,7 +43,10 @@ def examples(tiny, tmp_path_factory):
 def train(trial, examples, validate=None, checkpoint=None):
     """The checkpoints as they would be read back from a folder, and the ending."""
     reports = []
-    fit(trial, examples, validate, checkpoint, reports.append)
+    with pytest.MonkeyPatch.context() as patched:
+        if validate:
+            patched.setattr(SftTrainer, "validate", staticmethod(validate))
+        fit(trial, examples, checkpoint, reports.append)
     assert isinstance(reports[-1], Ended)
     stored = [msgspec.msgpack.encode(one) for one in reports if isinstance(one, Checkpoint)]
     return [msgspec.msgpack.decode(data, type=Checkpoint) for data in stored], reports[-1]
@@ -51,7 +55,6 @@ def train(trial, examples, validate=None, checkpoint=None):
 def scoring(scores, seen, trial):
     def validate(model, check):
         check.score, seen[check.step] = scores[check.step], adapter_files(model, trial.base)
-        return ()
 
     return validate
 
@@ -68,22 +71,21 @@ def test_training_stops_after_three_misses_and_keeps_the_best_weights(tiny, exam
 
 def test_a_resumed_trial_ends_exactly_as_an_undisturbed_one(tiny, examples):
     trial = make_trial(tiny, epochs=3, dropout=0.3, validation={"every_steps": 2})
-    validate = by_held_out_loss(examples.held_out, 2)
-    checkpoints, ended = train(trial, examples, validate)
+    checkpoints, ended = train(trial, examples)
     assert [one.progress.steps[-1].step for one in checkpoints] == [2, 4, 6, 8]
     assert (ended.stop_reason, ended.progress.best.step) == ("epochs", 9)
     within_an_epoch, between_epochs = checkpoints[1:3]
     for checkpoint in (within_an_epoch, between_epochs):
-        assert train(trial, examples, validate, checkpoint)[1] == ended
+        assert train(trial, examples, None, checkpoint)[1] == ended
 
 
 def test_peft_loads_the_adapter_and_transformers_agrees_on_its_loss(tiny, examples, tmp_path):
-    _, ended = train(make_trial(tiny), examples, by_held_out_loss(examples.held_out, 3))
+    _, ended = train(make_trial(tiny, batch_size=3), examples)
     for name, data in ended.best_adapter.items():
         (tmp_path / name).write_bytes(data)
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny), tmp_path)
     total = count = 0
-    for ids, first_target, _ in examples.held_out:
+    for ids, first_target, *_ in examples.held_out:
         labels = torch.tensor([[-100] * first_target + ids[first_target:].tolist()])
         loss = model(input_ids=torch.tensor([ids.tolist()]), labels=labels).loss.item()
         total, count = total + loss * (len(ids) - first_target), count + len(ids) - first_target
