@@ -17,7 +17,7 @@ from duologue.validation import Checked
 
 DOCS = Path(__file__).parents[1] / "docs"
 # Read before the schema is.
-EXPANDED = {"substitutes", "extends", "grid"}
+EXPANDED = {"substitutes", "extends", "grid", "rounds"}
 # A policy's keys that a method validates.
 OF_METHODS = {"controller": ControllerConfig, "search": SearchConfig}
 TOP = (config_class(EpisodesJob), PipelineConfig)

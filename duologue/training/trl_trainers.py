@@ -94,6 +94,11 @@ class GrpoTrainer(_Offline, GRPOTrainer):
                 "train.use_vllm: vLLM is not installed on the trainer's node. Install Duologue's "
                 "extra vllm there, or set it to false to draw with transformers, which is slower."
             )
+        if use_vllm and not torch.distributed.is_initialized():
+            # vLLM would start a TCP store of its own, which listens on every address.
+            store = f"file://{arguments['output_dir']}/store"
+            backend = "gloo" if arguments["use_cpu"] else "nccl"
+            torch.distributed.init_process_group(backend, store, rank=0, world_size=1)
         ends = model.generation_config.eos_token_id
         end = end_of_turn(tokenizer, trial.base.chat_template_kwargs)
         ends = [end, *(ends if isinstance(ends, list) else [ends])]

@@ -116,7 +116,10 @@ class TrialDriver(Trials):
             self._recover(trial, error)
             self._add_actor()
             return
-        if self._waiting:
+        if self._waiting and trial and self._train.method == "grpo":
+            ray.kill(actor)  # vLLM frees its memory only when its process ends.
+            self._add_actor()
+        elif self._waiting:
             trial = self._waiting.popleft()
             self._busy[actor.train.remote(self._request(trial))] = (actor, trial)
         else:

@@ -57,6 +57,8 @@ class TrainJob(JobKind):
         super().check_config(config)
         if config.engine == "inline" and config.settings.workers > 1:
             raise ValueError("train.workers: engine: inline has one. Use engine: ray.")
+        if config.engine == "inline" and config.settings.use_vllm:
+            raise ValueError("train.use_vllm: engine: inline cannot host vLLM. Use engine: ray.")
 
     @classmethod
     def shares_budget(cls, keys: Mapping[str, Any]) -> bool:

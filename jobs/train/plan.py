@@ -60,6 +60,8 @@ def plan_training(job: JobKind, data: TrainingData, tasks: Sequence[Task]) -> Tr
     """Plans the trials. `tasks` are those of a validation by conversation."""
     config, train, prompts = job.config, job.settings, job.prompts
     base, manifest, conversations, reward = base_of(config, train), data.manifest, None, None
+    if config.engine == "inline" and train.reward:
+        train = train.model_copy(update={"use_vllm": False})
     start, points = _starting_adapter(train, base)
     earlier = start.record if start else None
     style = manifest.style if manifest else earlier.style if earlier else None

@@ -43,7 +43,7 @@ def save_tiny_model(folder):
     return str(folder)
 
 
-def save_byte_model(folder):
+def save_byte_model(folder, width=32):
     """Random weights and a vocabulary of bytes, so that a few steps can change what it draws."""
     import torch
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -57,13 +57,13 @@ def save_byte_model(folder):
         "{% for one in messages %}{{ one.role[0] }}:{{ one.content }}<end>{% endfor %}"
         "{% if add_generation_prompt %}a:{% endif %}"
     )
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    sizes = {"hidden_size": width, "intermediate_size": 2 * width, "num_attention_heads": 2}
     config = LlamaConfig(
         **sizes,
         vocab_size=len(tokenizer),
         num_hidden_layers=1,
         max_position_embeddings=8192,
-        initializer_range=0.3,
+        initializer_range=width**-0.5,
         eos_token_id=tokenizer.eos_token_id,
     )
     torch.manual_seed(0)

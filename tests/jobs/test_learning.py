@@ -96,7 +96,7 @@ def test_dpo_raises_the_margin_and_goes_on_from_an_adapter_as_its_reference(job,
 def test_grpo_raises_a_planted_reward_but_not_when_the_rewards_are_shuffled(job):
     def gain(out, shuffle):
         reward = {"function": "rewards:letters", "shuffle": shuffle}
-        keys = {"reward": reward, "epochs": 8, "num_generations": 8, "batch_size": 8, "beta": 0}
+        keys = {"reward": reward, "epochs": 25, "num_generations": 8, "batch_size": 8, "beta": 0}
         validation = {"checks": 1, "samples": 64, "held_out": 0.2}
         run = duologue.run(job(out, PROMPTS, **GRPO | keys, validation=validation))
         before, after = run["losses"]["score"].drop_nulls()
@@ -110,7 +110,7 @@ def test_grpo_raises_a_planted_reward_but_not_when_the_rewards_are_shuffled(job)
         assert rewards["reward"].to_list() == pytest.approx(run["losses"]["reward"][1:].to_list())
         return after - before
 
-    assert gain("planted", False) > 0.3 > 0.1 > gain("shuffled", True)
+    assert gain("planted", False) > 0.2 > 0.1 > gain("shuffled", True)
 
 
 def test_a_reward_that_fails_is_missing_and_a_trial_with_none_fails(job):

@@ -14,18 +14,21 @@ from msgspec import structs
 
 import duologue
 from benchmarks.cpu_vllm import ONE_LOGICAL_GPU
+from duologue.agents.seat_questions import action_schema
 from duologue.config.models import LocalModel
 from duologue.core.model import ChatRequest, Sampling, Schema
 from duologue.errors import ModelError
 from duologue.serving import hosting
 from duologue.serving.local_engine import LocalEngine
 from duologue.serving.replicas import ServeBackend
+from duologue.store.adapter import read_adapter
 from duologue.store.folder import Folder
 from duologue.store.readings import read_readings
 from duologue.threads import run_async
 from tests.helpers.adapters import SMOL, prose, random_adapter, unlike_adapters
-from tests.helpers.support import command, write_config
+from tests.helpers.support import command, invoke, write_config
 from tests.helpers.tiny_models import tiny_llama, tiny_qwen3_5
+from tests.helpers.training import save_byte_model, write_rows
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(1500)]
 
@@ -234,3 +237,61 @@ def test_an_engine_that_fails_shows_its_own_error_and_leaves_its_log(config, tmp
     assert re.search(r"models.smol failed to load: ValueError: .*KV cache", failed.stderr)
     assert "KV cache" in command("status", tmp_path / "run").stdout
     assert "Traceback" in (tmp_path / "run" / "job-error.log").read_text()
+
+
+def test_round_two_is_served_round_twos_weights(tmp_path, monkeypatch):
+    """The evaluation is greedy, so transformers and peft must give each round's very words."""
+    monkeypatch.chdir(tmp_path)
+    base = tiny_llama(tmp_path / "tiny")
+    engine = {"enforce_eager": True, "max_model_len": 2048, "dtype": "float32"}
+    learner = {"model": "m", "max_chars": 24, "adapter": "${round.adapter}"}
+    train = {"model": "m", "rank": 8, "alpha": 32, "learning_rate": 0.02, "warmup_steps": 0}
+    train |= {"epochs": 2, "gradient_accumulation": 1, "validation": "none", "device": "cpu"}
+    tune = train | {"data": "${stages.data.out}", "adapter": "${round.adapter}"}
+    stages = {
+        "play": {"seed": "${round.number}", "tasks": {"limit": 2}, "max_turns": 2},
+        "data": {"export": {"source": "${stages.play.out}"}},
+        "tune": {"train": tune},
+    }
+    config = {
+        "out": "loop",
+        "models": {"m": {"backend": "vllm", "model": base, "engine_kwargs": engine}},
+        "action_types": ["speak"],
+        "rounds": {"count": 2, "stages": stages},
+    }
+    stages["play"]["policies"] = {"learner": learner}
+    greedy = {"learner": learner | {"temperature": 0}}
+    stages["greedy"] = {"tasks": {"limit": 1}, "max_turns": 1, "policies": greedy}
+    duologue.run(config)
+
+    adapters = [read_adapter(f"loop/tune-{number}") for number in (1, 2)]
+    served = {
+        stage: duologue.open_run(f"loop/{stage}").calls["served_model"].unique().item()
+        for stage in ("play-1", "play-2", "greedy-2")
+    }
+    assert list(served.values()) == [base, *(f"{base}+{one.id}" for one in adapters)]
+    invoke("export", "loop/greedy-2", "--out", "said.jsonl")
+    prompt, said = (
+        one["content"] for one in json.loads(Path("said.jsonl").read_text())["messages"]
+    )
+    local = LocalEngine(LocalModel(backend="local", model=base), "cpu", adapters)
+    schema = action_schema(("speak",), 24)
+    asked = [ChatRequest(prompt, schema, "", Sampling(0, None, 99, x.id), 0, "") for x in adapters]
+    first, second = (json.loads(one.content)["argument"].strip() for one in local.generate(asked))
+    print(said, first, second, sep="\n")
+    assert json.loads(said)["argument"] == second != first
+
+
+def test_grpo_draws_its_replies_with_vllm_from_the_latest_weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rewards.py").write_text("def letters(r):\n    return sum(map(str.isalpha, r.reply))\n")
+    data = write_rows(Path("prompts.jsonl"), [{"prompt": f"{n}?"} for n in range(8)])
+    train = {"method": "grpo", "data": data, "model": "m", "reward": "rewards:letters"}
+    train |= {"use_vllm": True, "device": "cpu", "max_tokens": 6, "validation": "none", "beta": 0}
+    train |= {"learning_rate": 0.003, "warmup_steps": 0, "epochs": 20, "batch_size": 8}
+    train |= {"gradient_accumulation": 1, "rank": 8, "alpha": 16, "schedule": "constant"}
+    model = {"backend": "vllm", "model": save_byte_model(tmp_path / "bytes", 128)}
+    run = duologue.run({"job": "train", "out": "run", "models": {"m": model}, "train": train})
+    rewards = run["losses"].sort("step")["reward"]
+    print(rewards.to_list())
+    assert rewards[-3:].mean() > rewards[:3].mean() + 1
