@@ -9,11 +9,13 @@ from statistics import fmean
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from duologue.agents.play import models_of
 from duologue.agents.plugged_agent import seat_agent
 from duologue.agents.policy import Policy
+from duologue.core.cases import Case
+from duologue.core.dry_run import DryRunPath
 from duologue.core.environment import Environment
 from duologue.core.episode import Episode, Move
 from duologue.core.model import MODEL_DOWN_REASONS, Sampling
@@ -205,6 +207,12 @@ class TrialReward(Struct, frozen=True):
     @property
     def models(self) -> tuple[str, ...]:
         return self.reward.models
+
+    def dry_run_paths(self, case: Case) -> list[DryRunPath]:
+        env, history = self.reward.env, history_of(self.drawn.chat)
+        envs = env.worst_cases(history[0].task.num_seats) if history and case.is_bound else [env]
+        rewards = (structs.replace(self.reward, env=one) for one in envs)
+        return [DryRunPath(TrialReward(one, self.drawn)) for one in rewards]
 
     async def run(self, scope: Scope) -> Outcome:
         if isinstance(rollout := await _play(self.reward, self.drawn, scope), Rollout):

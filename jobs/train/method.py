@@ -151,7 +151,9 @@ class TrainJob(JobKind):
 
     def to_serve(self, samples: Sequence[Question[Any]]) -> Sequence[Question[Any]]:
         """The model in training answers within its trainer."""
-        return [one for one in samples if one.sampling.adapter != IN_TRAINING]
+        users = (one for one in self.config.model_users() if one[0].startswith("train."))
+        others = {name for key, name in users if key != "train.model"}
+        return [x for x in samples if x.model in others and x.sampling.adapter != IN_TRAINING]
 
     def adapter_to_come(self) -> Adapter:
         record, largest = (

@@ -9,6 +9,7 @@ from duologue.config.loading import load_config
 from duologue.core.model import ChatReply, Delivery
 from duologue.errors import InputError, RunError
 from duologue.jobs.running.cell import Cell
+from duologue.jobs.running.work import demand_of
 from duologue.training.rewards import Drawn, reward_replies
 from duologue.training.rollouts import Rollouts
 from tests.helpers.support import ScriptedModel, act, built_in_prompts, inline_config, invoke
@@ -16,11 +17,15 @@ from tests.helpers.support import ScriptedModel, act, built_in_prompts, inline_c
 MODELS = {"m": {"model": "tiny"}, "j": {"backend": "openai", "model": "j"}}
 
 
-def plan_of(source, reward, **keys):
+def cell_of(source, reward, **keys):
     invoke("export", source, "--format", "grpo", "--out", data := f"{source}.jsonl")
     train = {"method": "grpo", "data": data, "model": "m", "reward": reward}
     config = {"job": "train", "out": f"{source}-out", "models": MODELS, "train": train} | keys
-    return Cell(load_config(config)).job.plan
+    return Cell(load_config(config))
+
+
+def plan_of(*arguments, **keys):
+    return cell_of(*arguments, **keys).job.plan
 
 
 async def rewards(plan, turn, replies, generate=None, judge=None):
@@ -56,6 +61,15 @@ async def test_a_reply_is_played_on_and_scored_by_rule_and_an_invalid_one_is_low
     assert [one.reward for one in found] == [19, 5, 0, 0, 0]
     reasons = [one.error and one.error.partition(":")[0] for one in found]
     assert reasons == [None, None, "illegal_move", "malformed_json", "truncated"]
+
+
+def test_only_a_model_that_plays_or_judges_beside_the_trained_one_is_started(casino):
+    def started(**reward):
+        cell = cell_of(casino, {"judge": "rules"} | reward, environment="casino")
+        return set(demand_of([cell]).models(cell.config))
+
+    assert (started(), started(partner={"agent": "conceder"})) == (set(), set())
+    assert (started(partner="m"), started(partner="j")) == ({"m"}, {"j"})
 
 
 def test_data_of_another_game_and_a_function_with_no_lowest_are_refused(casino):
