@@ -7,14 +7,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks.cpu_vllm import measure_vllm
 from benchmarks.endpoint_jobs import Measured, run_duologue, run_peer, run_sweep
 from benchmarks.harness import first_release
+from benchmarks.learning import learning
 from benchmarks.local_cache import measure_local_cache
 from benchmarks.lookahead_jobs import LATENCY_S, play_source, run_lookahead, run_serially
 from benchmarks.pilot import measure_check
+from benchmarks.rows import Row
 from benchmarks.serve_path import measure_serve_path
 from benchmarks.start_up import measure_start_up
 from benchmarks.steered_jobs import measure_steered
@@ -22,14 +23,6 @@ from benchmarks.steered_jobs import measure_steered
 GB = 10**9
 PEER_BATCHES = (50, 100, 250)
 CONCURRENCY = 900
-
-
-class Row(NamedTuple):
-    measure: str
-    peer: str
-    ours: str
-    must_reach: str = ""
-    is_met: bool | None = None
 
 
 @cache
@@ -340,6 +333,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
         report,
         planted,
         search,
+        learning,
     )
 }
 

@@ -2,28 +2,28 @@
 
 import tempfile
 import time
-from typing import NamedTuple
-
-import polars as pl
+from collections.abc import Iterator
 
 import duologue
+from benchmarks.rows import Row
 
 
-class Learnt(NamedTuple):
-    """`means` and `differences` are those of `duologue.compare`, for points, against the base."""
-
-    means: pl.DataFrame
-    differences: pl.DataFrame
-    wall_s: float
-
-
-def measure_learning() -> Learnt:
+def learning() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         began, cpu = time.perf_counter(), ["models.smol.device=cpu", "train.device=cpu"]
         run = duologue.run("casino/learn", [f"out={scratch}/learn", *cpu])
-        wall_s = time.perf_counter() - began
-        frames = duologue.compare(run, baseline="base", dimension="points")
-    means, differences = (
-        frames[one].filter(dimension="points") for one in ("means", "differences")
-    )
-    return Learnt(means, differences, wall_s)
+        yield Row(
+            "Minutes to play, tune and evaluate", "", f"{(time.perf_counter() - began) / 60:.0f}"
+        )
+        yield from gains(run)
+
+
+def gains(run: duologue.Run) -> Iterator[Row]:
+    for policy, baseline in (("tuned", "base"), ("control", "base"), ("tuned", "control")):
+        found = duologue.compare(run, baseline=baseline, dimension="points")["differences"]
+        one = found.filter(policy=policy, dimension="points").row(0, named=True)
+        figure = f"{one['difference']:+.2f}, from {one['low']:+.2f} to {one['high']:+.2f}"
+        target = (
+            ("Interval above 0", one["low"] > 0) if (policy, baseline) == ("tuned", "base") else ()
+        )
+        yield Row(f"Held-out points of {policy}, over {baseline}", "", figure, *target)
