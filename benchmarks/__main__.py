@@ -15,6 +15,7 @@ from benchmarks.learning import learning
 from benchmarks.local_cache import measure_local_cache
 from benchmarks.lookahead_jobs import LATENCY_S, play_source, run_lookahead, run_serially
 from benchmarks.pilot import measure_check
+from benchmarks.planted_pruning import pruning
 from benchmarks.rows import Row
 from benchmarks.serve_path import measure_serve_path
 from benchmarks.start_up import measure_start_up
@@ -334,6 +335,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
         planted,
         search,
         learning,
+        pruning,
     )
 }
 

@@ -24,6 +24,11 @@ from duologue.validation import Checked, Count, Integer, Positive, Text
 MAX_BRANCHES = 1024
 
 
+def _check_pruning(prune: bool, rollouts: int) -> None:
+    if prune and rollouts == 1:
+        raise ValueError("prune does nothing with one rollout. Raise rollouts, or remove it.")
+
+
 class RolloutPlayerConfig(PlayerConfig):
     prompt: Name = "toma"
     temperature: Temperature | None = 0.7
@@ -53,6 +58,7 @@ class LookaheadConfig(FilterOptions):
     horizon: Annotated[Count, Field(le=100)] | None = None
     rollouts: Count | None = None
     keep: Literal["best", "random"] = "best"
+    prune: bool = False
 
     @classmethod
     def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:
@@ -69,6 +75,7 @@ class LookaheadConfig(FilterOptions):
             for key in unused | self.filter_options:
                 raise ValueError(f"{key} does nothing with keep: random. Set it to null.")
         search = self.search
+        _check_pruning(self.prune, search.rollouts)
         if search.states * search.utterances * search.rollouts > MAX_BRANCHES:
             raise ValueError(f"states x utterances x rollouts is over {MAX_BRANCHES:,}. Lower one.")
         return self
@@ -82,6 +89,7 @@ class LookaheadConfig(FilterOptions):
             horizon=(self.horizon or 4) * looks,
             rollouts=self.rollouts or 1,
             keep=FilterRule(**self.filter_options) if looks else None,
+            prune=self.prune,
         )
 
     def players(self) -> tuple[Policy, Policy]:
@@ -108,9 +116,11 @@ class SearchConfig(KnowsGame):
     judge: Annotated[RolloutJudgeConfig, shorthand("model")] | None = None
     partner: Annotated[PartnerConfig, shorthand("model")] | None = None
     oracle: bool = False
+    prune: bool = False
 
     @model_validator(mode="after")
     def _is_bounded(self) -> Self:
+        _check_pruning(self.prune, self.rollouts)
         if self.samples * self.rollouts > MAX_BRANCHES:
             raise ValueError(f"samples x rollouts is over {MAX_BRANCHES:,}. Lower one.")
         return self
@@ -124,4 +134,6 @@ class SearchConfig(KnowsGame):
         default = RuleJudge.of(game, as_reward=True) if game else rollout_judge(model)
         judge = self.judge.build(f"{key}.judge") if self.judge else default
         partner = self.partner.model if self.partner else None
-        return PlaySearch(self.samples, self.horizon, self.rollouts, judge, partner, self.oracle)
+        return PlaySearch(
+            self.samples, self.horizon, self.rollouts, judge, partner, self.oracle, self.prune
+        )

@@ -35,6 +35,8 @@ class Candidate(Struct, frozen=True):
     error: str | None = None
     to: tuple[int, ...] | None = None
     description: str | None = None
+    # Whether pruning stopped it short of its rollouts. Its score is then noisy, and too low.
+    pruned: bool | None = False
 
     def with_move(self, move: Move) -> "Candidate":
         fields = ("action_type", "argument", "to", "description")
@@ -63,16 +65,20 @@ class FilterRule(Struct, frozen=True):
     max_actions: int | None = 3
 
     def ranked(self, candidates: Sequence[Candidate]) -> list[tuple[Candidate, float]]:
-        """The scored candidates, best first, and among equals the first drawn."""
+        """The scored ones, best first and pruned last. Among equals it is the first drawn."""
         scored = [(one, score) for one in candidates if (score := one.score(self.goal)) is not None]
-        return sorted(scored, key=lambda pair: (-pair[1], pair[0].state, pair[0].utterance))
+        return sorted(scored, key=lambda x: (bool(x[0].pruned), -x[1], x[0].state, x[0].utterance))
 
     def at_threshold(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        return [one for one, score in self.ranked(candidates) if score >= self.threshold]
+        ranked = self.ranked(candidates)
+        return [one for one, score in ranked if score >= self.threshold and not one.pruned]
+
+    def best(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """The single best, if any has all its scores."""
+        return [one for one, _ in self.ranked(candidates)[:1] if not one.pruned]
 
     def passing(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Those at the threshold, or else the single best."""
-        return self.at_threshold(candidates) or [one for one, _ in self.ranked(candidates)[:1]]
+        return self.at_threshold(candidates) or self.best(candidates)
 
     def within_caps(self, passing: Sequence[Candidate]) -> list[Candidate]:
         kept, per_state = [], Counter[str | None]()

@@ -1,7 +1,7 @@
 """The unit that looks ahead from one context. All its branches run at once."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from statistics import fmean
 from typing import Any, ClassVar
 
@@ -11,7 +11,7 @@ from duologue.agents.policy import Policy, PromptedAgent
 from duologue.core.environment import Environment
 from duologue.core.episode import WORDLESS_TYPES, Action, Episode, observation_json
 from duologue.core.model import PASSING_REASONS
-from duologue.core.rollout import Agent, play_on, rollout
+from duologue.core.rollout import play_on, rollout
 from duologue.core.scope import Scope, if_possible, together
 from duologue.core.units import Outcome
 from duologue.envs.sotopia.environment import Sotopia
@@ -20,6 +20,7 @@ from duologue.hashing import derive_seed
 from duologue.judging.judge import Judge, Score
 from duologue.methods.toma.contexts import Context
 from duologue.methods.toma.filtering import Candidate, FilterRule, Rollout
+from duologue.methods.toma.pruning import Play, rolled_out, with_pruning
 
 
 class Search(Struct, frozen=True):
@@ -30,6 +31,7 @@ class Search(Struct, frozen=True):
     horizon: int
     rollouts: int
     keep: FilterRule | None
+    prune: bool = False
 
 
 class Lookahead(Struct, frozen=True):
@@ -75,9 +77,16 @@ class Lookahead(Struct, frozen=True):
 
     async def run(self, scope: Scope) -> Outcome:
         start = await self._opening(scope.at("opening"))
-        branches = (self._branch(start, k, scope.at(k)) for k in range(self.search.states))
+
+        def play(one: Candidate, number: int) -> Awaitable[tuple[Rollout, Failure | None]]:
+            return self._rollout(start, one.action, scope.at(one.state, one.utterance, number))
+
+        branches = (self._branch(start, k, play, scope.at(k)) for k in range(self.search.states))
         candidates = [one for branch in await together(branches) for one in branch]
         if rule := self.search.keep:
+            if self.search.prune:
+                race = (candidates, self.search.rollouts, rule.goal, play)
+                candidates = await with_pruning(*race, can_share=not scope.ledger.dry_run)
             kept = rule.kept(candidates)
         else:
             valid = [one for one in candidates if one.action_type]
@@ -133,7 +142,7 @@ class Lookahead(Struct, frozen=True):
             raise Failure("no_turn", f"the game ended before seat {context.target_seat} moved.")
         return own_turns[-1]
 
-    async def _branch(self, start: Episode, k: int, scope: Scope) -> list[Candidate]:
+    async def _branch(self, start: Episode, k: int, play: Play, scope: Scope) -> list[Candidate]:
         blanks = [Candidate(k, j) for j in range(self.search.utterances)]
         if self.target.thought:
             state = await if_possible(scope.ask(self.thinker().thinking(start)))
@@ -141,25 +150,21 @@ class Lookahead(Struct, frozen=True):
                 return [structs.replace(blank, error=str(state)) for blank in blanks]
             blanks = [structs.replace(blank, mental_state=state) for blank in blanks]
         return await together(
-            self._candidate(start, one, scope.at(one.utterance)) for one in blanks
+            self._candidate(start, one, play, scope.at(one.utterance)) for one in blanks
         )
 
-    async def _candidate(self, start: Episode, blank: Candidate, scope: Scope) -> Candidate:
+    async def _candidate(
+        self, start: Episode, blank: Candidate, play: Play, scope: Scope
+    ) -> Candidate:
         action = await if_possible(self.thinker().choose(start, scope, None, blank.mental_state))
         if isinstance(action, Failure):
             return structs.replace(blank, error=str(action))
-        num_rollouts, agents = self.search.rollouts if self.search.keep else 0, self.agents()
-        played = await together(
-            self._rollout(start, action, agents, scope.at(r)) for r in range(num_rollouts)
-        )
-        return structs.replace(
-            blank,
-            rollouts=tuple(one for one, _ in played),
-            error=next((str(failure) for _, failure in played if failure), None),
-        ).with_move((self.game or Sotopia()).move_of(start, self.context.target_seat, action))
+        move = (self.game or Sotopia()).move_of(start, self.context.target_seat, action)
+        is_even = self.search.keep and not self.search.prune
+        return await rolled_out(blank.with_move(move), self.search.rollouts if is_even else 0, play)
 
     async def _rollout(
-        self, start: Episode, action: Action, agents: Sequence[Agent], scope: Scope
+        self, start: Episode, action: Action, scope: Scope
     ) -> tuple[Rollout, Failure | None]:
         assert self.judge
         seat, judge, end = self.context.target_seat, self.judge, start.num_turns + 1
@@ -167,7 +172,7 @@ class Lookahead(Struct, frozen=True):
         env = self.game or Sotopia(max_turns=end + self.search.horizon, max_passes=1)
         if self.game:  # Each rollout has chance of its own.
             start = structs.replace(start, seed=scope.seed)
-        played = await play_on(env, start, seat, action, agents, scope, self.search.horizon)
+        played = await play_on(env, start, seat, action, self.agents(), scope, self.search.horizon)
         new = played.episode.moves[len(start.moves) :]
         turns = tuple(one for one in new if (one.turn, one.seat) != (start.num_turns, seat))
 

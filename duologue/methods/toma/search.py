@@ -1,7 +1,7 @@
 """`search` on a policy: ToMA's lookahead at play time, built on the four calls of a `Turn`."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -20,6 +20,7 @@ from duologue.hashing import digest
 from duologue.judging.judge import Judge
 from duologue.methods.toma.filtering import Candidate, FilterRule, Rollout
 from duologue.methods.toma.lookahead import why_incomplete
+from duologue.methods.toma.pruning import Play, rolled_out, with_pruning
 from duologue.store.manifest import ORACLE_MARK
 
 # A search scores only its own seat's goal, since it does not know the other.
@@ -35,6 +36,7 @@ class PlaySearch(Struct, Searcher, frozen=True):
     judge: Judge
     partner: str | None = None
     oracle: bool = False
+    prune: bool = False
 
     @property
     def tools(self) -> Tools:
@@ -51,30 +53,34 @@ class PlaySearch(Struct, Searcher, frozen=True):
 
     async def act(self, turn: Turn) -> dict[str, Any]:
         drawn = await turn._sample(self.samples, None)
-        branches = (self._candidate(turn, number, one) for number, one in enumerate(drawn))
+
+        def play(one: Candidate, _: int) -> Awaitable[tuple[Rollout, Failure | None]]:
+            return self._rollout(turn, one.action)
+
+        branches = (self._candidate(turn, number, one, play) for number, one in enumerate(drawn))
         scored = await together(branches)
+        if self.prune:
+            can_share = not turn._scope.ledger.dry_run
+            scored = await with_pruning(scored, self.rollouts, GOAL, play, can_share=can_share)
         # Among equals it is the first drawn, so a judge that knows nothing changes nothing.
-        ranked = FilterRule(goal=GOAL).ranked(scored)
-        failure = why_incomplete(scored, has_kept=bool(ranked))
-        _store(turn, scored, None if failure else ranked[0][0])
+        leaders = FilterRule(goal=GOAL).best(scored)
+        failure = why_incomplete(scored, has_kept=bool(leaders))
+        _store(turn, scored, None if failure else leaders[0])
         if failure:
             raise failure
         if any(one.error for one in scored):
             await turn._scope.settle()
-        best = ranked[0][0]
+        best = leaders[0]
         return _as_dict(turn, best.action) | {"thought": best.mental_state}
 
-    async def _candidate(self, turn: Turn, number: int, action: Action | Failure) -> Candidate:
+    async def _candidate(
+        self, turn: Turn, number: int, action: Action | Failure, play: Play
+    ) -> Candidate:
         if isinstance(action, Failure):
             return Candidate(number, 0, error=str(action))
-        played = await together(self._rollout(turn, action) for _ in range(self.rollouts))
-        return Candidate(
-            state=number,
-            utterance=0,
-            mental_state=action.thought,
-            rollouts=tuple(one for one, _ in played),
-            error=next((str(failure) for _, failure in played if failure), None),
-        ).with_move(turn._at.env.move_of(turn._at.episode, turn.seat, action))
+        move = turn._at.env.move_of(turn._at.episode, turn.seat, action)
+        drawn = Candidate(number, 0, action.thought).with_move(move)
+        return await rolled_out(drawn, 0 if self.prune else self.rollouts, play)
 
     async def _rollout(self, turn: Turn, action: Action) -> tuple[Rollout, Failure | None]:
         future, failure = await turn._simulate(_as_dict(turn, action), self.horizon, None, None)
@@ -128,7 +134,9 @@ def annotations_of(candidates: Sequence[Mapping[str, Any]]) -> Iterator[Annotati
     for (turn, seat), group in groupby(sorted(searched, key=_place), _place):
         own = list(group)
         scores = ", ".join(
-            ("failed" if one["score"] is None else f"{one['score']:g}") + " (played)" * one["kept"]
+            ("failed" if one["score"] is None else f"{one['score']:g}")
+            + " (played)" * one["kept"]
+            + " (pruned)" * bool(one["pruned"])
             for one in own
         )
         details = [

@@ -61,7 +61,8 @@ def _print_candidate(
 ) -> None:
     score = "no score" if candidate["score"] is None else f"score {candidate['score']:.2f}"
     title = f"State {candidate['state']}, utterance {candidate['utterance']}: {score}"
-    console.print(plain(f"\n===== {title}{', kept' * candidate['kept']} =====", "bold"))
+    title += ", kept" * candidate["kept"] + ", pruned" * bool(candidate["pruned"])
+    console.print(plain(f"\n===== {title} =====", "bold"))
     if candidate["action_type"]:
         place = {"turn": stored_episode(context, task).num_turns, "seat": context["target_seat"]}
         print_move(candidate | place | {"thought": candidate["mental_state"]}, task.names, console)

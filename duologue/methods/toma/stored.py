@@ -58,11 +58,11 @@ def stored_candidates(
 
 
 def candidate_counts(candidates: pl.LazyFrame, threshold: float | None) -> pl.DataFrame:
-    score = pl.col("score")
+    score, is_whole = pl.col("score"), pl.col("pruned").ne_missing(True)
     return candidates.select(
         candidates=pl.len(),
         scored=score.count(),
-        passing=pl.lit(None) if threshold is None else (score >= threshold).sum(),
+        passing=pl.lit(None) if threshold is None else (score >= threshold).filter(is_whole).sum(),
         kept=pl.col("kept").sum(),
         mean=score.mean(),
         mean_of_kept=score.filter("kept").mean(),

@@ -52,6 +52,7 @@ TOMA_TABLES = {
             "seat": _INT,
             "oracle": pa.bool_(),
             **PRIVACY_AND_WORDS,
+            "pruned": pa.bool_(),
         }
     ),
 }

@@ -109,6 +109,7 @@ function drawBranch(item, candidate) {
       isSearch ? `Candidate ${candidate.state}` : `State ${candidate.state}, utterance ${candidate.utterance}`,
       `: score ${figure(candidate.score)} `,
       candidate.kept && el("span.tag.good", isSearch ? "played" : "kept"),
+      candidate.pruned && el("span.tag", "pruned"),
     ),
     candidate.action_type ? drawMove(item, { ...candidate, ...place }) : null,
     rollouts,
