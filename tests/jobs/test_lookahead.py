@@ -137,7 +137,7 @@ def test_a_training_prompt_is_one_that_was_sent_and_the_manifest_counts_each_fil
     assert counts[:3] == [(12, 10), (40, 40), (40, kept.height)]
     assert (len(manifest["scenarios"]), len(manifest["row_scenarios"])) == (5, len(rows))
     assert export(looked, tmp_path / "a.parquet")[0] == rows
-    assert len(list(tmp_path.iterdir())) == 4
+    assert len(list(tmp_path.iterdir())) == 6
 
 
 def test_another_threshold_variant_or_format_needs_no_call(looked, tmp_path):
@@ -167,7 +167,7 @@ def test_another_threshold_variant_or_format_needs_no_call(looked, tmp_path):
 @pytest.mark.parametrize(
     ("stage", "name", "options", "message"),
     [
-        ("episodes", "a.jsonl", (), "is a run of job: episodes"),
+        ("episodes", "a.jsonl", ("--strict",), "is a run of job: episodes"),
         ("lookahead", "a.csv", (), "ends in .jsonl or .parquet"),
         ("lookahead", "mine.jsonl", (), "is no earlier export"),
         ("lookahead", "a.jsonl", ("--format", "dpo", "--threshold", 8), "threshold does nothing"),

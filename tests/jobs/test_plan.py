@@ -23,6 +23,7 @@ from duologue.jobs.running.cell import Cell
 from duologue.store.folder import Folder
 from duologue.store.pipeline import write_stages
 from duologue.training.conversations import converse
+from duologue.training.rollouts import Rollouts
 from tests.helpers.local_jobs import run_locally
 from tests.helpers.steering import HashEmbedder
 from tests.helpers.support import character, invoke, write_config
@@ -279,8 +280,13 @@ def test_training_counts_the_conversations_of_every_check(tmp_path, tasks):
     config = load_config({"out": str(tmp_path / "out"), "models": MODELS} | keys)
     training, model = Cell(config).job.plan, Writer()
     setup, num_checks = training.conversations, 1 + len(training.trials[0].check_steps(8))
-    check = converse(setup, setup.plays, lambda asked: list(map(model.reply, asked)), model, 0)
-    real = Counter(call.role for one in asyncio.run(check) for call in one.calls)
+    generate, limits = (
+        lambda asked: list(map(model.reply, asked)),
+        {"max_tries": 3, "batch_size": 8},
+    )
+    rollouts = Rollouts("m", generate, {"m": model}, training.prompts, **limits)
+    asyncio.run(converse(setup.judge, setup.plays, rollouts, 0))
+    real = Counter(call.role for call in rollouts.calls)
     assert calls_of(planned(stage.whole, Case.MOST)) == {
         role: count * num_checks * 2 for role, count in real.items()
     }

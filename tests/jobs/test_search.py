@@ -193,15 +193,15 @@ def test_dpo_sets_the_best_candidate_against_the_worst(searched, tmp_path, logge
     ]
     assert sorted(pairs) == sorted(expected.to_list())
     assert "seer (oracle)" in source["models"]
-    assert any("seer (oracle) chose these examples" in line for line in logged)
+    assert any("seer (oracle) chose by what" in line for line in logged)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ((), "give --policy, as one of those that search"),
-        (("--policy", "plain"), "give --policy, as one of those that search"),
-        (("--policy", "seer", "--variant", "joint"), "has no thoughts"),
+        ((), "Give --policy, as one of: seer, ahead, ruled"),
+        (("--format", "dpo"), "give --policy, as one of those that search"),
+        (("--policy", "seer", "--variant", "joint"), "has no mental states"),
         (("--policy", "seer", "--goal", "partner"), "only its own seat's goal"),
     ],
 )

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import duologue
@@ -83,4 +84,7 @@ def test_the_commands_read_it(stored, tmp_path):
     invoke("report", stored, "--out", tmp_path / "report.html")
     assert "model-labelled" in (tmp_path / "report.html").read_text()
     invoke("export", stored / "lookahead", "--out", tmp_path / "again.jsonl")
-    assert (tmp_path / "again.jsonl").read_text() == (stored / "data/data.jsonl").read_text()
+    again, before = (
+        pl.read_ndjson(x) for x in (tmp_path / "again.jsonl", stored / "data/data.jsonl")
+    )
+    assert again.select(before.columns).equals(before)

@@ -58,7 +58,7 @@ def test_an_export_that_was_edited_is_refused(tmp_path):
     [
         ({"text": "Hi."}, "has no list of messages"),
         ([USER, ASSISTANT], "has no list of messages"),
-        ({"messages": [USER], "chosen": ASSISTANT, "rejected": ASSISTANT}, "preference pair"),
+        ({"messages": [USER], "chosen": ASSISTANT, "rejected": ASSISTANT}, "is data for dpo"),
         ({"messages": [ASSISTANT]}, "Should end with a user's message"),
         ({"messages": [USER, ASSISTANT, USER]}, "Should end with a user's message"),
         ({"messages": ["Hi.", ASSISTANT]}, "messages.0: Should be a mapping"),
