@@ -31,7 +31,7 @@ from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.judging.judging import Judging, Scorer, judging_kind
 from duologue.kinds.adapters import Adapters, check_adapters
-from duologue.kinds.chosen_seats import scored_by
+from duologue.kinds.chosen_seats import scored_by, training_tasks
 from duologue.kinds.episode_examples import prompting_of
 from duologue.kinds.groups import UnitGroup, episodes_of_dry_runs
 from duologue.kinds.players import Described, describe
@@ -329,6 +329,8 @@ class JobKind(StoredRunHooks):
             return None
         label, folders = self.config.out, self.template_folders
         scored_by(self.fingerprint, wanted, label)
+        if not (wanted.allow_evaluation_scenarios or self.awaited(self.config.tasks.source)):
+            training_tasks(self.tasks, self.fingerprint, label)
         style, _ = prompting_of(self.fingerprint, folders, wanted, label)
         moves = Counter(move.seat for move in coming.longest.moves)
         most = min(coming.num_seats * max(moves.values(), default=0), coming.total * moves.total())

@@ -1,6 +1,6 @@
 """Chooses the seats of stored episodes that an export learns from."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -9,6 +9,7 @@ from duologue.agents.custom_play import EDITED
 from duologue.analysis.stats.seats import OVERALL
 from duologue.config.export import ExportConfig
 from duologue.core.tasks import Task
+from duologue.data.game_tasks import is_in_split
 from duologue.data.held_out import evaluation_scenarios
 from duologue.errors import InputError, suggest
 from duologue.hashing import digest
@@ -20,6 +21,7 @@ from duologue.store.snapshot import Snapshot
 
 # `top` takes its share within each of these groups, or only the easy scenarios would be kept.
 _GROUP = ("scenario_id", "seat")
+_ALLOW = "If the model will never be tested on them, give --allow-evaluation-scenarios."
 
 
 class ChosenSeats(NamedTuple):
@@ -38,6 +40,22 @@ def chosen_policies(fingerprint: Fingerprint, wanted: ExportConfig, label: str) 
     prompted = [name for name, one in every.items() if one.settings.get("model")]
     names = wanted.policy or searching or prompted or list(every)
     return [one for one in every if one in names or one.removesuffix(EDITED) in names]
+
+
+def training_tasks(tasks: Collection[Task], fingerprint: Fingerprint, label: str) -> list[str]:
+    """The ids of the tasks that are not held out for evaluation. Refuses if all of them are."""
+    barred = {
+        one
+        for one in {task.scenario for task in tasks}
+        if (is_in_split(one.id, "test") if fingerprint.game else one in evaluation_scenarios())
+    }
+    if barred and all(task.scenario in barred for task in tasks):
+        raise InputError(f"{label}: all its tasks are in {_held_out(fingerprint)}. {_ALLOW}")
+    return [task.id for task in tasks if task.scenario not in barred]
+
+
+def _held_out(fingerprint: Fingerprint) -> str:
+    return "the split test" if fingerprint.game else "SOTOPIA's evaluation scenarios"
 
 
 def choose_seats(
@@ -64,16 +82,10 @@ def choose_seats(
     keep("of the policy", pl.col("policy").is_in(names), "the policy's. Give another --policy.")
     if wanted.seat is not None:
         keep("in the seat", pl.col("seat") == wanted.seat, "that one. Give another --seat.")
-    if not (wanted.allow_evaluation_scenarios or fingerprint.game):
-        barred = {
-            one for one in {t.scenario for t in tasks.values()} if one in evaluation_scenarios()
-        }
-        keep(
-            "outside SOTOPIA's evaluation scenarios",
-            ~pl.col("task_id").is_in([id for id, task in tasks.items() if task.scenario in barred]),
-            "outside SOTOPIA's evaluation scenarios. If the model will never be tested on them, "
-            "give --allow-evaluation-scenarios.",
-        )
+    if not wanted.allow_evaluation_scenarios:
+        allowed = training_tasks(tasks.values(), fingerprint, label)
+        name = f"outside {_held_out(fingerprint)}"
+        keep(name, pl.col("task_id").is_in(allowed), f"{name}. {_ALLOW}")
     if wanted.chooses_by_score or wanted.format == "dpo":
         keep("scored", pl.col("score").is_not_null(), f"scored by {judge}. Judge them first.")
     if wanted.chooses_by_score and wanted.format != "dpo":

@@ -57,7 +57,13 @@ def export(
         str | None, _option(EPISODES, "Render in this style: sotopia or toma.", "as played")
     ] = None,
     allow_evaluation_scenarios: Annotated[
-        bool, _option(EPISODES, "Keep SOTOPIA's 90.", False, "--allow-evaluation-scenarios")
+        bool,
+        _option(
+            EPISODES,
+            "Keep SOTOPIA's 90, or a game's split test.",
+            False,
+            "--allow-evaluation-scenarios",
+        ),
     ] = False,
     threshold: Annotated[float | None, _option(CANDIDATES, "For sft.", AS_RUN)] = None,
     strict: Annotated[

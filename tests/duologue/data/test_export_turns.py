@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import duologue
+from duologue.data.game_tasks import is_in_split
 from duologue.data.held_out import EVALUATION
 from duologue.errors import InputError
 from tests.helpers.games import group_tasks, random_player
@@ -90,6 +91,18 @@ def test_evaluation_scenarios_stay_out_unless_they_are_asked_for(server):
     assert sorted(export("--allow-evaluation-scenarios")["score"]) == [1, 2]
 
 
+def test_a_games_test_split_stays_out_and_a_pipeline_of_only_that_does_not_start():
+    keys = {"out": "run", "pairings": "self", "tasks.limit": 12}
+    episodes = duologue.run("casino/scripted", keys).episodes
+    is_train = [is_in_split(one, "train") for one in episodes["scenario_id"]]
+    assert set(export()["episode_id"]) == set(episodes.filter(is_train)["episode_id"])
+    assert export("--allow-evaluation-scenarios")["episode_id"].n_unique() > sum(is_train)
+    stages = {"play": {"tasks": {"split": "test"}}, "data": {"export": {"source": "both/play"}}}
+    with pytest.raises(InputError, match="all its tasks are in the split test"):
+        duologue.run({"extends": "casino/scripted", "out": "both", "stages": stages})
+    assert not Path("both").exists()
+
+
 @pytest.mark.parametrize(
     "keys",
     [
@@ -104,7 +117,7 @@ def test_the_prompts_are_those_that_the_model_was_sent(server, keys):
     server.script = random_player
     run = duologue.run(inline_config(server.url, "run", **keys))
     first_tries = [one for one in server.prompts("agent") if "Seven is unlucky" not in one]
-    rows = export()
+    rows = export("--allow-evaluation-scenarios")
     assert sorted(texts(rows)) == sorted(first_tries)
     assert rows["score"].count() == rows.height >= run.episodes["turns"].list.len().sum()
     if "controller" in str(keys):
