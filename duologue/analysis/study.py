@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
@@ -95,14 +95,20 @@ class Study:
     @classmethod
     def open(cls, paths: Iterable[str | PathLike[str]]) -> Self:
         """A pipeline's or a grid's folder stands for its stages that have started."""
-        found = {one.root: one for path in paths for one in _run_folders(Folder(path))}
+        named = [Folder(path) for path in paths]
+        found = {one.root: one for folder in named for one in _run_folders(folder)}
         if not found:
             raise InputError("Name at least one run folder.")
         folders = dict(zip(_short_names(list(found)), found.values(), strict=True))
         manifests = {name: read_manifest(folder) for name, folder in folders.items()}
-        policies = name_policies(
-            {name: one for name, one in manifests.items() if registry.kind_of(one).has_episodes}
-        )
+        learnt_from, roots = _learnt_from(manifests.values()), {one.root for one in named}
+        counted = {
+            name: one
+            for name, one in manifests.items()
+            if registry.kind_of(one).has_episodes
+            and (folders[name].root in roots or one.config.get("out") not in learnt_from)
+        }
+        policies = name_policies(counted)
         runs, members = [], defaultdict(list)
         for name, folder in folders.items():
             read = partial(_read_run, name, manifests[name], policies.get(name, {}))
@@ -121,6 +127,15 @@ def _run_folders(folder: Folder) -> list[Folder]:
     if not started:
         raise InputError(f"{folder.label}: none of its stages has started. Run it first.")
     return [run for one in started for run in _run_folders(one)]
+
+
+def _learnt_from(manifests: Collection[Manifest]) -> set[str]:
+    """The runs that rounds trained on, whose scores must not be pooled with their evaluations'."""
+    if all(one.config.get("round") is None for one in manifests):
+        return set()
+    return {
+        path for one in manifests for path in (one.config.get("export") or {}).get("source", ())
+    }
 
 
 def _short_names(roots: Sequence[str]) -> list[str]:

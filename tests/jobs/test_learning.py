@@ -273,7 +273,10 @@ def test_each_round_goes_on_from_the_last_adapter_and_the_report_shows_them(job,
     assert second.record.training["settings"]["adapter"] == first.id
     assert set(first.record.scenarios) < set(second.record.scenarios)
 
-    _, table = rounds_blocks(Study.open(["loop"]))
+    study = Study.open(["loop"])
+    assert set(study.panels[0].seats["run"]) == set(stages[::2])
+    assert Study.open(["loop/play-1", "loop"]).panels[0].seats["run"].n_unique() == 4
+    _, table = rounds_blocks(study)
     for number, row in enumerate(table.frame.rows(named=True)):
         run = duologue.open_run(f"loop/evaluate-{number}")
         own = run.episodes.select("episode_id", seat="tested_seat").join(
