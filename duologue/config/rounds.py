@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from duologue.config.axes import flat_grid
 from duologue.config.pipeline import job_of, stages_by_name
 from duologue.errors import InputError
 from duologue.validation import Checked, Count, Text, validate
@@ -32,6 +33,15 @@ def with_rounds(data: Keys, origin: str) -> Keys:
         raise InputError(f"{where}: stages: None of them trains. Add a stage with train.")
     if EVALUATE in each:
         raise InputError(f"{where}: stages.{EVALUATE}: Move it up, to rounds.{EVALUATE}.")
+    varied = [key for key in flat_grid(data.get("grid"), (), origin) if key.startswith("rounds")]
+    for key in [
+        *map("grid.{}".format, varied),
+        *(f"rounds.stages.{x}.grid" for x in each if each[x].get("grid")),
+    ]:
+        raise InputError(
+            f"{origin}: {key}: A round's own keys cannot be varied. Move the key to the top level, "
+            "where every round shares it, and vary it there, as in grid: {export.top: [0.25, 0.5]}."
+        )
     last = stages_by_name({EVALUATE: rounds.evaluate}, where) if rounds.evaluate else {}
     stages = stages_by_name(data["stages"], origin) if data.get("stages") is not None else {}
     trained = (name for name, own in reversed(stages.items()) if job_of(name, own) == "train")

@@ -289,6 +289,13 @@ def test_each_round_goes_on_from_the_last_adapter_and_the_report_shows_them(job,
     assert "Points by round" in Path("loop/report.html").read_text()
 
 
+def test_a_grid_inside_the_rounds_is_refused():
+    tune = {"train": {"data": "none", "model": "m"}}
+    for grid, own in (({"rounds.count": [1, 2]}, {}), ({}, {"grid": {"train.epochs": [1, 2]}})):
+        with pytest.raises(InputError, match="Move the key to the top level"):
+            duologue.run({"grid": grid, "rounds": {"count": 2, "stages": {"tune": tune | own}}})
+
+
 def test_length_repetition_and_the_goals_words_are_counted():
     texts = ["I want the red car.", "I want the blue one, please!"]
     assert wording_of(texts, "Get the red car") == (5.5, 100 / 7, 100 / 7)
