@@ -139,6 +139,8 @@ def _chart(seats: pl.DataFrame, panel: Panel, tag: Tag, caption: str) -> Chart:
                     elinewidth=0.8,
                     **charts.legend_label(policy),
                 )
+        if column != "score":
+            axes.set_ylim(0, max(1, axes.get_ylim()[1]))
         charts.integer_ticks(axes, "Round")
     charts.legend(figure, panels)
     return Chart(*tag("rounds-chart", f"{name} by round"), figure, caption + cut)

@@ -45,6 +45,12 @@ def prepare_examples(trial: Trial, chats: Sequence[Chat]) -> Examples:
             else encode(shortened(chat, lambda cut: encode(cut).length <= limit))
             for chat, one in zip(chats, examples, strict=True)
         ]
+    if config.method == "grpo" and (least := min(one.length for one in examples)) > limit:
+        raise InputError(
+            f"train.max_length: the shortest prompt has {least:,} tokens, and with max_tokens more "
+            f"it is over {limit + config.max_tokens:,}. Lower max_tokens, or raise max_length as "
+            "far as the model's window allows."
+        )
     divided = split(examples, limit, config.held_out, trial.seed)
     if config.method == "grpo" and len(divided.training) < config.examples_per_step:
         raise InputError(
@@ -136,7 +142,9 @@ def _with_initial_adapter(model: Any, trial: Trial) -> Any:
     settings = json.loads(trial.initial[adapter.CONFIG]) | {"lora_dropout": trial.config.dropout}
     try:
         weights = safetensors.torch.load(trial.initial[adapter.WEIGHTS])
-        lora = LoraConfig.from_peft_type(**settings | {"inference_mode": False})
+        # peft would warn of a base that is named by another path.
+        settings |= {"inference_mode": False, "base_model_name_or_path": None}
+        lora = LoraConfig.from_peft_type(**settings)
         model = get_peft_model(model, lora)
         if get_peft_model_state_dict(model, save_embedding_layers=False).keys() != weights.keys():
             raise ValueError("its matrices are not those of the model's layers")

@@ -98,7 +98,7 @@ class TrainingProgress:
         log.info(f"{name}: {how}, keeping step {best.step:,}.")
         before = report.progress.steps[0].merit
         if before is not None and best.merit is not None and best.merit <= before:
-            log.info(f"Warning: {name} never validated better than the untrained model.")
+            log.info(f"Warning: {name} never validated better than before its first step.")
 
 
 def _figures(step: Step) -> str:

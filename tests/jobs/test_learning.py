@@ -222,6 +222,7 @@ def test_trl_itself_trains_on_every_format(job, server, byte_model, suffix):
         (PROMPTS, GRPO | {"reward": "rules"}, "Only a game has rules"),
         (PROMPTS, GRPO | {"validation": "loss"}, "use reward"),
         (PROMPTS, GRPO | {"batch_size": 16}, "a step takes 16 prompts, and there are 9"),
+        (PROMPTS, GRPO | {"max_length": 5}, "with max_tokens more it is over 5. Lower"),
         ([{"prompt": "?", "history": "{}"}], GRPO, "line 1: history: is not as"),
         (PAIRS, {"method": "dpo", "adapter": "nowhere"}, "train.adapter: nowhere holds no"),
     ],
