@@ -222,6 +222,7 @@ def test_trl_itself_trains_on_every_format(job, server, byte_model, suffix):
         (PROMPTS, GRPO | {"reward": "rules"}, "Only a game has rules"),
         (PROMPTS, GRPO | {"validation": "loss"}, "use reward"),
         (PROMPTS, GRPO | {"batch_size": 16}, "a step takes 16 prompts, and there are 9"),
+        (PROMPTS, GRPO | {"max_length": 5}, "with max_tokens more it is over 5. Lower"),
         ([{"prompt": "?", "history": "{}"}], GRPO, "line 1: history: is not as"),
         (PAIRS, {"method": "dpo", "adapter": "nowhere"}, "train.adapter: nowhere holds no"),
     ],
@@ -273,7 +274,10 @@ def test_each_round_goes_on_from_the_last_adapter_and_the_report_shows_them(job,
     assert second.record.training["settings"]["adapter"] == first.id
     assert set(first.record.scenarios) < set(second.record.scenarios)
 
-    _, table = rounds_blocks(Study.open(["loop"]))
+    study = Study.open(["loop"])
+    assert set(study.panels[0].seats["run"]) == set(stages[::2])
+    assert Study.open(["loop/play-1", "loop"]).panels[0].seats["run"].n_unique() == 4
+    _, table = rounds_blocks(study)
     for number, row in enumerate(table.frame.rows(named=True)):
         run = duologue.open_run(f"loop/evaluate-{number}")
         own = run.episodes.select("episode_id", seat="tested_seat").join(
@@ -284,6 +288,13 @@ def test_each_round_goes_on_from_the_last_adapter_and_the_report_shows_them(job,
     assert table.frame["Gain"][1:].to_list() == pytest.approx((points[1:] - points[0]).to_list())
     invoke("report", "loop")
     assert "Points by round" in Path("loop/report.html").read_text()
+
+
+def test_a_grid_inside_the_rounds_is_refused():
+    tune = {"train": {"data": "none", "model": "m"}}
+    for grid, own in (({"rounds.count": [1, 2]}, {}), ({}, {"grid": {"train.epochs": [1, 2]}})):
+        with pytest.raises(InputError, match="Move the key to the top level"):
+            duologue.run({"grid": grid, "rounds": {"count": 2, "stages": {"tune": tune | own}}})
 
 
 def test_length_repetition_and_the_goals_words_are_counted():
