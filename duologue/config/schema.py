@@ -20,6 +20,7 @@ from duologue.config.paths import RUN_FOLDER, PathKind
 from duologue.config.policies import PolicyConfig
 from duologue.config.sections import sections_in
 from duologue.config.services import EmbedderConfig, LocalEmbedder, SurrogateDeployment
+from duologue.config.stopping import StoppingConfig
 from duologue.config.substitutes import with_substitutes
 from duologue.config.tasks import TasksConfig
 from duologue.core.environment import Environment
@@ -101,6 +102,7 @@ class Config(Checked):
     pairings: Pairings = "self"
     judge: Annotated[tuple[JudgeConfig, ...], BeforeValidator(_one_or_several)] = ()
     repeats: Annotated[Count, Field(le=1_000_000)] = 1
+    stopping: StoppingConfig | None = None
     order: TurnOrder = "round-robin"
     max_turns: Count = 20
     max_passes: Count | None = 3

@@ -25,7 +25,7 @@ from duologue.core.episode import sample_episode
 from duologue.core.questions import Question
 from duologue.core.services import Services
 from duologue.core.tasks import NUM_SEATS, Task
-from duologue.core.units import Unit
+from duologue.core.units import Result, Unit
 from duologue.data.selection import Selection, select_tasks
 from duologue.errors import InputError
 from duologue.hashing import digest
@@ -62,6 +62,13 @@ class Tasks(NamedTuple):
     distinct: list[Task]
     samples: SampleTasks
     scale: int = 1
+
+
+class Replanned(NamedTuple):
+    """How a result has changed a job: streams that can now start, and plays that never will."""
+
+    streams: Sequence[Iterator[Unit]]
+    num_skipped: int
 
 
 @dataclass
@@ -280,6 +287,14 @@ class JobKind(StoredRunHooks):
 
     def set_up(self) -> None:
         """Runs once the folder exists and the models are up, before any unit."""
+
+    def replan_after(self, unit: Unit, result: Result) -> Replanned | None:
+        """Is given every result as it arrives, before it is stored."""
+        return None
+
+    def replanned_manifest(self, manifest: Manifest) -> Manifest:
+        """A copy of run.json as the results so far have changed it."""
+        return manifest
 
     @property
     def needs_wrap_up(self) -> bool:

@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import polars as pl
+from msgspec import structs
 
 from duologue.agents.play import Play
 from duologue.agents.policy import Policy
@@ -15,15 +17,19 @@ from duologue.config.pairings import Against, pairs_of, seated
 from duologue.config.schema import Config
 from duologue.core.cases import Case
 from duologue.core.tasks import Task
-from duologue.core.units import Unit
+from duologue.core.units import Result, Unit
 from duologue.data.selection import Assignment
 from duologue.errors import InputError, suggest
-from duologue.kinds.base import JobKind
+from duologue.kinds.base import JobKind, Replanned
 from duologue.kinds.groups import UnitGroup
 from duologue.kinds.samples import SampleTasks
 from duologue.kinds.unjudged import unjudged
-from duologue.store.manifest import Manifest
+from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.snapshot import Snapshot
+from duologue.store.stopping import Stopping, pairing_name
+
+if TYPE_CHECKING:
+    from duologue.kinds.early_stopping import EarlyStopping
 
 
 class EpisodesJob(JobKind):
@@ -64,21 +70,58 @@ class EpisodesJob(JobKind):
         # Hashing ids takes seconds a million, and the folder has none of the later repeats.
         begun = stored.scan("episodes").select(pl.col("repeat").max() + 1).collect().item() or 0
         begun, scale = min(begun, config.repeats), self.chosen.scale
+        earlier = read_manifest(stored.folder) if stored.folder.exists(FILE) else None
+        self._stopping = self._plan_stopping(earlier and earlier.stopping, begun)
+        skipped = self._stopping.skipped if self._stopping else {}
         for pairing in self._pairings:
             per_seat = self._per_seat[len(pairing)]
             left = {seat: count * (config.repeats - begun) for seat, count in per_seat.items()}
             for one in self._unplayed(pairing, begun):
                 left[one.tested_seat] += 1
                 num_retried += bool(failed) and one.id in failed
+            for seat, count in skipped.get(_names(pairing), {}).items():
+                left[seat] -= count
             for seat, count in per_seat.items():
                 total, examples = count * config.repeats, partial(self._examples, pairing, seat)
                 groups.append(UnitGroup(Play.kind, total * scale, left[seat] * scale, examples))
-        num_planned = (
-            len(stored.ids(kind=Play.kind)) + sum(one.left for one in groups) - num_retried
-        )
+        # Skipped plays count here. They are taken out of the plan when run.json is written.
+        num_left = sum(one.left for one in groups) + sum(one.total() for one in skipped.values())
+        num_planned = len(stored.ids(kind=Play.kind)) + num_left - num_retried
         self._num_others = num_planned - sum(one.total for one in groups)
+        if earlier and earlier.stopping:
+            names = (pairing_name(_names(one)) for one in self._pairings)
+            num_restored = sum(earlier.stopping.skipped.get(name, 0) for name in names)
+            num_planned = max(num_planned, earlier.counts[Play.kind].planned + num_restored)
         self.planned = {Play.kind: num_planned}
         self.groups = [*groups, *self.judging_groups(self._num_others)]
+
+    def _plan_stopping(self, earlier: Stopping | None, begun: int) -> "EarlyStopping | None":
+        """The folder holds episodes of only the first `begun` repeats."""
+        config, assignments = self.config, list(chain(*self._assignments.values()))
+        if self.awaited(config.tasks.source):
+            return None  # These tasks only stand for those that an earlier stage will write.
+        if earlier and (now := len(assignments) * config.repeats) < earlier.rule.ends[-1]:
+            raise InputError(
+                f"out: {self.stored.folder.label} holds a sweep with stopping, which was planned "
+                f"for {earlier.rule.ends[-1]:,} episodes of each pairing, and this config has "
+                f"{now:,}. Restore its tasks and repeats, or choose another out."
+            )
+        if not config.stopping:
+            return None
+        from duologue.kinds.early_stopping import EarlyStopping  # SciPy takes a while to import.
+
+        pairings = {_names(one): one for one in self._pairings}
+        stopping = EarlyStopping(
+            config,
+            assignments,
+            list(pairings),
+            self.judges,
+            lambda names, task, seat, repeat: self._play(pairings[names], task, seat, repeat),
+            earlier,
+        )
+        stopping.read(self.stored, begun)
+        self.warnings += stopping.warnings()
+        return stopping
 
     def _check_sizes(self) -> None:
         """Each listed pairing plays the tasks that have its number of seats."""
@@ -102,14 +145,37 @@ class EpisodesJob(JobKind):
 
     def streams(self, snapshot: Snapshot) -> list[Iterator[Unit]]:
         plays = (self._unplayed(pairing, self.config.repeats) for pairing in self._pairings)
-        return [*unjudged(snapshot, self.judges, self.config.seed), *plays]
+        judgings = unjudged(snapshot, self.judges, self.config.seed)
+        return [*judgings, *(self._stopping.streams() if self._stopping else plays)]
 
     def before_writing(self, manifest: Manifest) -> None:
         plays = manifest.counts[Play.kind]
         is_new = plays.pending == plays.planned
         manifest.plan_seats(self._seats_of_config() if is_new else self._seats_when_done())
+        self._if_none_stops = manifest.counts[Play.kind].planned, manifest.planned_seats
+        if (record := manifest.stopping) and not self._stopping:  # Its pairings are played in full.
+            record = record.skipping({pairing_name(_names(one)): 0 for one in self._pairings})
+            is_over = record.comparisons.keys() <= self.fingerprint.policies.keys()
+            manifest.stopping = None if is_over and not record.skipped else record
+
+    def replan_after(self, unit: Unit, result: Result) -> Replanned | None:
+        return self._stopping.observe(unit, result) if self._stopping else None
+
+    def replanned_manifest(self, manifest: Manifest) -> Manifest:
+        if not (stopping := self._stopping):
+            return manifest
+        num_plays, every_seat = self._if_none_stops
+        seats = {policy: dict(partners) for policy, partners in every_seat.items()}
+        for pairing in self._pairings:
+            for seat, count in stopping.skipped[_names(pairing)].items():
+                for policy, partner in _counted(seated(pairing, seat), seat):
+                    seats[policy][partner] -= count
+        replanned = structs.replace(manifest, planned_seats=seats, stopping=stopping.record())
+        replanned.plan_episodes(num_plays - stopping.num_skipped)
+        return replanned
 
     def plan_notes(self) -> Iterator[str]:
+        yield from self._stopping.plan_notes() if self._stopping else ()
         for policy in dict.fromkeys(chain(*self._pairings)):
             if policy.model and policy.tools and not policy.tools.max_asks:
                 yield (
@@ -156,7 +222,8 @@ class EpisodesJob(JobKind):
 
     def _seats_when_done(self) -> Counter[tuple[str, str]]:
         """The folder may hold tasks, repeats or seats that this job's config does not have."""
-        has_plays = any(one.left for one in self.groups if one.kind == Play.kind)
+        plays = (one for one in self.groups if one.kind == Play.kind)
+        has_plays = bool(self._stopping) or any(one.left for one in plays)
         streams = (self._unplayed(one, self.config.repeats * has_plays) for one in self._pairings)
         return seats_when_done(self.stored, chain.from_iterable(streams))
 
@@ -170,6 +237,10 @@ def seats_when_done(stored: Snapshot, plays: Iterable[Play]) -> Counter[tuple[st
         if not (failed and play.id in failed):
             counts.update(_counted(play.policies, play.tested_seat))
     return counts
+
+
+def _names(pairing: Sequence[Policy]) -> tuple[str, ...]:
+    return tuple(policy.name for policy in pairing)
 
 
 def _counted(policies: Sequence[Policy], tested_seat: int | None) -> list[tuple[str, str]]:

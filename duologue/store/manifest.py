@@ -8,9 +8,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
+from duologue.agents.play import Play
 from duologue.errors import InputError
 from duologue.hashing import digest
+from duologue.judging.judging import judging_kind
 from duologue.store.folder import Folder
+from duologue.store.stopping import Stopping
 
 FILE = "run.json"
 FORMAT_VERSION = 1
@@ -117,6 +120,8 @@ class Manifest(Struct, kw_only=True):
     jobs: list[Job] = []
     # Whether its tables hold scores as floats, since some dimension is fractional.
     has_fractions: bool = False
+    # If a sweep may stop early. The episodes that it skips are in no `planned` count.
+    stopping: Stopping | None = None
 
     def plan_seats(self, counts: Mapping[tuple[str, str], int]) -> None:
         """Raises `planned_seats`. A smaller job does not make an unfinished run complete."""
@@ -124,10 +129,23 @@ class Manifest(Struct, kw_only=True):
             partners = self.planned_seats.setdefault(policy, {})
             partners[partner] = max(partners.get(partner, 0), count)
 
+    def plan_episodes(self, total: int) -> None:
+        """Sets how many plays are planned, and with them the judgings that Duologue makes."""
+        judges = (name for name, one in self.fingerprint.judges.items() if not one.is_imported)
+        self.counts = self.counts | {
+            kind: Counts(total, was.ok, was.failed, total - was.ok - was.failed)
+            for kind in (Play.kind, *map(judging_kind, judges))
+            if (was := self.counts.get(kind))
+        }
+
     def inherit(self, earlier: "Manifest") -> None:
         """From the folder's earlier jobs, or from the run whose episodes are copied into it."""
         self.adapters |= earlier.adapters
         self.has_fractions |= earlier.has_fractions
+        if self.stopping and earlier.stopping:  # The source's plan may have shrunk since a copy.
+            self.planned_seats = {}
+            self.plan_episodes(earlier.counts[Play.kind].planned)
+        self.stopping = earlier.stopping
         for policy, partners in earlier.planned_seats.items():
             self.plan_seats({(policy, partner): n for partner, n in partners.items()})
 
@@ -166,7 +184,16 @@ def read_manifest(folder: Folder) -> Manifest:
 
 
 def write_manifest(folder: Folder, manifest: Manifest) -> None:
-    folder.write(FILE, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    folder.write(FILE, _as_json(manifest))
+
+
+def update_manifest(folder: Folder, manifest: Manifest) -> None:
+    """As `write_manifest`, while the writer of the tables is at work."""
+    folder.replace(FILE, _as_json(manifest))
+
+
+def _as_json(manifest: Manifest) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
 
 
 def store_templates(folder: Folder, sources: Mapping[str, str]) -> None:

@@ -30,7 +30,8 @@ class PilotCell(Cell):
         self, config: Config, size: int, num_cells: int, coming: Mapping[str, JobKind] | None = None
     ) -> None:
         self._size, self._num_cells = size, num_cells
-        super().__init__(config, coming=coming)
+        # A pilot is a draw from all of the job's units, and too small to decide anything.
+        super().__init__(config.model_copy(update={"stopping": None}), coming=coming)
 
     def _plan(self) -> None:
         super()._plan()

@@ -94,6 +94,9 @@ class Admission:
         self._queues: dict[tuple[str, ...], _Queue] = {}
         self._units: Counter[str] = Counter()
         self._sequences: Counter[str] = Counter()
+        self.add(streams)
+
+    def add(self, streams: Iterable[Iterator[Placed]]) -> None:
         for stream in streams:
             self._advance(stream)
 

@@ -15,6 +15,7 @@ from duologue.kinds.base import JobKind
 from duologue.kinds.groups import Survey
 from duologue.logs import log
 from duologue.store.folder import Folder
+from duologue.store.manifest import Manifest, update_manifest
 from duologue.store.snapshot import Snapshot
 
 
@@ -88,12 +89,20 @@ class Cell:
 
     def begin(self, served: Mapping[str, str]) -> None:
         """`served` names each model as its server does."""
-        run_folder.begin(self.job, self._manifest, dict(served))
+        self._manifest = run_folder.begin(self.job, self._manifest, dict(served))
         self._is_begun = True
         todo = ", ".join(f"{kind} {count:,}" for kind, count in self.todo.items() if count)
         if todo:
             verb = "Resuming" if len(self._manifest.jobs) > 1 else "Writing to"
             log.info(f"{verb} {self.folder.label}. To do: {todo}.")
+
+    def replanned(self) -> Manifest:
+        return self.job.replanned_manifest(self._manifest)
+
+    def record(self, replanned: Manifest) -> None:
+        """Call it only once the results that changed the plan are stored."""
+        update_manifest(self.folder, replanned)
+        self._manifest = replanned
 
     def plan_more(self) -> bool:
         """Whether work follows from what has just been done. If so, it is now the plan."""

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
 
 from msgspec import structs
 
@@ -68,6 +69,8 @@ class Driver:
         self._on_tick = on_tick
         self._running: set[asyncio.Task[None]] = set()
         self._uncommitted: list[tuple[int, Result]] = []
+        # The cells whose run.json is behind their plan.
+        self._replanned: set[int] = set()
         self._changed = asyncio.Event()
         self._error: BaseException | None = None
         self._is_over = False
@@ -148,10 +151,19 @@ class Driver:
         self._progress.finish(result)
         self._budget.finish(result)
         self._metrics.finish(run, result)
+        self._replan(placed, result)
         # It is zero only after the job's last unit.
         num_running = self._admission.num_running or int(self._has_work)
         if why := self._stop_rule.why_to_stop(placed, result, num_running):
             self._fail(RunError(why))
+
+    def _replan(self, placed: Placed, result: Result) -> None:
+        cell = self._cells[placed.cell]
+        if change := cell.job.replan_after(placed.unit, result):
+            self._admission.add(map(partial(Placed, placed.cell), one) for one in change.streams)
+            self._progress.skip(cell.todo, change.num_skipped)
+            self._metrics.skip(cell.folder.label, cell.todo, change.num_skipped)
+            self._replanned.add(placed.cell)
 
     async def _run_on_a_runner(self, placed: Placed, history: History | None) -> Result:
         cell, unit, isolation = placed.cell, placed.unit, self._isolation
@@ -199,8 +211,14 @@ class Driver:
                 by_cell: dict[int, list[Result]] = {}
                 for cell, result in batch:
                     by_cell.setdefault(cell, []).append(result)
+                # A new plan is recorded only after all the results that led to it.
+                due = self._replanned if len(batch) == len(self._uncommitted) else set()
+                manifests = {cell: self._cells[cell].replanned() for cell in due}
+                due.clear()
                 self._check_locks()
                 await self._pools.writer.commit.remote(by_cell)
+                for cell, manifest in manifests.items():
+                    await asyncio.to_thread(self._cells[cell].record, manifest)
                 del self._uncommitted[: len(batch)]
                 last_commit = time.monotonic()
             else:

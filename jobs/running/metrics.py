@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -55,6 +55,10 @@ class Metrics:
         for kind, count in todo.items():
             units = self._of(run, kind)
             units["planned"] = units["ok"] + units["failed"] + count
+
+    def skip(self, run: str, kinds: Iterable[str], count: int) -> None:
+        for kind in kinds:
+            self._of(run, kind)["planned"] -= count
 
     @contextmanager
     def in_flight(self, run: str, kind: str) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -49,6 +49,11 @@ class Progress:
         is_lost_episode = result.reason is not None and result.kind == Play.kind
         for kind in self._unfinished if is_lost_episode else [result.kind]:
             self._unfinished[kind] = max(0, self._unfinished[kind] - 1)
+
+    def skip(self, kinds: Iterable[str], count: int) -> None:
+        """Takes this many units of each kind out of the plan."""
+        for kind in kinds:
+            self._unfinished[kind] = max(0, self._unfinished[kind] - count)
 
     def add_usage(self, usage: Mapping[str, Usage]) -> None:
         self.calls += sum(used.calls for used in usage.values())

@@ -122,17 +122,20 @@ def _delete_incomplete_commits(folder: Folder) -> None:
             writer.delete(number)
 
 
-def begin(job: JobKind, manifest: Manifest, served: dict[str, str]) -> None:
+def begin(job: JobKind, manifest: Manifest, served: dict[str, str]) -> Manifest:
+    """Gives run.json as it was written."""
     folder, sources = job.stored.folder, job.prompts.sources
     for adapter in chain.from_iterable(job.adapters.by_model.values()):
         if (made := adapter.record) and made.recipe:
             manifest.adapters[adapter.id] = Training(made.recipe, made.seed, made.selected_by)
     job.before_writing(manifest)
+    manifest = job.replanned_manifest(manifest)
     begin_job(folder, manifest, served, job.own_schemas)
     run_json.store_templates(folder, {name: sources[name] for name in job.templates})
     stored_tasks = read_tasks(folder)
     append_tasks(folder, [task for task in job.tasks if task.id not in stored_tasks])
     job.set_up()
+    return manifest
 
 
 def read_histories(snapshot: Snapshot) -> dict[str, History]:

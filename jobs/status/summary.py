@@ -21,6 +21,7 @@ from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.pipeline import read_stages
 from duologue.store.run import count_units, read_consistently
 from duologue.store.snapshot import Snapshot
+from duologue.store.stopping import Stopping
 from duologue.terminal import make_table, plain, print_table
 
 MAX_REASONS_SHOWN = 10
@@ -90,6 +91,8 @@ def _parts(snapshot: Snapshot, manifest: Manifest, phase: str | None) -> Iterabl
         yield make_table(["Units", "Planned", "OK", "Failed", "Pending"], rows, 1)
     for kind, reason, count, example in failures(snapshot.units).head(MAX_REASONS_SHOWN).rows():
         yield f"{count:,} {kind} failed with {reason}, for example: {example}\n"
+    if record := manifest.stopping:
+        yield from _stopping_parts(record)
     spent = usage(snapshot.scan("calls"))
     if not spent.is_empty():
         headers = ["Model", "Calls", "Unusable", "Prompt tokens", "Cached", "Completion tokens"]
@@ -99,6 +102,14 @@ def _parts(snapshot: Snapshot, manifest: Manifest, phase: str | None) -> Iterabl
     if job_kind.has_episodes:
         episodes = renamed(job_kind.episodes_by_policy(snapshot), manifest.fingerprint.marked_names)
         yield from _episode_parts(snapshot, manifest, episodes)
+
+
+def _stopping_parts(record: Stopping) -> Iterable[Table | str]:
+    from duologue.analysis.stats import stopped  # SciPy takes a while to import.
+
+    table = stopped.for_display(stopped.looks_table(record), record.rule)
+    yield f"{stopped.describe_rule(record)}\n"
+    yield make_table(table.columns, table.rows(), 3)
 
 
 def _episode_parts(

@@ -9,6 +9,7 @@ from duologue.analysis.stats.identity import StudyPolicy
 from duologue.analysis.stats.intervals import SCENARIO
 from duologue.analysis.stats.means import COUNTS, task_texts
 from duologue.analysis.stats.seats import SEED
+from duologue.analysis.stats.stopped import stopped_runs
 from duologue.analysis.study import Panel
 from duologue.judging.rules import RULES
 
@@ -22,6 +23,7 @@ def flags(panel: Panel) -> Iterator[Note]:
     playing = set(counts["policy"])
     policies = [one for run in panel.runs for one in run.policies.values() if one.name in playing]
     yield from _progress(panel, counts)
+    yield from _stopping(panel)
     yield from _failures(counts)
     yield from _shared_judge(panel, policies)
     yield from _training_seeds(panel, policies)
@@ -44,6 +46,16 @@ def _progress(panel: Panel, counts: pl.DataFrame) -> Iterator[Note]:
         )
     if panel.scored_seats.select(pl.col(SCENARIO).n_unique()).collect().item() == 1:
         yield Note("Only one scenario has scores. Intervals and tests need at least two.")
+
+
+def _stopping(panel: Panel) -> Iterator[Note]:
+    if any(stopped_runs(panel)):
+        yield Note(
+            "With stopping, the scores decide how many episodes a policy plays. The intervals of "
+            "the leaderboard, the pairings and the paired differences are widened for that, and no "
+            "others are. A policy that stopped early tends to seem further from the baseline than "
+            "it is."
+        )
 
 
 def _failures(counts: pl.DataFrame) -> Iterator[Note]:

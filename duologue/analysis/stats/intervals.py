@@ -61,7 +61,7 @@ def totals(rows: pl.LazyFrame, by: Sequence[str], dimensions: Sequence[str]) -> 
 
 
 def means_of_cells(
-    cells: pl.DataFrame, by: Sequence[str], seeds: Sequence[str] = (SEED,)
+    cells: pl.DataFrame, by: Sequence[str], seeds: Sequence[str] = (SEED,), alpha: float = ALPHA
 ) -> pl.DataFrame:
     """As `clustered_means`, from the `total` and `n` of each scenario and training seed."""
     means = cells.group_by(by).agg(
@@ -71,7 +71,8 @@ def means_of_cells(
     parts = error_part(cells, by, SCENARIO)
     if of_seeds:
         parts = pl.concat([parts, joint_part(pl.concat(of_seeds), by)])
-    return with_interval(means, parts, by, "mean").select(*by, "mean", "low", "high", "n").sort(by)
+    means = with_interval(means, parts, by, "mean", alpha)
+    return means.select(*by, "mean", "low", "high", "n").sort(by)
 
 
 def error_part(cells: pl.DataFrame, by: Sequence[str], cluster: str) -> pl.DataFrame:
@@ -153,7 +154,11 @@ def joint_part(parts: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
 
 
 def with_interval(
-    estimates: pl.DataFrame, parts: pl.DataFrame, by: Sequence[str], column: str
+    estimates: pl.DataFrame,
+    parts: pl.DataFrame,
+    by: Sequence[str],
+    column: str,
+    alpha: float = ALPHA,
 ) -> pl.DataFrame:
     """Adds `low` and `high`, and the lists `variance` and `df`.
 
@@ -162,7 +167,7 @@ def with_interval(
     joined = estimates.join(
         parts.group_by(by).agg("variance", "df"), on=by, how="left", nulls_equal=True
     )
-    width = ErrorComponents(joined).half_width(ALPHA)
+    width = ErrorComponents(joined).half_width(alpha)
     half = pl.Series(np.where(width > 0, width, np.nan), nan_to_null=True)
     return joined.with_columns(low=pl.col(column) - half, high=pl.col(column) + half)
 

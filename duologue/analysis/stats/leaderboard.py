@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from duologue.analysis.stats.intervals import SCENARIO, means_of_cells
+from duologue.analysis.stats.intervals import ALPHA, SCENARIO, means_of_cells
 from duologue.analysis.stats.means import COUNTS, SLOT, keyed_seats
 from duologue.analysis.stats.seats import SEED
+from duologue.analysis.stats.stopped import look_share
 from duologue.analysis.study import Panel
 
 # One policy that has met few scenarios is left unranked, and does not shrink the others' tasks.
@@ -42,7 +43,7 @@ def leaderboard(
     elif overlap.is_everything:
         shared = own.filter(pl.col("policy").is_in(overlap.policies))
     else:
-        shared = _means_on(overlap, seats)
+        shared = _means_on(overlap, seats, ALPHA * look_share(panel))
     table = own.join(
         shared.select("policy", pl.col(figures).name.prefix("shared_")), on="policy", how="left"
     ).select(
@@ -114,7 +115,7 @@ def _is_balanced(seats: pl.DataFrame, overlap: Overlap) -> bool:
     return inside.height == ranked.height and is_even.all()
 
 
-def _means_on(overlap: Overlap, seats: pl.DataFrame) -> pl.DataFrame:
+def _means_on(overlap: Overlap, seats: pl.DataFrame, alpha: float) -> pl.DataFrame:
     """Each cell in which all of them have a score counts once."""
     ranked = seats.filter(pl.col("policy").is_in(overlap.policies), pl.col("score").is_not_null())
     weighted = _in_cells(ranked, overlap.is_self_play).with_columns(
@@ -125,4 +126,4 @@ def _means_on(overlap: Overlap, seats: pl.DataFrame) -> pl.DataFrame:
         .group_by("policy", SCENARIO, SEED)
         .agg(total=(pl.col("score") * pl.col("weight")).sum(), n=pl.col("weight").sum())
     )
-    return means_of_cells(cells, ["policy"])
+    return means_of_cells(cells, ["policy"], alpha=alpha)

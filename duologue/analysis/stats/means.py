@@ -6,6 +6,7 @@ import polars as pl
 from scipy.special import stdtrit
 
 from duologue.analysis.stats.intervals import ALPHA, SCENARIO, means_of_cells, totals
+from duologue.analysis.stats.stopped import look_share
 from duologue.analysis.study import Panel
 from duologue.analysis.summary import PAIRING
 from duologue.store.task_table import read_task_table
@@ -29,7 +30,8 @@ def mean_table(panel: Panel, by: Sequence[str]) -> pl.DataFrame:
     `worst` and `best` are the means if every failed seat had the lowest score, or the highest.
     """
     keys = [*by, "dimension"]
-    means = means_of_cells(totals(panel.scored_seats, by, panel.score_names), keys)
+    cells = totals(panel.scored_seats, by, panel.score_names)
+    means = means_of_cells(cells, keys, alpha=ALPHA * look_share(panel))
     scored, failed = pl.col("scored"), pl.col("failed")
 
     def if_failures_scored(end: str) -> pl.Expr:

@@ -17,6 +17,7 @@ from duologue.analysis.stats.intervals import (
 )
 from duologue.analysis.stats.means import COUNTS, SLOT, keyed_seats, ranges_of
 from duologue.analysis.stats.seats import OVERALL, SEED
+from duologue.analysis.stats.stopped import difference_alpha, look_share, with_looks
 from duologue.analysis.study import Panel
 
 POWER = 0.8
@@ -43,8 +44,9 @@ def differences(panel: Panel, baseline: str) -> pl.DataFrame:
         pairs=pl.col("n").sum().cast(pl.Int64),
         scenarios=pl.col(SCENARIO).n_unique().cast(pl.Int64),
     )
+    table = with_interval(means, pl.concat(parts), _KEYS, "difference", difference_alpha(panel))
     return (
-        _tested(with_interval(means, pl.concat(parts), _KEYS, "difference"))
+        _tested(table, look_share(panel))
         .join(_counts(panel.counts, links, baseline), on=_ROW)
         .join(_bounds(pairs, panel), on=_KEYS)
         .sort("_match", "policy", pl.col("dimension").cast(pl.Enum(names)))
@@ -57,6 +59,11 @@ def differences(panel: Panel, baseline: str) -> pl.DataFrame:
             *("worst", "best"),
         )
     )
+
+
+def sweep_differences(panel: Panel, baseline: str) -> pl.DataFrame:
+    """`differences` for a whole panel, in which `stopping`'s comparisons are as it found them."""
+    return _with_holm(with_looks(differences(panel, baseline), panel))
 
 
 def matched_seats(panel: Panel, baseline: str) -> pl.DataFrame:
@@ -134,19 +141,24 @@ def _minus_means_of(
     )
 
 
-def _tested(table: pl.DataFrame) -> pl.DataFrame:
-    """`detectable` is for the strictest step of Holm's, which a lone true difference must pass."""
+def _tested(table: pl.DataFrame, share: float) -> pl.DataFrame:
+    """`detectable` is for the strictest step of Holm's, which a lone true difference must pass.
+
+    A test may spend `share` of alpha, which is less than 1 after repeated looks.
+    """
     errors, p = ErrorComponents(table), pl.col("p")
-    table = table.with_columns(
-        p=pl.Series(errors.p_values(table["difference"].to_numpy()), nan_to_null=True)
-    )
+    p_values = np.minimum(errors.p_values(table["difference"].to_numpy()) / share, 1)
+    table = table.with_columns(p=pl.Series(p_values, nan_to_null=True))
     num_tests = table.select(p.count().over("dimension").clip(1)).to_series().to_numpy()
-    detectable = errors.detectable(ALPHA / num_tests, POWER)
-    return table.with_columns(
-        p_holm=holm(p).over("dimension"),
-        p_holm_all=holm(p),
+    detectable = errors.detectable(ALPHA * share / num_tests, POWER)
+    return _with_holm(table).with_columns(
         detectable=pl.Series(np.where(detectable > 0, detectable, np.nan), nan_to_null=True),
     )
+
+
+def _with_holm(table: pl.DataFrame) -> pl.DataFrame:
+    p = pl.col("p")
+    return table.with_columns(p_holm=holm(p).over("dimension"), p_holm_all=holm(p))
 
 
 def _counts(counts: pl.DataFrame, links: pl.DataFrame, baseline: str) -> pl.DataFrame:

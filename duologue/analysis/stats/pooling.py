@@ -96,7 +96,7 @@ def _origins(suspects: pl.DataFrame, runs: Mapping[str, JudgedRun]) -> dict[str,
 
     A copied run's failures need not match, since its source may have played them again.
     """
-    copied = [run for run, one in runs.items() if _is_copied(one.run.manifest)]
+    copied = [run for run, one in runs.items() if is_copied(one.run.manifest)]
     is_excused = pl.col("run").is_in(copied) & ~pl.col("_is_finished")
     rows = suspects.lazy()
     matches = pl.concat(
@@ -111,6 +111,6 @@ def _origins(suspects: pl.DataFrame, runs: Mapping[str, JudgedRun]) -> dict[str,
     return origins
 
 
-def _is_copied(manifest: Manifest) -> bool:
+def is_copied(manifest: Manifest) -> bool:
     """Whether its folder began with another run's episodes."""
     return any(job.config.get("source") for job in manifest.jobs[:1])

@@ -10,9 +10,10 @@ from duologue.analysis.stats.flags import flags
 from duologue.analysis.stats.identity import StudyPolicy
 from duologue.analysis.stats.leaderboard import leaderboard
 from duologue.analysis.stats.means import benchmark_table, mean_table
-from duologue.analysis.stats.paired import differences
+from duologue.analysis.stats.paired import sweep_differences
 from duologue.analysis.stats.seats import OVERALL
 from duologue.analysis.stats.skill import effects
+from duologue.analysis.stats.stopped import named_looks, stopped_runs
 from duologue.analysis.study import Panel, Study
 from duologue.analysis.summary import PAIRING
 from duologue.errors import InputError, suggest
@@ -67,9 +68,11 @@ def frames(study: Study, baseline: str | None, dimension: str | None) -> dict[st
             for one, table in zip(every, tables, strict=True)
         )
 
+    looks = [named_looks(run, record) for run in study.runs if (record := run.manifest.stopping)]
     notes = ([(note.text, note.is_warning) for note in one.notes] for one in every)
     return {name: stacked(getattr(one, name) for one in every) for name in TABLES} | {
-        "notes": stacked(pl.DataFrame(rows, schema, orient="row") for rows in notes)
+        "notes": stacked(pl.DataFrame(rows, schema, orient="row") for rows in notes),
+        **({"stopping": pl.concat(looks)} if looks else {}),
     }
 
 
@@ -99,16 +102,17 @@ def against_baseline(panel: Panel, wanted: str | None) -> tuple[str, pl.DataFram
     candidates = [given] if given else _simplest_first(panel)
     # The simplest policy, such as a fixed partner, may have no seat that matches another's.
     for baseline in candidates:
-        if (table := differences(panel, baseline)).height:
+        if (table := sweep_differences(panel, baseline)).height:
             return baseline, table
     return candidates[0], table
 
 
 def find_dimension(panel: Panel, name: str | None) -> str | None:
-    """Looks a dimension up by name or heading. The default is the panel's main score."""
+    """Looks a dimension up by name or heading. The default is `stopping`'s, or the main score."""
     names = panel.score_names
     if name is None:
-        return panel.main_score
+        decisive = (record.rule.dimension for _, record in stopped_runs(panel))
+        return next((one for one in decisive if one in names), panel.main_score)
     spelt = (one for one in names if name.lower() in (one.lower(), heading(one).lower()))
     return name if name in names else next(spelt, None)
 
@@ -118,7 +122,7 @@ def heading(dimension: str) -> str:
 
 
 def _simplest_first(panel: Panel) -> list[str]:
-    """By how much is added to the model, and then as the runs list them."""
+    """`stopping`'s baseline, then by how much is added to the model, then as the runs list them."""
 
     def additions(one: StudyPolicy) -> int:
         keys = ("thought", "controller", "plugin", "search")
@@ -128,5 +132,7 @@ def _simplest_first(panel: Panel) -> list[str]:
 
     counted = set(panel.counts["policy"])
     policies = sorted((one for run in panel.runs for one in run.policies.values()), key=additions)
-    names = [*(one.name for one in policies if one.name in counted), *sorted(counted)]
+    chosen = (run.policy_names.get(record.rule.baseline, "") for run, record in stopped_runs(panel))
+    listed = (*chosen, *(one.name for one in policies))
+    names = [*(name for name in listed if name in counted), *sorted(counted)]
     return list(dict.fromkeys(names))[:MAX_BASELINES_TRIED]

@@ -10,6 +10,7 @@ from duologue.analysis.stats.flags import listed
 from duologue.analysis.stats.headers import pivot, select_columns
 from duologue.analysis.stats.means import COUNTS
 from duologue.analysis.stats.results import Results, heading, results_of
+from duologue.analysis.stats.stopped import describe_rule, for_display, named_looks, stopped_runs
 from duologue.analysis.study import Study
 from duologue.analysis.summary import PLAYERS
 
@@ -18,6 +19,11 @@ _INTERVALS = (
     "are of seats."
 )
 _BOUNDS = " The worst and best cases give each failed seat an end of the scale."
+_AFTER_STOPPING = (
+    " Tests and intervals allow for stopping's repeated looks, and intervals also for its number "
+    "of comparisons, at its alpha. Where this table has one run's own comparisons, they are as of "
+    "their latest look."
+)
 _MEAN = ["mean", "low", "high"]
 
 
@@ -33,7 +39,8 @@ def sections(
         ("differences", "Paired differences"): _differences,
         ("skill", "Skill and partner effect"): _skill,
     }
-    found = []
+    stopped = list(_stopping(study))
+    found = [Section("stopping", "Early stopping", stopped)] if stopped else []
     for results in every:
         for (name, title), make in parts.items():
             blocks = list(make(results, brief))
@@ -48,6 +55,16 @@ def sections(
                 ]
             found += [Section(name, title, blocks)] if blocks else []
     return found
+
+
+def _stopping(study: Study) -> Iterator[Block]:
+    for run in study.runs:
+        if record := run.manifest.stopping:
+            frame = for_display(named_looks(run, record), record.rule)
+            name, title = "stopping", "What stopped, and why"
+            if len(study.runs) > 1:
+                name, title = f"{name}-{run.name}", f"{title}: {run.name}"
+            yield Table(name, title, frame, describe_rule(record))
 
 
 def _not_comparable(num_panels: int) -> str:
@@ -150,8 +167,10 @@ def _differences(results: Results, brief: bool) -> Iterator[Block]:
     others = set(results.leaderboard["policy"]) - {results.baseline}
     table = results.differences.filter(dimension=results.dimension)
     name, baseline = heading(results.dimension), results.baseline
+    chosen = [run.policy_names.get(one.rule.baseline) for run, one in stopped_runs(results.panel)]
     if others and not results.is_baseline_given and table.height:
-        yield Note(f"The baseline is {baseline}, the plainest policy. --baseline names another.")
+        why = "as for stopping" if baseline in chosen else "the plainest policy"
+        yield Note(f"The baseline is {baseline}, {why}. --baseline names another.")
     if unmatched := sorted(others - set(table["policy"])):
         yield Note(
             f"No scored seat of {listed(unmatched)} has the same task, seat, repeat and partner "
@@ -166,7 +185,8 @@ def _differences(results: Results, brief: bool) -> Iterator[Block]:
             "forest",
             f"{name} against {baseline}",
             forest(table, f"Difference in {name}"),
-            "95% intervals, each on its own. A filled mark has p < 0.05 after Holm's correction.",
+            ("Intervals that hold together." if chosen else "95% intervals, each on its own.")
+            + " A filled mark has p < 0.05 after Holm's correction.",
         )
     figures, bounds = ["difference", "low", "high", "p"], _bounds(table)
     counts = ["pairs", *COUNTS, *(f"baseline_{count}" for count in COUNTS), *bounds]
@@ -174,10 +194,15 @@ def _differences(results: Results, brief: bool) -> Iterator[Block]:
         "The policy less the baseline, on matched seats. The two-sided test and the 95% interval "
         "are clustered by scenario, and Holm's correction is over this table's rows."
     )
+    ends = {"low": "Low", "high": "High"} if chosen else {}
+    if chosen:
+        test = test.replace("95% ", "") + _AFTER_STOPPING
     yield Table(
         "differences",
         f"{name} against {baseline}",
-        select_columns(table, ["policy", "match", *figures, "p_holm", "detectable", *counts]),
+        select_columns(
+            table, ["policy", "match", *figures, "p_holm", "detectable", *counts], **ends
+        ),
         f"{test} Detectable is the smallest true difference that this run would find 80% of the "
         "time." + _BOUNDS * bool(bounds),
     )
@@ -185,7 +210,10 @@ def _differences(results: Results, brief: bool) -> Iterator[Block]:
         columns = ["policy", "match", "dimension", *figures, "p_holm_all", *counts]
         title = f"Every dimension against {baseline}"
         yield Table(
-            "dimension-differences", title, select_columns(results.differences, columns), test
+            "dimension-differences",
+            title,
+            select_columns(results.differences, columns, **ends),
+            test,
         )
 
 
