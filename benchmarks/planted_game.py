@@ -79,7 +79,7 @@ def planted_config(planted: Planted, folder: Path, url: str | None = None) -> di
     (folder / "tasks.json").write_text(json.dumps(tasks))
     agent, model = f"{__name__}:PlantedAgent", {"model": "m"} if url else {}
     policies = {
-        name: {"agent": agent, "options": {"name": name, "asks": bool(url)}, **model}
+        name: {"agent": agent, "agent_options": {"name": name, "asks": bool(url)}, **model}
         for name in next(iter(planted.values()))
     }
     return {
@@ -88,6 +88,6 @@ def planted_config(planted: Planted, folder: Path, url: str | None = None) -> di
         "environment": f"{__name__}:PlantedGame",
         "tasks": {"source": str(folder / "tasks.json")},
         "models": {"m": {"backend": "openai", "model": "agent", "base_url": url}} if url else {},
-        "policies": policies | {"partner": {"agent": agent, "options": {"name": "partner"}}},
+        "policies": policies | {"partner": {"agent": agent, "agent_options": {"name": "partner"}}},
         "pairings": {"against": "partner"},
     }

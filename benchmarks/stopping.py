@@ -160,12 +160,15 @@ def saving(
     (share, found), truth = simulate(design, scores), np.sign(design.gains[1:])
     target = ("At most 33.3%", share <= 1 / 3) if is_target else ()
     yield Row(f"Stopping, {label}: episodes played", "100% in full", f"{share:.1%}", *target)
-    right, measure = (found == truth).all(axis=1).mean(), "sweeps with all 7 conclusions right"
+    right, measure = (
+        float((found == truth).all(axis=1).mean()),
+        "sweeps with all 7 conclusions right",
+    )
     if design.failure_rate:
         yield Row(f"Stopping, {label}: {measure}", "", f"{right:.1%}")
         return
     in_full = signs_in_full(design, scores)
-    full = (in_full == truth).all(axis=1).mean()
+    full = float((in_full == truth).all(axis=1).mean())
     target = ("No fewer than in full", right >= full) if is_target else ()
     yield Row(f"Stopping, {label}: {measure}", f"{full:.1%} in full", f"{right:.1%}", *target)
     same = f"{(found == in_full).mean():.1%}"
@@ -174,7 +177,7 @@ def saving(
 
 def false_claims(design: Design, num_sweeps: int) -> float:
     _, found = simulate(design, design.plant(num_sweeps, seed=1))
-    return found.any(axis=1).mean()
+    return float(found.any(axis=1).mean())
 
 
 def errors() -> Iterator[Row]:
