@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -58,7 +58,7 @@ class Design(NamedTuple):
     num_tasks: int = 5
     repeats: int = 1
     block: int | None = None
-    ahead: int = 1
+    ahead: int | Literal["fill"] = 1
     failure_rate: float = 0
     fails_below: float = 0
     failures: str = "worst_case"
@@ -91,8 +91,8 @@ class Design(NamedTuple):
         for columns, deviation in NOISE.items():
             codes = seats.select(pl.struct(columns).rank("dense") - 1).to_series().to_numpy()
             latent += rng.normal(0, deviation, (num_sweeps, codes.max() + 1))[:, codes]
-        latent = latent.reshape(num_sweeps, len(POLICIES), -1)
-        scores = (latent + LEVEL + np.array(self.gains)[:, None]).round().clip(*SCALE)
+        noise = latent.reshape(num_sweeps, len(POLICIES), -1)
+        scores = (noise + LEVEL + np.array(self.gains)[:, None]).round().clip(*SCALE)
         scores[:, 1][scores[:, 1] < self.fails_below] = np.nan
         return np.where(rng.random(scores.shape) < self.failure_rate, np.nan, scores)
 
@@ -108,8 +108,8 @@ def play(test: SequentialTest, scores: Scores) -> int:
     return sum(played.values())
 
 
-def play_in_time(test: SequentialTest, scores: Scores, places: int, seed: int) -> float:
-    """As `play`, with at most `places` episodes at once. Gives the time, in episode lengths."""
+def play_in_time(test: SequentialTest, scores: Scores, places: int, seed: int) -> tuple[float, int]:
+    """As `play`, with at most `places` episodes at once. Gives the time and the episodes."""
     rng, now, started = np.random.default_rng(seed), 0.0, dict.fromkeys(PAIRINGS, 0)
     running: list[tuple[float, tuple[str, str], int]] = []
     while True:
@@ -121,7 +121,7 @@ def play_in_time(test: SequentialTest, scores: Scores, places: int, seed: int) -
             heappush(running, (now + duration, pairing, started[pairing]))
             started[pairing] += 1
         if not running:
-            return now
+            return now, sum(started.values())
         now, pairing, position = heappop(running)
         test.add(pairing, position, (scores[PAIRINGS.index(pairing), position],) * 2)
 
@@ -199,15 +199,16 @@ def times() -> Iterator[Row]:
     """The full sweep is one block. Every episode takes as long however many are running."""
     scores, slots = Design().plant(NUM_TIMED_SWEEPS, seed=0), Design().slots()
 
-    def time(design: Design, places: int) -> float:
-        return sum(play_in_time(design.test(slots), one, places, n) for n, one in enumerate(scores))
+    def cost(design: Design, places: int) -> NDArray[np.float64]:
+        each = [play_in_time(design.test(slots), one, places, n) for n, one in enumerate(scores)]
+        return np.sum(each, axis=0)
 
     for places in (64, 256, 1000):
-        full, ours, waiting = (
-            time(one, places) for one in (Design(block=900), Design(), Design(ahead=0))
-        )
-        measure = f"Stopping: share of the full sweep's time, with {places:,} places"
-        yield Row(measure, f"{waiting / full:.0%} with ahead: 0", f"{ours / full:.0%}")
+        full = cost(Design(block=len(slots)), places)
+        for design in (Design(ahead=0), Design(), Design(ahead="fill")):
+            time, episodes = cost(design, places) / full
+            measure = f"Stopping, {places:,} places and ahead: {design.ahead}: time, episodes"
+            yield Row(measure, "100% in full", f"{time:.0%}, {episodes:.0%}")
 
 
 def real_job() -> Iterator[Row]:

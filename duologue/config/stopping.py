@@ -1,10 +1,16 @@
 """The key `stopping`: when a sweep stops playing a policy."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from duologue.validation import Checked, Count, Integer, Positive, Text
+from duologue.validation import Checked, Count, Positive, Text
+
+
+def _blocks_or_fill(ahead: Any) -> Any:
+    if ahead != "fill" and not (type(ahead) is int and ahead >= 0):
+        raise ValueError("Should be a number of blocks, from 0, or fill.")
+    return ahead
 
 
 class StoppingConfig(Checked):
@@ -15,4 +21,4 @@ class StoppingConfig(Checked):
     margin: Positive | None = None
     failures: Literal["worst_case", "ignore"] = "worst_case"
     block: Count | None = None
-    ahead: Annotated[Integer, Field(ge=0)] = 1
+    ahead: Annotated[int | Literal["fill"], BeforeValidator(_blocks_or_fill)] = 1

@@ -54,6 +54,7 @@ class EarlyStopping:
         wanted = config.stopping
         assert wanted
         self._pairings, self._make_play, self._earlier = pairings, make_play, earlier
+        self._concurrency = config.concurrency
         self._tasks = {task.id: task for task, _ in assignments}
         slots = in_random_order(
             (Slot(task.scenario.id, task.id, task.num_seats, seat) for task, seat in assignments),
@@ -77,6 +78,8 @@ class EarlyStopping:
         # The positions that the folder held when the job began, and those of them to play again.
         self._stored: dict[Pairing, set[int]] = {one: set() for one in pairings}
         self._failed: dict[Pairing, list[int]] = {one: [] for one in pairings}
+        # One more than each pairing's highest position that is stored or has been listed.
+        self._begun = dict.fromkeys(pairings, 0)
         # The pairing and position of each episode that may yet get its score, by its id.
         self._awaited: dict[str, tuple[Pairing, int]] = {}
         # Where a pairing's stream ended, until it is allowed to go on.
@@ -105,6 +108,7 @@ class EarlyStopping:
                 if not (play := self._play(pairing, position)) or (id := play.id) not in known:
                     continue
                 self._stored[pairing].add(position)
+                self._begun[pairing] = position + 1
                 if id not in stored.done:
                     self._failed[pairing].append(position)
                 elif id in scores:
@@ -143,19 +147,18 @@ class EarlyStopping:
             if (found := self.test.comparisons[policy]).is_decided:
                 log.info(describe_look(policy, found, self.test.rule))
                 self.skipped = {one: self._count_skipped(one) for one in self._pairings}
-        going_on = [one for one, at in self._paused.items() if at < self.test.limit(one)]
+        going_on = [one for one, at in self._paused.items() if at < self._limit(one)]
         streams = [self._plays(one, self._from(one, self._paused.pop(one))) for one in going_on]
         return Replanned(streams, self.num_skipped - before)
 
     def _count_skipped(self, pairing: Pairing) -> Counter[int | None]:
         test, counts = self.test, Counter[int | None]()
-        most, total = test.most(pairing), test.rule.ends[-1]
+        most, total = max(test.most(pairing), self._begun[pairing]), test.rule.ends[-1]
         if most < total:
             for first, slot in enumerate(test.slots):
                 if slot.num_seats == len(pairing):
                     own = range(first, total, len(test.slots))
                     counts[slot.tested_seat] += len(own) - len(range(first, most, own.step))
-            counts.subtract(test.slot(at).tested_seat for at in self._stored[pairing] if at >= most)
         return counts
 
     def record(self) -> Stopping:
@@ -175,23 +178,33 @@ class EarlyStopping:
 
     def plan_notes(self) -> Iterator[str]:
         test, ends = self.test, self.test.rule.ends
-        now = sum(
-            test.slot(position).num_seats == len(pairing) and position not in self._stored[pairing]
-            for pairing in self._pairings
-            for position in range(test.limit(pairing))
-        )
         yield (
-            f"With stopping, these figures are the most that the job can cost: they hold if no "
-            f"further policy stops. At least {now:,} more episodes are played, and no more than "
-            f"that can start before the next look. Each of {len(test.comparisons):,} comparison(s) "
-            f"with {test.rule.baseline} has up to {len(ends):,} look(s), the first after "
-            f"{ends[0]:,} of a pairing's {ends[-1]:,} episodes."
+            f"With stopping, these figures are the most that the job can cost. Each of "
+            f"{len(test.comparisons):,} comparison(s) with {test.rule.baseline} has up to "
+            f"{len(ends):,} look(s), the first after {ends[0]:,} of a pairing's {ends[-1]:,} "
+            "episodes."
         )
+        if any(test.limit(one) < test.most(one) for one in self._pairings):
+            count = sum(
+                test.slot(at).num_seats == len(pairing) and at not in self._stored[pairing]
+                for pairing in self._pairings
+                for at in range(self._limit(pairing))
+            )
+            advice = " If your GPUs have room for more at once, set stopping.ahead: fill."
+            yield (
+                f"At least {count:,} more episodes are played, and no others can start before the "
+                f"next look.{advice * (count < self._concurrency)}"
+            )
+
+    def _limit(self, pairing: Pairing) -> int:
+        """A gap below what has begun is always played, or the quick episodes would count more."""
+        return max(self.test.limit(pairing), self._begun[pairing])
 
     def _from(self, pairing: Pairing, position: int) -> Iterator[int]:
-        """The new positions up to the limit, which may rise while they are being listed."""
-        while position < self.test.limit(pairing):
+        """The new positions up to the limit, which may change while they are being listed."""
+        while position < self._limit(pairing):
             if position not in self._stored[pairing]:
+                self._begun[pairing] = max(self._begun[pairing], position + 1)
                 yield position
             position += 1
         self._paused[pairing] = position

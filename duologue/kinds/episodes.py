@@ -71,7 +71,7 @@ class EpisodesJob(JobKind):
         begun = stored.scan("episodes").select(pl.col("repeat").max() + 1).collect().item() or 0
         begun, scale = min(begun, config.repeats), self.chosen.scale
         earlier = read_manifest(stored.folder) if stored.folder.exists(FILE) else None
-        self._stopping = self._plan_stopping(earlier and earlier.stopping, begun)
+        self._stopping = self._plan_stopping(earlier.stopping if earlier else None, begun)
         skipped = self._stopping.skipped if self._stopping else {}
         for pairing in self._pairings:
             per_seat = self._per_seat[len(pairing)]

@@ -142,6 +142,16 @@ def test_failed_episodes_hold_up_no_look_and_are_tried_again_without_changing_on
     assert run.units.filter(pl.col("earlier_errors").list.len() > 0).height == plays.failed
 
 
+def test_with_fill_no_episode_waits_for_a_look_and_the_looks_are_the_same(stopped, tmp_path):
+    config = sweep(tmp_path) | {"stopping": STOPPING | {"ahead": "fill"}, "concurrency": 120}
+    assert sum(len(list(one)) for one in Cell(load_config(config)).streams()) == 400
+    run = duologue.run(config)
+    assert run.info["stopping"]["comparisons"] == stopped.run.info["stopping"]["comparisons"]
+    assert 24 <= played(run)["good"] < 80
+    assert run.counts["play"] == Counts(run.episodes.height, run.episodes.height, 0, 0)
+    assert not Cell(load_config(config)).has_work
+
+
 def test_a_killed_job_resumes_to_the_same_episodes_and_decisions(stopped, tmp_path):
     is_killed = threading.Event()
 
@@ -210,6 +220,7 @@ def test_plan_gives_the_most_and_the_least_and_a_pilot_draws_from_every_block(st
         ({"stopping": STOPPING | {"dimension": "gaol"}}, "stopping.dimension: .* mean 'goal'"),
         ({"stopping": STOPPING | {"judge": "x"}}, "stopping.judge: .* Choose from: rules"),
         ({"stopping": STOPPING | {"alpha": 5}}, "stopping.alpha: Should be less than"),
+        ({"stopping": STOPPING | {"ahead": -1}}, "stopping.ahead: .* from 0, or fill"),
         ({"stopping": {"margin": 1}}, "stopping.baseline: Missing"),
         ({"environment": "casino", "tasks": {"limit": 1}}, "stopping: The tasks have one scenario"),
         ({"environment": "sotopia", "tasks": {}}, "stopping: Needs scores to decide on"),

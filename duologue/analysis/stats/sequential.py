@@ -8,7 +8,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Link(NamedTuple):
 
 def in_random_order(slots: Iterable[Slot], seed: int) -> list[Slot]:
     """Each scenario's slots are shuffled and spread evenly, so any prefix is a fair sample."""
-    by_scenario, places = defaultdict(list), {}
+    by_scenario, places = defaultdict(list), dict[Slot, float]()
     for slot in slots:
         by_scenario[slot.scenario_id].append(slot)
     for scenario, own in by_scenario.items():
@@ -86,6 +86,7 @@ class SequentialTest:
     """The comparisons of one sweep. A position counts through `slots`, and then the next repeat's.
 
     `ahead` blocks are played beyond the one that a look waits for, whatever that look decides.
+    With `fill`, nothing waits for a look, and a decision lowers the limit to the look's own end.
     Those of the `earlier` comparisons that have the same design go on from their latest look.
     """
 
@@ -95,7 +96,7 @@ class SequentialTest:
         slots: Sequence[Slot],
         pairings: Sequence[Pairing],
         scale: tuple[float, float],
-        ahead: int,
+        ahead: int | Literal["fill"],
         earlier: Mapping[str, Comparison] | None = None,
     ) -> None:
         self.rule, self.slots, self._scale, self._ahead = rule, slots, scale, ahead
@@ -135,15 +136,21 @@ class SequentialTest:
         return self.slots[position % len(self.slots)]
 
     def limit(self, pairing: Pairing) -> int:
-        """The position below which it may play now. It never falls."""
-        ends = self.rule.ends
-        looks = (self._awaited.get(one, self.comparisons[one].look) for one in self._users[pairing])
-        return ends[min(max(looks, default=len(ends)) + self._ahead, len(ends)) - 1]
+        """The position below which it may play now."""
+        if self._ahead == "fill":
+            return self.most(pairing)
+        return self._reach(pairing, self._ahead)
 
     def most(self, pairing: Pairing) -> int:
         """The highest that its `limit` can still become."""
-        is_open = any(policy in self._awaited for policy in self._users[pairing])
-        return self.rule.ends[-1] if is_open else self.limit(pairing)
+        if any(policy in self._awaited for policy in self._users[pairing]):
+            return self.rule.ends[-1]
+        return self._reach(pairing, 0 if self._ahead == "fill" else self._ahead)
+
+    def _reach(self, pairing: Pairing, ahead: int) -> int:
+        ends = self.rule.ends
+        looks = (self._awaited.get(one, self.comparisons[one].look) for one in self._users[pairing])
+        return ends[min(max(looks, default=len(ends)) + ahead, len(ends)) - 1]
 
     def add(self, pairing: Pairing, position: int, scores: Sequence[float]) -> list[str]:
         """Takes each seat's score, or NaNs for a failure. Gives the policies that had a look."""

@@ -107,7 +107,10 @@ def named_looks(run: "StudyRun", record: Stopping) -> pl.DataFrame:
 
 
 def with_looks(differences: pl.DataFrame, panel: "Panel") -> pl.DataFrame:
-    """A comparison that `stopping` follows takes the figures of its latest look."""
+    """A comparison that `stopping` follows takes the figures of its latest look.
+
+    One that is decided has no `detectable`, which is for a sample of a fixed size.
+    """
     if not (found := deciding_run(panel)):
         return differences
     # A look at one training seed does not speak for a policy that pools several.
@@ -117,4 +120,8 @@ def with_looks(differences: pl.DataFrame, panel: "Panel") -> pl.DataFrame:
         pl.col("look") > 0, ~pl.col("policy").is_in(pooled), ~pl.col("baseline").is_in(pooled)
     )
     keys = ["policy", "baseline", "match", "dimension"]
-    return differences.update(looks.select(*keys, *FIGURES), on=keys, include_nulls=True)
+    decided = looks.filter(~pl.col("outcome").is_in(["open", "undecided"]))
+    untested = decided.select(*keys, detectable=pl.lit(None, pl.Float64))
+    for columns in (looks.select(*keys, *FIGURES), untested):
+        differences = differences.update(columns, on=keys, include_nulls=True)
+    return differences

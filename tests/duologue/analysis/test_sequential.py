@@ -43,8 +43,8 @@ def test_clear_differences_are_found_early():
 
 def test_equal_policies_are_seldom_called_different_though_scenarios_differ():
     equal = Design(EQUAL, None, num_scenarios=20, num_tasks=5, block=50)
-    assert false_claims(equal, 20) <= 0.05
-    assert false_claims(equal._replace(rule=Uncorrected), 20) > 0.25
+    assert false_claims(equal, 40) <= 0.05
+    assert false_claims(equal._replace(rule=Uncorrected), 40) > 0.25
 
 
 def test_a_policy_gains_nothing_by_failing_where_it_would_score_low():
