@@ -3,14 +3,15 @@
 import base64
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import UNSET, Meta, Raw, Struct
 
 from duologue.core.embedder import Floats
-from duologue.core.model import ChatReply, Sampling, Schema
+from duologue.core.logprobs import TOP_LOGPROBS
+from duologue.core.model import ChatReply, Logprob, Sampling, Schema
 from duologue.hashing import digest
 from duologue.serving.openai_format import AFFINITY_HEADER, MAX_CHARS_HEADER, Conversation
 
@@ -22,7 +23,6 @@ DEFAULT_MAX_TOKENS = 4096
 # What no back end here can do, each with the value that asks for nothing. Clients send those.
 _UNUSED: dict[str, Any] = {
     "stream": False,
-    "logprobs": False,
     "store": False,
     "frequency_penalty": 0,
     "presence_penalty": 0,
@@ -82,6 +82,8 @@ class ChatBody(Struct, frozen=True):
     max_completion_tokens: Count | None = None
     n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    logprobs: bool | None = None
+    top_logprobs: Annotated[int, Meta(ge=0, le=TOP_LOGPROBS)] | None = None
     prompt_cache_key: str | None = None
     user: str | None = None
 
@@ -91,11 +93,14 @@ class ChatBody(Struct, frozen=True):
         # A conversation keeps its opening as it grows.
         opening = next((one for one in messages if one["role"] == "user"), messages[0])
         key = self.prompt_cache_key or opening["content"]
+        if self.top_logprobs and not self.logprobs:
+            raise ApiError(400, "invalid_value", "top_logprobs needs logprobs: true.", "logprobs")
+        top = (self.top_logprobs or 0) if self.logprobs else UNSET
         return Conversation(
             prompt=messages[-1]["content"],
             schema=self._schema(headers.get(MAX_CHARS_HEADER)),
             schema_note="",
-            sampling=Sampling(self.temperature, self.top_p, max_tokens, adapter, self.n),
+            sampling=Sampling(self.temperature, self.top_p, max_tokens, adapter, self.n, top),
             seed=secrets.randbits(31) if self.seed is None else self.seed,
             affinity=digest(ascii(headers.get(AFFINITY_HEADER) or key)),
             earlier=messages[:-1],
@@ -155,7 +160,7 @@ def completion(model: str, reply: ChatReply) -> dict[str, Any]:
                 "index": index,
                 "message": {"role": "assistant", "content": one.content, "refusal": one.refusal},
                 "finish_reason": one.finish_reason,
-                "logprobs": None,
+                "logprobs": _logprobs(one.logprobs) if one.logprobs else None,
             }
             for index, one in enumerate((reply, *reply.others))
         ],
@@ -166,6 +171,14 @@ def completion(model: str, reply: ChatReply) -> dict[str, Any]:
             "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
         },
     }
+
+
+def _logprobs(tokens: Sequence[Logprob]) -> dict[str, Any]:
+    def entry(one: Logprob) -> dict[str, Any]:
+        return {"token": one.token, "logprob": one.logprob, "bytes": list(one.token.encode())}
+
+    content = [entry(one) | {"top_logprobs": list(map(entry, one.top_logprobs))} for one in tokens]
+    return {"content": content, "refusal": None}
 
 
 def embeddings(asked: EmbeddingsBody, vectors: Floats) -> dict[str, Any]:

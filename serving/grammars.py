@@ -4,14 +4,19 @@ import json
 from collections.abc import Sequence
 from functools import lru_cache
 
+from duologue.core.model import COMPACT
+
 # Free whitespace lets a model loop on it until max_tokens.
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_COMPACT_LAYOUT = _JSON_LAYOUT | {"item_separator": ",", "key_separator": ":"}
 
 
 @lru_cache
 def with_json_layout(schema: str) -> str:
     """The JSON schema, with llguidance's options for writing it on one line."""
-    return json.dumps({"x-guidance": _JSON_LAYOUT} | json.loads(schema))
+    rules = json.loads(schema)
+    layout = _COMPACT_LAYOUT if rules.get("description") == COMPACT else _JSON_LAYOUT
+    return json.dumps({"x-guidance": layout} | rules)
 
 
 def prose_pattern(max_chars: int | None) -> str:

@@ -1,6 +1,6 @@
 """Batched, schema-constrained generation with transformers. Plain torch: it runs without Ray."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Self
@@ -9,12 +9,12 @@ import llguidance
 import llguidance.hf
 import torch
 from jinja2 import TemplateError
-from msgspec import structs
+from msgspec import UNSET, structs
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 from transformers.utils import logging as transformers_logging
 
 from duologue.config.models import LocalModel
-from duologue.core.model import ChatReply, ChatRequest, Sampling, Schema
+from duologue.core.model import ChatReply, ChatRequest, Logprob, Sampling, Schema
 from duologue.errors import ModelError
 from duologue.hashing import derive_seed
 from duologue.serving.grammars import prose_pattern, with_json_layout
@@ -46,6 +46,8 @@ class _Row:
     generator: torch.Generator
     output_ids: list[int] = field(default_factory=list)
     cached_tokens: int = 0
+    # If asked for, by the position of a drawn token: its log-probability, and the likeliest ids'.
+    logprobs: dict[int, tuple[float, dict[int, float]]] = field(default_factory=dict)
 
     @property
     def is_finished(self) -> bool:
@@ -57,7 +59,14 @@ class _Row:
             bytearray(self.matcher.compute_logit_bias()), dtype=torch.uint8
         )
         logits_v = logits_v.masked_fill(allowed_v == 0, -torch.inf)
-        return self.write([_sample(logits_v, self.sampling, self.generator)]) + self.write_forced()
+        token = _sample(logits_v, self.sampling, self.generator)
+        if self.sampling.top_logprobs is not UNSET:
+            # As in vLLM: after the grammar's mask, and before temperature and top_p.
+            logprobs_v = logits_v.log_softmax(0)
+            values, ids = logprobs_v.topk(min(self.sampling.top_logprobs, len(logprobs_v)))
+            top = dict(zip(ids.tolist(), values.tolist(), strict=True))
+            self.logprobs[len(self.output_ids)] = float(logprobs_v[token]), top
+        return self.write([token]) + self.write_forced()
 
     def write_forced(self) -> list[int]:
         """Keys and punctuation are most of a verdict, and need no step of the model each."""
@@ -251,7 +260,18 @@ class LocalEngine:
             prompt_tokens=len(row.prompt_ids),
             cached_tokens=row.cached_tokens,
             completion_tokens=len(row.output_ids),
+            logprobs=() if row.sampling.top_logprobs is UNSET else tuple(self._logprobs(row)),
         )
+
+    def _logprobs(self, row: _Row) -> Iterator[Logprob]:
+        """A token that the grammar forced had probability 1."""
+        text_of = self._vocabulary.decode_str
+        for position, token in enumerate(row.output_ids):
+            forced = {token: 0.0} if row.sampling.top_logprobs else {}
+            own, top = row.logprobs.get(position, (0.0, forced))
+            others = (Logprob(text_of([id]), one) for id, one in top.items() if one > -torch.inf)
+            if token not in self._end_ids:
+                yield Logprob(text_of([token]), own, tuple(others))
 
 
 @torch.no_grad()

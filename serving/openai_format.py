@@ -4,9 +4,9 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct
 
-from duologue.core.model import ChatReply, ChatRequest, token_count
+from duologue.core.model import ChatReply, ChatRequest, Logprob, token_count
 from duologue.errors import ModelError
 from duologue.serving.backend import TransientError
 from duologue.serving.openai_errors import error_text
@@ -16,6 +16,8 @@ AFFINITY_HEADER, MAX_CHARS_HEADER = "Duologue-Affinity", "Duologue-Max-Chars"
 _BROKEN_OFF = ("abort", "error")
 _CUT_OFF = ("length", "max_tokens", "model_length", "max_output_tokens")
 MAX_MODEL_NAME_CHARS = 500
+# The log-probability that OpenAI and vLLM give for a token that cannot be drawn.
+IMPOSSIBLE = -9999.0
 
 
 class Conversation(ChatRequest, frozen=True):
@@ -54,6 +56,8 @@ def request_body(model: str, request: ChatRequest, *, schema_in_prompt: bool) ->
         body["top_p"] = sampling.top_p
     if (sampling.n or 1) > 1:
         body["n"] = sampling.n
+    if sampling.top_logprobs is not UNSET:
+        body |= {"logprobs": True, "top_logprobs": sampling.top_logprobs}
     if is_json and not schema_in_prompt:
         schema = {"name": request.schema.name, "strict": True, "schema": Raw(request.schema.text)}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -82,9 +86,22 @@ class _Message(Struct):
     reasoning: Any = None
 
 
+class _Token(Struct):
+    token: str
+    logprob: float | None = None
+    top_logprobs: list["_Token"] | None = None
+
+    def read(self) -> Logprob:
+        top = (one.read() for one in self.top_logprobs or ())
+        logprob = IMPOSSIBLE if self.logprob is None else max(IMPOSSIBLE, self.logprob)
+        return Logprob(self.token, logprob, tuple(one for one in top if one.logprob > IMPOSSIBLE))
+
+
 class _Choice(Struct):
     message: _Message
     finish_reason: str | None = None
+    # Those of another shape must not cost a reply that did not ask for them.
+    logprobs: Any = None
 
 
 class _Completion(Struct):
@@ -129,7 +146,15 @@ def _reply_in(choice: _Choice, **facts: Any) -> ChatReply:
     refusal = message.refusal and error_text(message.refusal)
     is_cut_off = (choice.finish_reason or "").lower() in _CUT_OFF
     finish_reason = "length" if is_cut_off else choice.finish_reason
+    facts["logprobs"] = _logprobs(choice.logprobs) if choice.logprobs else ()
     return ChatReply(content, finish_reason, refusal, reasoning=reasoning, **facts)
+
+
+def _logprobs(given: Any) -> tuple[Logprob, ...]:
+    try:
+        return tuple(one.read() for one in msgspec.convert(given["content"], list[_Token]))
+    except (msgspec.ValidationError, LookupError, TypeError):
+        return ()
 
 
 def _count(usage: Any, *path: str) -> int | None:

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 # A mistake in a user's template or class, which may or may not affect other units.
 USER_CODE_REASONS = frozenset({"template_error", "plugin_error", "plugin_timeout", "plugin_crash"})
@@ -20,6 +20,8 @@ REJECTED_BY_SERVER = "rejected_by_server"
 # A server that reports more tokens than this for one call has not counted them.
 MAX_TOKEN_COUNT = 10**8
 TOKEN_COLUMNS = ("prompt_tokens", "cached_tokens", "completion_tokens")
+# The `description` of a schema whose JSON a hosted model writes in the fewest tokens.
+COMPACT = "JSON with no spaces."
 
 
 class Schema(Struct, frozen=True):
@@ -46,6 +48,8 @@ class Sampling(Struct, frozen=True):
     adapter: str | None = None
     # How many replies to ask for in the one request. A server may give fewer.
     n: int | None = None
+    # Asks for each token's log-probability, and those of this many of the likeliest in its place.
+    top_logprobs: int | UnsetType = UNSET
 
 
 class ChatRequest(Struct, frozen=True):
@@ -63,6 +67,14 @@ class ChatRequest(Struct, frozen=True):
     affinity: str
 
 
+class Logprob(Struct, frozen=True):
+    """A token of a reply, and the likeliest tokens in its place, without the impossible ones."""
+
+    token: str
+    logprob: float
+    top_logprobs: tuple["Logprob", ...] = ()
+
+
 class ChatReply(Struct, frozen=True):
     """A count that the server did not report is `None`, never zero."""
 
@@ -78,6 +90,7 @@ class ChatReply(Struct, frozen=True):
     others: tuple["ChatReply", ...] = ()
     # What the server set apart as reasoning. It is kept only if there is no content.
     reasoning: str | None = None
+    logprobs: tuple[Logprob, ...] = ()
 
 
 def token_count(reported: Any) -> int | None:
