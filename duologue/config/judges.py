@@ -32,7 +32,12 @@ ScoreBound = Annotated[
     AfterValidator(lambda bound: int(bound) if bound.is_integer() else bound),
     PlainSerializer(lambda bound: bound),
 ]
-_OF_A_MODEL = ("prompt", "temperature", "top_p", "max_tokens", "max_chars", "per_seat", "max_asks")
+_OF_A_MODEL = (
+    *("prompt", "temperature", "top_p", "max_tokens", "max_chars"),
+    *("per_seat", "max_asks", "scoring"),
+)
+# The letters of two seats on seven dimensions take about 70 tokens, or twice that with indentation.
+EXPECTED_MAX_TOKENS = 256
 
 
 class DimensionConfig(Checked):
@@ -88,6 +93,15 @@ class _ModelOrClass(Prompted, KnowsGame):
     kind: ImportPath | None = None
     options: dict[str, JsonValue] = Field(default_factory=dict)
     max_asks: Count = 1
+    # At its default it is left out of dumps, from which a training's recipe is hashed.
+    scoring: Literal["reasoned", "expected"] = Field(
+        default="reasoned", exclude_if=lambda scoring: scoring == "reasoned"
+    )
+
+    @classmethod
+    def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:
+        is_expected = data.get("scoring") == "expected" and data.get("model")
+        return {"max_tokens": EXPECTED_MAX_TOKENS} | data if is_expected else data
 
     @model_validator(mode="after")
     def _all_is_used(self) -> Self:
@@ -96,6 +110,7 @@ class _ModelOrClass(Prompted, KnowsGame):
         unused_without = {
             "kind, your own class": () if self.kind else ("options", "max_asks"),
             "model": () if self.model else _OF_A_MODEL,
+            "reasoning, and scoring: expected writes none": ("max_chars",) * self.is_expected,
         }
         fields = type(self).model_fields
         for lacking, keys in unused_without.items():
@@ -108,9 +123,15 @@ class _ModelOrClass(Prompted, KnowsGame):
     def is_rules(self) -> bool:
         return bool(self._game) and self.model == RULES
 
+    @property
+    def is_expected(self) -> bool:
+        return self.scoring == "expected"
+
     def _with_class(self, judge: Judge, key: str) -> Judge:
         if self._game and self.is_rules:
             return RuleJudge.of(self._game, as_reward=True)
+        if self.is_expected:
+            judge = structs.replace(judge, scoring="expected")
         if not self.kind:
             return judge
         plugin = find_plugin(self.kind, self.options, f"{key}.kind", "score", "episode")
@@ -148,7 +169,8 @@ class JudgeConfig(_ModelOrClass):
     def label(self) -> str:
         """The value of `judge` in `scores`."""
         cut = f"-first-{self.first_turns}" if self.first_turns else ""
-        return self.name or (re.split("[:@]", self.kind)[1] if self.kind else self.model) + cut
+        source = re.split("[:@]", self.kind)[1] if self.kind else self.model
+        return self.name or source + "-expected" * self.is_expected + cut
 
     def build(self, key: str = "judge") -> Judge:
         return self._with_class(self._prompted(), key)

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from duologue.core.cases import TEXT_CHARS, THOUGHT_CHARS, Case, filler
 from duologue.core.decisions import Decide, Decided, Decision
+from duologue.core.logprobs import with_equal_probabilities
 from duologue.core.questions import Answer, Ask, Call, Question
 from duologue.core.scope import DryRunState, Ledger, Scope
 from duologue.core.units import Unit
@@ -91,6 +92,8 @@ async def dry_run(
         trace.asked.append(
             Asked(question, len(json.dumps(reply) if question.schema.text else reply), ask.role)
         )
+        if question.sampling.top_logprobs:
+            reply = with_equal_probabilities(reply, question.schema)
         with suppress(BadReply):  # A user's schema may hold a rule that the stand-in cannot follow.
             reply = question.parse(reply)
         if n := question.sampling.n:

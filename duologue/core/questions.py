@@ -1,11 +1,13 @@
 """One try at a question: render its prompt, replay or call the model, and validate the reply."""
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from duologue.core.logprobs import with_probabilities
 from duologue.core.model import ChatReply, ChatRequest, Model, Sampling, Schema
 from duologue.core.reasoning import holds_reasoning
 from duologue.core.repairs import repaired
@@ -36,7 +38,10 @@ class Question(Protocol[T_co]):
     def schema(self) -> Schema: ...
     def prompt(self, prompts: Prompts) -> str: ...
     def parse(self, reply: Any) -> T_co:
-        """The answer in a reply's JSON value, or in its prose. Raises `BadReply`."""
+        """The answer in a reply's JSON value, or in its prose. Raises `BadReply`.
+
+        With `sampling.top_logprobs`, each choice in the value is its options' probabilities.
+        """
         ...
 
 
@@ -64,6 +69,8 @@ class Call(Struct, frozen=True, kw_only=True, tag=True):
     schema_in_prompt: bool = False
     # Only in a game, whose prompts cannot be rebuilt without its code.
     prompt: str | None = None
+    # Where log-probabilities were asked for: the reply as JSON, with each option's probability.
+    probabilities: str | None = None
 
 
 class Ask(Struct, frozen=True):
@@ -167,13 +174,25 @@ async def answer(ask: Ask, prompts: Prompts, models: Mapping[str, Model]) -> Ans
             call = Call(**facts, status="ok", reply=reply.content, samples=samples, removed=removed)
             return Answer(call, _value_of(call, question))
     try:
-        text, value, removed = _read(question, reply)
+        if question.sampling.top_logprobs:
+            text, weighed, removed = read_probabilities(reply, question.schema)
+            value, facts["probabilities"] = question.parse(weighed), json.dumps(weighed)
+        else:
+            text, value, removed = _read(question, reply)
     except BadReply as bad:
         kept = reply.content and reply.content[:MAX_REJECTED_CHARS]
         removed = ("think",) if bad.reason == "only_thinking" or holds_reasoning(kept or "") else ()
         error = bad.detail.encode(errors="replace").decode()
         return Answer(Call(**facts, status=bad.reason, error=error, reply=kept, removed=removed))
     return Answer(Call(**facts, status="ok", reply=text, removed=removed), value)
+
+
+def read_probabilities(reply: ChatReply, schema: Schema) -> tuple[str, Any, Removed]:
+    """The reply's text, its value with probabilities in place of choices, and what was removed."""
+    text, moved = reply_text(reply, is_json=True)
+    given, removed = read_reply(text, is_json=True)
+    value, repairs = repaired(given, schema, cuts=False)
+    return text, with_probabilities(value, schema, reply.logprobs), (*moved, *removed, *repairs)
 
 
 def _usable(
@@ -198,6 +217,8 @@ def _read(question: Question[Any], reply: ChatReply) -> tuple[str, Any, Removed]
 def _value_of(call: Call, question: Question[Any]) -> Any:
     """A text is cut only if it was when it came, since what followed was played on that text."""
     cuts = "excess" in call.removed
+    if call.probabilities:
+        return question.parse(json.loads(call.probabilities))
     if call.samples:
         return [_parse(question, text, cuts=cuts)[0] for text in call.samples]
     return _parse(question, call.reply or "", cuts=cuts)[0] if call.status == "ok" else None

@@ -23,6 +23,8 @@ REJECTIONS = frozenset(
         "invalid_reply",
         "out_of_range",
         "illegal_move",
+        "no_logprobs",
+        "few_logprobs",
     }
 )
 _FENCE = re.compile(r"[^{`]*```(?:json)?(?P<body>.*)```[^{`]*", re.S | re.I)

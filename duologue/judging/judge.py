@@ -1,17 +1,18 @@
-"""The judge, which scores every seat of an episode, reasoning before each score."""
+"""The judge, which scores every seat of an episode."""
 
 import json
 from collections.abc import Container
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from duologue.core.decisions import Decision
 from duologue.core.episode import Episode, Move
 from duologue.core.forms import Words, filled_in, schema_of
+from duologue.core.logprobs import TOP_LOGPROBS
 from duologue.core.model import Sampling, Schema
 from duologue.core.replies import expect_object, expect_text
 from duologue.core.scope import Scope, if_possible, together
@@ -21,6 +22,7 @@ from duologue.core.views import View
 from duologue.envs.sotopia.views import judge_view
 from duologue.errors import BadReply, Failure
 from duologue.judging.dimensions import SOTOPIA_EVAL, Dimension
+from duologue.judging.expected import letter_scales, letters_schema
 from duologue.plugin import Plugin
 from duologue.prompts import Prompts
 
@@ -42,6 +44,7 @@ class Judge(Struct, frozen=True):
 
     With `first_turns`, it reads no further, and nothing tells it that the conversation went on.
     With a `plugin`, it is a run folder's record of a `PluggedJudge`, whose `model` may be empty.
+    Without `scoring`, it reasons before each score.
     """
 
     name: str
@@ -54,10 +57,12 @@ class Judge(Struct, frozen=True):
     sees_bios: bool = True
     first_turns: int | None = None
     plugin: Plugin | None = None
+    # Unset, it is left out of ids and of run.json.
+    scoring: Literal["expected"] | UnsetType = UNSET
 
     @property
     def template(self) -> str:
-        return f"judges/{self.prompt}.j2"
+        return f"judges/{'expected/' * bool(self.scoring)}{self.prompt}.j2"
 
     @property
     def templates(self) -> list[str]:
@@ -158,6 +163,8 @@ class ScoreEpisode(Struct, frozen=True):
     def sampling(self) -> Sampling:
         """`max_tokens` is for a verdict on two seats, and grows with a longer one."""
         sampling = self.judge.sampling
+        if self.judge.scoring:
+            sampling = structs.replace(sampling, top_logprobs=TOP_LOGPROBS)
         if len(self.seats) <= NUM_SEATS:
             return sampling
         return structs.replace(sampling, max_tokens=sampling.max_tokens * len(self.seats) // 2)
@@ -175,6 +182,8 @@ class ScoreEpisode(Struct, frozen=True):
 
     @property
     def schema(self) -> Schema:
+        if self.judge.scoring:
+            return letters_schema(self.keys, self.judge.dimensions)
         return _verdict_schema(self.keys, self.judge.dimensions, self.judge.max_chars)
 
     def prompt(self, prompts: Prompts) -> str:
@@ -183,7 +192,7 @@ class ScoreEpisode(Struct, frozen=True):
             structs.replace(
                 dimension,
                 rubric=(dimension.rubric or prompts.render(folder + dimension.template))
-                + FRACTIONS * bool(dimension.fractional),
+                + FRACTIONS * bool(dimension.fractional and not self.judge.scoring),
             )
             for dimension in self.judge.dimensions
         ]
@@ -193,17 +202,32 @@ class ScoreEpisode(Struct, frozen=True):
             history=transcript(self.moves, names),
             dimensions=dimensions,
             seats=[(key, names[seat]) for key, seat in zip(self.keys, self.seats, strict=True)],
+            **({"scales": letter_scales(self.judge.dimensions)} if self.judge.scoring else {}),
         )
         return f"{prompt}\n\n{self.note}" if self.note else prompt
 
     def parse(self, reply: Any) -> list[Score]:
         """Seats and dimensions are read by name. One bad score invalidates the whole reply."""
+        if self.judge.scoring:
+            return self._expectations(reply)
         dimensions = self.judge.dimensions
         verdict = expect_object(reply, self.keys, "The reply")
         scores = []
         for seat, key in zip(self.seats, self.keys, strict=True):
             entries = expect_object(verdict[key], [d.name for d in dimensions], key)
             scores += [_score(entries[d.name], seat, d, f"{key}.{d.name}") for d in dimensions]
+        return scores
+
+    def _expectations(self, reply: Any) -> list[Score]:
+        scales, keys = letter_scales(self.judge.dimensions), self.keys
+        verdict = {keys[0]: reply} if len(keys) == 1 else expect_object(reply, keys, "The reply")
+        scores = []
+        for seat, key in zip(self.seats, keys, strict=True):
+            label = "The reply" if len(keys) == 1 else key
+            own = expect_object(verdict[key], [one.key for one in scales.values()], label)
+            scores += [
+                Score(seat, name, one.expectation(own[one.key]), "") for name, one in scales.items()
+            ]
         return scores
 
 

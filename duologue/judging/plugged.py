@@ -106,10 +106,14 @@ class PluggedJudge(Judge, frozen=True):
 
         view, moves = self.view(episode, range(episode.task.num_seats)), self.read(episode).moves
         finished = Finished(view, moves, self.dimensions, seed, ask_within_limit)
+        allowed = [
+            structs.replace(one, fractional=True) if self.scoring else one
+            for one in self.dimensions
+        ]
         try:
             verdict = await plugin.call(lambda: plugin.create().score(finished))
             with plugin.blamed():
-                return _scores(verdict, self.dimensions, episode.task.num_seats)
+                return _scores(verdict, allowed, episode.task.num_seats)
         except BadReply as bad:
             raise plugin.failure(f"returned no valid scores. {bad.detail}") from None
 

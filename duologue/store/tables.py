@@ -10,7 +10,7 @@ _MOVE = {"turn": _INT, "seat": _INT, "action_type": _TEXT, "argument": _TEXT}
 PRIVACY_AND_WORDS = {"to": pa.list_(_INT), "description": _TEXT}
 MOVES = pa.list_(pa.struct(_MOVE | PRIVACY_AND_WORDS))
 _TURN = _MOVE | {"thought": _TEXT, "notes": _TEXT} | PRIVACY_AND_WORDS | {"observation": _TEXT}
-# Whole numbers, but for a run in which some dimension is fractional.
+# Whole numbers, but for a run in which some score may be a fraction.
 _SCORE_FIELDS = ("score", "target_score", "partner_score")
 _CHARACTER = pa.struct(
     {
@@ -102,6 +102,7 @@ CORE_TABLES = {
             "schema_in_prompt": pa.bool_(),
             "request_hash": _TEXT,
             "prompt": _TEXT,
+            "probabilities": _TEXT,
         }
     ),
     "units": pa.schema(

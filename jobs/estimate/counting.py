@@ -135,7 +135,8 @@ def _preflight_checks(cells: Sequence[Cell], case: Case, *, whole: bool) -> Tall
                 requests[one.model, one.schema, one.sampling] = asked
     for (model, schema, sampling), asked in requests.items():
         is_endpoint = cells[0].config.models[model].backend == "openai"
-        reply = reply_tokens(asked, case) if is_endpoint else HOSTED_CHECK_TOKENS
+        is_whole = is_endpoint or sampling.top_logprobs
+        reply = reply_tokens(asked, case) if is_whole else HOSTED_CHECK_TOKENS
         prompt = case.tokens(len(CHECK_PROMPT + schema.text)) + MOST_WRAPPING_TOKENS
         tally.add(Tally({(model, CHECK): Use(1, prompt, reply * (sampling.n or 1))}))
     return tally

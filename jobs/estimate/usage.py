@@ -14,6 +14,8 @@ from duologue.kinds.groups import UnitGroup, prompt_of, traces_of
 # What a chat template wraps a message in, with the system prompt that some add.
 EXPECTED_WRAPPING_TOKENS, MOST_WRAPPING_TOKENS = 10, 50
 _ERROR_CHARS = 400
+# A reply of short keys and letters is mostly punctuation, so its tokens are shorter than prose's.
+_CHARS_PER_TOKEN_OF_LETTERS = 2.8
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,5 +106,7 @@ def _use(job: JobKind, asked: Asked, case: Case) -> Use:
 
 
 def reply_tokens(asked: Asked, case: Case) -> float:
-    most = asked.question.sampling.max_tokens
-    return most if case.is_bound else min(most, case.tokens(asked.reply_chars))
+    sampling, usual = asked.question.sampling, case.tokens(asked.reply_chars)
+    if sampling.top_logprobs:
+        usual = asked.reply_chars / _CHARS_PER_TOKEN_OF_LETTERS
+    return sampling.max_tokens if case.is_bound else min(sampling.max_tokens, usual)

@@ -10,6 +10,7 @@ from msgspec import structs
 from duologue.config.models import EndpointModel, HostedModel, ModelConfig, VllmModel
 from duologue.config.schema import Config
 from duologue.config.services import EndpointEmbedder, Hosted, LocalEmbedder
+from duologue.core.logprobs import NO_LOGPROBS, TOP_LOGPROBS
 from duologue.core.model import ChatReply, ChatRequest, Sampling, Schema
 from duologue.core.questions import Question, retry_note
 from duologue.core.scope import together
@@ -205,6 +206,16 @@ def _report_adaptations(name: str, endpoint: Endpoint) -> None:
 
 async def _explain(name: str, backend: Backend, error: ModelError) -> DuologueError:
     problem = f"models.{name} failed its preflight check ({error.reason}): {error.detail}"
+    if error.reason == NO_LOGPROBS:
+        fix = (
+            f"If the server allows fewer, set models.{name}.extra_body: {{top_logprobs: 5}}."
+            if isinstance(backend, Endpoint)
+            else f"Check max_logprobs and logprobs_mode in models.{name}.engine_kwargs."
+        )
+        return InputError(
+            f"{problem}\nscoring: expected needs the top {TOP_LOGPROBS} log-probabilities of each "
+            f"token. Remove scoring, or give that judge a model whose server has them. {fix}"
+        )
     if not isinstance(backend, Endpoint):
         return RunError(problem)
     match error.reason:

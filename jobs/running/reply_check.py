@@ -4,9 +4,11 @@ import json
 from enum import Enum, auto
 from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
+from duologue.core.logprobs import NO_LOGPROBS, has_alternatives
 from duologue.core.model import ChatReply, ChatRequest, Schema
+from duologue.core.questions import read_probabilities
 from duologue.core.reasoning import holds_reasoning, without_reasoning
 from duologue.core.replies import read_reply, reply_text
 from duologue.errors import BadReply, ModelError
@@ -55,7 +57,7 @@ async def check_request(model: ManagedModel, request: ChatRequest) -> Checked:
     now on, if that helps.
     """
     backend = model.backend
-    if request.schema.text and not isinstance(backend, Endpoint):
+    if request.schema.text and not (isinstance(backend, Endpoint) or request.sampling.top_logprobs):
         reply = await _ask(model, _with_max_tokens(request, HOSTED_CHECK_TOKENS))
         if (reply.content or "").lstrip().startswith("{"):
             return Checked(Verdict.USABLE, reply)
@@ -70,7 +72,20 @@ async def check_request(model: ManagedModel, request: ChatRequest) -> Checked:
         backend.ignores_schema = checked.verdict is not Verdict.OFF_SCHEMA
     if checked.verdict is Verdict.CUT_OFF and await _reasons_untagged(model, request, checked):
         return checked._replace(verdict=Verdict.REASONING)
+    if request.sampling.top_logprobs:
+        _check_logprobs(checked.reply, request.schema)
     return checked
+
+
+def _check_logprobs(reply: ChatReply, schema: Schema) -> None:
+    """A reply's other faults have their verdicts."""
+    try:
+        read_probabilities(reply, schema)
+    except BadReply as bad:
+        if bad.reason == NO_LOGPROBS:
+            raise ModelError(NO_LOGPROBS, bad.detail) from None
+        if reply.content and not has_alternatives(reply.logprobs):
+            raise ModelError(NO_LOGPROBS, "The server gave no top log-probabilities.") from None
 
 
 async def _try_a_few_times(model: ManagedModel, request: ChatRequest) -> Checked:
@@ -95,6 +110,11 @@ async def _ask(model: ManagedModel, request: ChatRequest) -> ChatReply:
     delivery = await model.deliver(request)
     if delivery.reply:
         return delivery.reply
+    if request.sampling.top_logprobs and delivery.reason in ("bad_request", "bad_key"):
+        # Servers word this refusal in many ways, so the test is whether going without works.
+        sampling = structs.replace(request.sampling, top_logprobs=UNSET)
+        if (await model.deliver(structs.replace(request, sampling=sampling))).reply:
+            raise ModelError(NO_LOGPROBS, delivery.detail)
     raise ModelError(delivery.reason, delivery.detail)
 
 
