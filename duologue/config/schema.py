@@ -164,6 +164,8 @@ class Config(Checked):
         """Whether any score of this job may be a fraction."""
         by_rule = RuleJudge.of(self.game).dimensions if self.game else ()
         given = (section for _, section in self.sections() if isinstance(section, DimensionConfig))
+        if any(getattr(section, "is_expected", False) for _, section in self.sections()):
+            return True
         return any(one.fractional for one in by_rule) or any(one.fractional for one in given)
 
     def paired_policies(self, sizes: Collection[int] = (NUM_SEATS,)) -> list[tuple[Policy, ...]]:
@@ -245,9 +247,11 @@ class Config(Checked):
                 f"In a game, the judge '{RULES}' scores every episode without being named. Remove "
                 "it from judge, or give the model or the judge of that name another."
             )
-        for _, section in self.sections():
+        for key, section in self.sections():
             if isinstance(section, KnowsGame):
                 section._game = game
+            if getattr(section, "is_expected", False) and dict(section)["model"] == RULES:
+                raise ValueError(f"{key}.scoring: Rules have no log-probabilities. Remove it.")
 
 
 @cache

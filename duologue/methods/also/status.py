@@ -51,7 +51,7 @@ def annotations_of(step: Mapping[str, Any]) -> Iterator[Annotation]:
     details = [(label, step[label.lower()]) for label in ("Text", "Family") if step[label.lower()]]
     yield at("Strategy", step["strategy"], figures=figures, details=details)
     if step["reward"] is not None:
-        behind = [(one["dimension"], str(one["score"])) for one in step["reward_scores"] or ()]
+        behind = [(one["dimension"], f"{one['score']:g}") for one in step["reward_scores"] or ()]
         yield at("Reward", f"{step['reward']:.2f}", step["reward"], details=behind)
     elif step["reward_error"]:
         yield at("Reward", "evaluation failed", details=[("Error", step["reward_error"])])

@@ -166,7 +166,7 @@ def _policies(
         ):
             usable[name] = policy
             judge = controller.evaluator
-            evaluators[name] = digest(judge.prompt, judge.dimensions, player.model["evaluator"])
+            evaluators[name] = digest(judge.template, judge.dimensions, player.model["evaluator"])
     for name in names or ():
         if name not in usable:
             raise InputError(
