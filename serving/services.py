@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 # Short beside a turn. Under load, a batch fills while the one before it is at work.
 BATCH_WAIT_S = 0.02
 GB = 10**9
+# A call through a Serve handle costs ten times as much as one more step in a batch does.
+MAX_SHARED_STEPS = 512
+SHARED_WAIT_S = 0.005
 
 
 class EmbedderReplica:
@@ -74,8 +77,18 @@ class EmbedderReplica:
         return np.split(vectors, np.cumsum([len(texts) for texts in requests[:-1]], dtype=int))
 
 
+class RunFolder(NamedTuple):
+    """A run folder as the surrogate reaches it. `read` gives its decisions at some places."""
+
+    address: str = ""
+    read: Callable[[str], Awaitable[list[str]]] | None = None
+
+
 class SurrogateReplica:
-    """A replica that refits surrogates in batches. A restart loses its cache and open calls."""
+    """A replica that refits surrogates in batches.
+
+    A restart loses its cache and open calls. It reads shared surrogates back from their folders.
+    """
 
     def __init__(
         self, config: SurrogateDeployment, saved: Mapping[str, Any], device: Device
@@ -86,6 +99,7 @@ class SurrogateReplica:
         self._thread = ThreadPoolExecutor(1)
         self._batcher = Batcher(self._fit_batch, config.max_batch_size, BATCH_WAIT_S)
         self._num_alone = 0
+        self._shared = self._engine.new_shared()
 
     async def batch_sizes(self) -> Counter[int]:
         return self._batcher.sizes + Counter({1: self._num_alone})
@@ -96,6 +110,10 @@ class SurrogateReplica:
             self._num_alone += 1
             return (await self._fit_batch([request]))[0]
         return await self._batcher(request)
+
+    async def share(self, batch: tuple[RunFolder, list[Any]]) -> list[Any]:
+        folder, requests = batch
+        return await self._shared.answer(requests, *folder)
 
     async def _fit_batch(self, requests: list[Any]) -> list[Any]:
         return await asyncio.wrap_future(self._thread.submit(self._engine.fit, requests))
@@ -181,3 +199,18 @@ class SurrogateClient(_Client):
 
     async def refit(self, request: Any) -> Any:
         return await self._call("fit", request, str(request.seed))
+
+    async def share(self, folder: RunFolder, requests: list[Any]) -> list[Any]:
+        return await self._call("share", (folder, requests), folder.address or "any")
+
+
+class FolderSurrogateClient:
+    """The surrogate for one run folder's units. Their steps on a shared one travel in batches."""
+
+    def __init__(self, client: SurrogateClient, folder: RunFolder) -> None:
+        self._client = client
+        self._share = Batcher(partial(client.share, folder), MAX_SHARED_STEPS, SHARED_WAIT_S)
+
+    async def refit(self, request: Any) -> Any:
+        is_shared = getattr(request, "is_shared", False)
+        return await (self._share(request) if is_shared else self._client.refit(request))

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 from msgspec import Struct, structs
 
+from duologue.core.embedder import Floats
 from duologue.core.episode import Episode, Move
 from duologue.core.scope import Scope
 from duologue.core.services import Services
@@ -25,11 +26,13 @@ from duologue.methods.also.learners import (
     uniform,
 )
 from duologue.methods.also.optimiser import Optimiser
-from duologue.methods.also.surrogate.requests import Network, Refit, Ridge
+from duologue.methods.also.surrogate.requests import Bilinear, Model, Refit
 from duologue.prompts import Prompts
 
 # Without a surrogate, this bounds the importance weight of an unlikely arm.
 MIN_PROBABILITY = 0.01
+# What is embedded for arm 0, where an arm is embedded without the persona.
+NO_STRATEGY = "No strategy."
 
 
 class Selection(Struct, frozen=True):
@@ -64,10 +67,20 @@ class Surrogate(Struct, frozen=True):
     """
 
     kind: str
-    model: Network | Ridge
+    model: Model
     features: Features
     saved: str | None = None
     is_frozen: bool = False
+
+    def arm_text(self, prompts: Prompts, persona: str, strategy: str) -> str:
+        """The bilinear model leaves out the persona, so an arm is the same in every episode."""
+        if isinstance(self.model, Bilinear):
+            return strategy or NO_STRATEGY
+        return arm_text(prompts, persona, strategy)
+
+    def history_text(self, moves: Sequence[Move], names: Sequence[str], before_turn: int) -> str:
+        last = self.model.num_moves if isinstance(self.model, Bilinear) else 0
+        return history_text(moves, names, before_turn, last)
 
 
 def weights_key(saved: str, seat: int) -> str:
@@ -94,10 +107,12 @@ class Also(Algorithm, frozen=True, tag="also"):
         return self.dynamic.every if self.dynamic else 0
 
     def start(self, seat: Seat) -> Learner:
-        return _Bandit(seat, self)
+        return Bandit(seat, self)
 
 
-class _Bandit(Learner[Also]):
+class Bandit(Learner[Also]):
+    """One seat's smoothed scores and samples in one episode."""
+
     def __init__(self, seat: Seat, algorithm: Also) -> None:
         super().__init__(seat, algorithm)
         self._scores: Numbers = (0.0,) * len(seat.arms)
@@ -113,29 +128,35 @@ class _Bandit(Learner[Also]):
             self._scores = self.algorithm.selection.smoothed(self._scores, estimates)
 
     async def choose(self, episode: Episode, scope: Scope, draw: Draw) -> Choice:
-        algorithm, seat = self.algorithm, self.seat
-        if algorithm.dynamic:
-            self._scores = await algorithm.dynamic.refresh(self, self._scores, episode, scope)
-        surrogate = algorithm.surrogate
-        if surrogate and (self.samples or surrogate.saved or algorithm.selection.lags):
-            problem = ChooseArm(
-                algorithm.selection,
-                surrogate,
-                seat.number,
-                seat.seed,
-                seat.persona,
-                tuple(arm.text for arm in self.arms),
-                episode.task.names,
-                episode.moves,
-                self._scores,
-                () if surrogate.is_frozen else tuple(self.samples),
-                draw,
-            )
-            choice = await scope.decide(problem)
-        else:
-            choice = algorithm.selection.choose(self._scores, None, draw)
+        if dynamic := self.algorithm.dynamic:
+            self._scores = await dynamic.refresh(self, self._scores, episode, scope)
+        choice = await self.predict_and_choose(episode, scope, draw)
         self._scores = choice.scores or self._scores
         return choice
+
+    async def predict_and_choose(self, episode: Episode, scope: Scope, draw: Draw) -> Choice:
+        selection, surrogate = self.algorithm.selection, self.algorithm.surrogate
+        if not (surrogate and (self.samples or surrogate.saved or selection.lags)):
+            return selection.choose(self._scores, None, draw)
+        samples = () if surrogate.is_frozen else self.samples
+        return await scope.decide(self.problem(episode, samples, draw))
+
+    def problem(self, episode: Episode, samples: Sequence[Sample], draw: Draw) -> "ChooseArm":
+        algorithm, seat = self.algorithm, self.seat
+        assert algorithm.surrogate
+        return ChooseArm(
+            algorithm.selection,
+            algorithm.surrogate,
+            seat.number,
+            seat.seed,
+            seat.persona,
+            tuple(arm.text for arm in self.arms),
+            episode.task.names,
+            episode.moves,
+            self._scores,
+            tuple(samples),
+            draw,
+        )
 
 
 class ChooseArm(Struct, frozen=True):
@@ -162,22 +183,32 @@ class ChooseArm(Struct, frozen=True):
     def request(self, prompts: Prompts) -> object:
         return self, arm_text(prompts, self.persona, self.strategies[-1])
 
-    async def solve(self, prompts: Prompts, services: Services) -> Choice:
+    @property
+    def start(self) -> str | None:
+        """The key of the saved weights that a refit starts from."""
+        return weights_key(self.surrogate.saved, self.seat) if self.surrogate.saved else None
+
+    async def inputs(self, prompts: Prompts, services: Services) -> Floats:
+        """The surrogate's input for each sample, and then for each arm now."""
         now = self.moves[-1].turn + 1 if self.moves else 0
         rows = [(one.text, one.turn) for one in self.samples]
         rows += [(text, now) for text in self.strategies]
-        arms = {text: arm_text(prompts, self.persona, text) for text in {text for text, _ in rows}}
-        histories = {
-            turn: history_text(self.moves, self.names, turn) for turn in {t for _, t in rows}
+        arms = {
+            text: self.surrogate.arm_text(prompts, self.persona, text)
+            for text in {text for text, _ in rows}
         }
-
-        surrogate, n = self.surrogate, len(self.samples)
+        histories = {
+            turn: self.surrogate.history_text(self.moves, self.names, turn)
+            for turn in {t for _, t in rows}
+        }
         pairs = [(arms[text], histories[turn]) for text, turn in rows]
-        inputs = await surrogate.features.of(services.embedder, pairs)
+        return await self.surrogate.features.of(services.embedder, pairs)
+
+    async def solve(self, prompts: Prompts, services: Services) -> Choice:
+        inputs, n = await self.inputs(prompts, services), len(self.samples)
         rewards_n = np.array([one.reward for one in self.samples])
-        start = weights_key(surrogate.saved, self.seat) if surrogate.saved else None
         fitted = await services.fitter.refit(
-            Refit(surrogate.model, inputs[:n], rewards_n, inputs[n:], self.seed, start)
+            Refit(self.surrogate.model, inputs[:n], rewards_n, inputs[n:], self.seed, self.start)
         )
         choice = self.selection.choose(self.scores, finite(fitted.predictions_k), self.draw)
         return structs.replace(choice, epochs=fitted.epochs, loss=fitted.loss)

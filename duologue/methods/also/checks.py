@@ -9,7 +9,7 @@ from duologue.errors import InputError
 from duologue.kinds.base import JobKind
 from duologue.methods.also.bandit import weights_key
 from duologue.methods.also.config import AlsoConfig
-from duologue.methods.also.controller import StrategyController
+from duologue.methods.also.controller import StrategyController, shared_rule
 from duologue.store.manifest import differences
 
 
@@ -43,6 +43,22 @@ def load_transfers(job: JobKind, seatings: Iterable[Sequence[Policy]]) -> None:
                 f"scenarios ({name_some(seen)}), so its scores there show no transfer."
             )
     job.warnings += warnings.values()
+
+
+def check_sharing(job: JobKind, seatings: Iterable[Sequence[Policy]]) -> None:
+    names = sorted({one.name for row in seatings for one in row if shared_rule(one)})
+    if names and job.config.engine == "ray" and job.config.cluster.surrogate.replicas > 1:
+        raise InputError(
+            f"cluster.surrogate.replicas: the shared surrogate of policy {names[0]} lives on one "
+            "replica. Set it to 1."
+        )
+    job.warnings += (
+        f"policy {name} shares one surrogate among its episodes, so they depend on each other and "
+        "on their order. Its scores average over its learning, its intervals can be too narrow, "
+        "and a second run can differ. For a clean evaluation, freeze it with job: surrogate, and "
+        "play other scenarios with transfer.mode: zero_shot."
+        for name in names
+    )
 
 
 def refuse_idle_optimisers(seatings: Iterable[Sequence[Policy]], env: Environment) -> None:

@@ -19,6 +19,7 @@ from duologue.methods.also.evolution import MIN_CHILD_CHARS, EvoPrompt, Opro, Pr
 from duologue.methods.also.instinct import Instinct
 from duologue.methods.also.optimiser import Optimiser
 from duologue.methods.also.plugged import Plugged
+from duologue.methods.also.shared import SharedAlso
 from duologue.methods.also.strategies import BARE, POOLS, Strategy, load_pool
 from duologue.methods.also.surrogate.config import Preset, SurrogateConfig, SurrogateField
 from duologue.methods.also.surrogate.requests import Ucb
@@ -29,6 +30,9 @@ from duologue.validation import Checked, Count, Integer, Number, Positive, Text
 Share = Annotated[Number, Field(ge=0, le=1)]
 Few = Annotated[Count, Field(le=100)]
 DEFAULT_EPSILON = 0.1
+# The paper's smoothing steadies a surrogate that is refitted on a few samples. With a shared one it
+# only keeps a seat on its early arm. Without it, scores are smaller and need a larger `eta`.
+SHARED_SELECTION = {"eta": 30.0, "decay": 0.0}
 
 
 class EvaluatorConfig(JudgeConfig):
@@ -190,6 +194,11 @@ class AlsoConfig(_WithPool):
     surrogate: SurrogateField | None = None
     dynamic: Annotated[DynamicConfig, shorthand("model")] | None = None
     transfer: TransferConfig | None = None
+    shared: bool = False
+
+    @property
+    def _surrogate_config(self) -> SurrogateConfig:
+        return self.surrogate or SurrogateConfig(kind="bilinear" if self.shared else "paper")
 
     @property
     def learns(self) -> bool:
@@ -221,20 +230,42 @@ class AlsoConfig(_WithPool):
             raise ValueError("epsilon_greedy needs a surrogate's predictions. Change one of them.")
         if self.loop == "literal" and (is_greedy or has_none):
             raise ValueError("loop: literal needs a surrogate and selection: softmax. Remove it.")
+        self._surrogate_config.check_context(self.context)
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_shared(self) -> Self:
+        if not self.shared:
+            return self
+        if self._surrogate_config.kind == "none":
+            raise ValueError(
+                "With surrogate: none, shared has nothing to share. Remove one of them."
+            )
+        if self._surrogate_config.warm_start:
+            raise ValueError("surrogate.warm_start does nothing with shared. Remove it.")
+        if self.transfer and self.transfer.mode == "zero_shot":
+            raise ValueError(
+                "shared does nothing with mode: zero_shot, which freezes the surrogate. Remove "
+                "shared, or set mode: fine_tune."
+            )
         return self
 
     def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Also:
         settings = given(eta=self.eta, decay=self.decay, epsilon=self.epsilon)
+        surrogate = self._surrogate(key)
         if self.selection == "epsilon_greedy":
             settings.setdefault("epsilon", DEFAULT_EPSILON)
+        elif self.shared or (self.transfer and self.transfer.saved.training.was_shared):
+            settings = SHARED_SELECTION | settings
         dynamic = self.dynamic
         pool = DynamicPool(dynamic.build("dynamic", 0.3, 512), dynamic.every) if dynamic else None
-        return Also(Selection(**settings, lags=self.loop == "literal"), self._surrogate(key), pool)
+        selection = Selection(**settings, lags=self.loop == "literal")
+        return (SharedAlso if self.shared else Also)(selection, surrogate, pool)
 
     def _surrogate(self, key: str) -> Surrogate | None:
         if not self.transfer:
-            config = self.surrogate or SurrogateConfig()
-            return config.build(self.preset, context=self.context is not False)
+            context = self.context is not False
+            return self._surrogate_config.build(self.preset, context=context, is_shared=self.shared)
         try:
             saved = self.transfer.saved
         except InputError as error:

@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 
 from duologue.agents.controller import Controller, Steering
 from duologue.agents.guidance import Guidance, Placement
+from duologue.agents.policy import Policy
 from duologue.core.environment import Environment
 from duologue.core.scope import Scope
 from duologue.core.tasks import Task
@@ -20,16 +21,18 @@ from duologue.methods.also.instinct import Instinct
 from duologue.methods.also.learners import Seat
 from duologue.methods.also.optimiser import Optimiser
 from duologue.methods.also.plugged import Plugged
+from duologue.methods.also.shared import SharedAlso
 from duologue.methods.also.strategies import Strategy
 
 # `literal` is the default loop, with a draw that lags: see `Selection`.
 Loop = Literal["default", "literal", "released"]
+_Evolving = Opro | EvoPrompt | PromptBreeder
 
 
 class StrategyController(Struct, Controller, frozen=True):
     """Chooses one of `arms` for each turn by the algorithm in `rule`."""
 
-    rule: Also | Instinct | Opro | EvoPrompt | PromptBreeder | Exp3 | Fixed | Random | Plugged
+    rule: Also | SharedAlso | Instinct | _Evolving | Exp3 | Fixed | Random | Plugged
     arms: tuple[Strategy, ...]
     placement: Placement
     loop: Loop
@@ -80,3 +83,9 @@ class StrategyController(Struct, Controller, frozen=True):
 
     def guidance(self, strategy: str | None) -> Guidance | None:
         return Guidance(STRATEGY_TEMPLATE, strategy, self.placement) if strategy else None
+
+
+def shared_rule(policy: Policy) -> SharedAlso | None:
+    """The policy's algorithm, if it has `shared: true`."""
+    rule = policy.controller.rule if isinstance(policy.controller, StrategyController) else None
+    return rule if isinstance(rule, SharedAlso) else None

@@ -24,14 +24,17 @@ def arm_text(prompts: Prompts, persona: str, strategy: str) -> str:
     return f"{persona}\n{prompts.render(STRATEGY_TEMPLATE, text=strategy)}" if strategy else persona
 
 
-def history_text(moves: Iterable[Move], names: Sequence[str], before_turn: int) -> str:
-    lines = (
+def history_text(
+    moves: Iterable[Move], names: Sequence[str], before_turn: int, last: int = 0
+) -> str:
+    """Of the `last` moves, or with 0 of all."""
+    lines = [
         f"{names[move.seat]}{'' if move.action_type == 'speak' else f' [{move.action_type}]'}: "
         + move.text
         for move in moves
         if move.turn < before_turn and move.action_type != "none"
-    )
-    return " ".join(" ".join(lines).split())
+    ]
+    return " ".join(" ".join(lines[-last:]).split())
 
 
 class Features(Struct, frozen=True):

@@ -27,6 +27,7 @@ class Seat(NamedTuple):
     seed: int
     evolves_persona: bool = False
     view: View | None = None
+    policy: str = ""
 
 
 class Sample(Struct, frozen=True):

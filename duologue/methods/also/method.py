@@ -13,7 +13,7 @@ from duologue.analysis.blocks import Annotation, Section
 from duologue.kinds.base import JobKind
 from duologue.kinds.episode_examples import Hints
 from duologue.kinds.extension import Method
-from duologue.methods.also.checks import load_transfers, refuse_idle_optimisers
+from duologue.methods.also.checks import check_sharing, load_transfers, refuse_idle_optimisers
 from duologue.methods.also.config import ControllerConfig
 from duologue.methods.also.controller import StrategyController
 from duologue.methods.also.status import annotations_of, status_parts
@@ -47,6 +47,7 @@ class AlsoMethod(Method):
     def check_policies(self, job: JobKind, seatings: Collection[Sequence[Policy]]) -> None:
         refuse_idle_optimisers(seatings, job.config.env)
         load_transfers(job, seatings)
+        check_sharing(job, seatings)
 
     def status(
         self, snapshot: Snapshot, manifest: Manifest, episodes: pl.LazyFrame

@@ -48,6 +48,8 @@ def annotations_of(step: Mapping[str, Any]) -> Iterator[Annotation]:
     figures = [("Probability", f"{step['probabilities'][arm]:.3f}")]
     if step["predictions"]:
         figures.append(("Predicted reward", f"{step['predictions'][arm]:z.2f}"))
+    if step["surrogate_version"] is not None:
+        figures.append(("Surrogate version", str(step["surrogate_version"])))
     details = [(label, step[label.lower()]) for label in ("Text", "Family") if step[label.lower()]]
     yield at("Strategy", step["strategy"], figures=figures, details=details)
     if step["reward"] is not None:

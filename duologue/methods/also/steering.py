@@ -98,7 +98,8 @@ class EpisodeSteering:
             if isinstance(controller := policy.controller, StrategyController):
                 seed = scope.at(seat, "controller").seed
                 known = controller.take_seat(policy.view_of(task, seat, env), seat, env, seed)
-                self._steered.append(_Steered(seat, controller, controller.rule.start(known)))
+                learner = controller.rule.start(known._replace(policy=policy.name))
+                self._steered.append(_Steered(seat, controller, learner))
 
     def wrap(self, agent: Steerable, seat: int) -> Agent:
         return _SteeredAgent(self, agent, seat)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+import msgspec
 import polars as pl
 
 from duologue.agents.policy import Policy
@@ -17,8 +18,9 @@ from duologue.errors import Failure, InputError, RunError, suggest
 from duologue.hashing import digest
 from duologue.kinds.base import JobKind
 from duologue.logs import log
-from duologue.methods.also.controller import StrategyController
-from duologue.methods.also.features import arm_text, history_text, persona_text
+from duologue.methods.also.bandit import Surrogate
+from duologue.methods.also.controller import StrategyController, shared_rule
+from duologue.methods.also.features import persona_text
 from duologue.methods.also.surrogate import saved
 from duologue.methods.also.surrogate.config import FitConfig
 from duologue.methods.also.transfer import Example, fit_pooled
@@ -56,13 +58,19 @@ class SurrogateJob(JobKind):
         folder, fit = self.stored.folder, self.settings
         self.fingerprint = read_manifest(folder).fingerprint
         self.tasks, self.sample_tasks, self.credit, self.planned = (), None, None, {}
-        pooled = self._pooled = pool_steps(self.stored, self.fingerprint, fit.policies)
+        shared = _to_freeze(self.fingerprint, fit)
+        names = tuple(shared) or fit.policies
+        surrogate = next(
+            iter(shared.values()), fit.surrogate.build(fit.preset, context=fit.context)
+        )
+        pooled = self._pooled = pool_steps(self.stored, self.fingerprint, names, surrogate)
         self._training = saved.Training(
-            surrogate=fit.surrogate.build(fit.preset, context=fit.context),
+            surrogate=surrogate,
             embedder=self.config.embedder.fingerprint(),
             scenarios=list(pooled.scenarios.values()),
             num_samples={seat: len(examples) for seat, examples in pooled.by_seat.items()},
             samples_hash=digest(self.config.seed, list(pooled.by_seat.items())),
+            was_shared=True if shared else msgspec.UNSET,
         )
         self._file = f"surrogates/{fit.name}.safetensors"
         self._path, self._is_saved = join_path(folder.label, self._file), folder.exists(self._file)
@@ -107,8 +115,32 @@ class SurrogateJob(JobKind):
             yield f"A surrogate named {self.settings.name} is saved, and is never overwritten."
 
 
+def _to_freeze(fingerprint: Fingerprint, fit: FitConfig) -> dict[str, Surrogate]:
+    """The one shared policy and its surrogate, if `fit` describes no surrogate of its own."""
+    if fit.model_fields_set & {"surrogate", "preset", "context"}:
+        return {}
+    shared = {
+        name: rule.surrogate
+        for name, player in fingerprint.policies.items()
+        if name in (fit.policies or [name])
+        and (rule := shared_rule(Policy.from_record(player.settings)))
+        and rule.surrogate
+    }
+    if shared and len(set(fit.policies or shared)) > 1:
+        raise InputError(
+            "fit.policies: a shared surrogate belongs to one policy. To freeze it, name one of "
+            f"{', '.join(shared)}. To fit a new one on the steps of several, set fit.surrogate."
+        )
+    for name in (name for name, one in shared.items() if one.saved):
+        raise InputError(
+            f"fit.surrogate: Missing. The surrogate of {name} began from a saved one, which this "
+            "job does not read. Name the kind to fit on this run's steps alone."
+        )
+    return shared
+
+
 def pool_steps(
-    stored: Snapshot, fingerprint: Fingerprint, names: tuple[str, ...] | None
+    stored: Snapshot, fingerprint: Fingerprint, names: tuple[str, ...] | None, surrogate: Surrogate
 ) -> PooledSteps:
     """Each step's arm as its seat read it, with the history from before the choice."""
     policies = _policies(fingerprint, names, stored.folder.label)
@@ -138,10 +170,9 @@ def pool_steps(
         if not any((move.turn, move.seat) == (step["turn"], seat) for move in moves):
             continue  # The released loop also steps on the partner's turns.
         persona = persona_text(policies[name].view_of(task, seat, env).participants[seat])
-        history = history_text(moves, task.names, step["turn"])
-        pooled.by_seat[seat].append(
-            Example(arm_text(prompts[name], persona, step["text"]), history, step["reward"])
-        )
+        history = surrogate.history_text(moves, task.names, step["turn"])
+        arm = surrogate.arm_text(prompts[name], persona, step["text"])
+        pooled.by_seat[seat].append(Example(arm, history, step["reward"]))
         pooled.scenarios[task.scenario.id] = key_of(task.scenario)
     if not pooled.by_seat:
         raise InputError(

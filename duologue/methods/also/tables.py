@@ -26,6 +26,9 @@ ALSO_TABLES = {
             "reward_turn": _INT,
             "reward_scores": pa.list_(pa.struct({"dimension": _TEXT, "score": _INT})),
             "reward_error": _TEXT,
+            "surrogate_version": _INT,
+            "samples_seen": _INT,
+            "episodes_seen": _INT,
             "unit_id": _TEXT,
         }
     )

@@ -7,6 +7,7 @@ from duologue.analysis.frames import whole_panels
 from duologue.analysis.study import Study
 from duologue.methods.also.report.pairings import episode_differences, episode_means
 from duologue.methods.also.report.rewards import reward_blocks
+from duologue.methods.also.report.shared import shared_blocks
 from duologue.methods.also.report.steps import most_frequent_strategies, read_steps
 from duologue.methods.also.report.strategies import strategy_means, trajectories
 
@@ -16,6 +17,7 @@ def also_blocks(study: Study, baseline: str | None) -> Iterator[Block]:
         return
     frequent = most_frequent_strategies(steps.frame)
     yield from map(Note, steps.notes)
+    yield from shared_blocks(steps)
     yield from reward_blocks(steps)
     yield trajectories(steps, frequent)
     steered = set(frequent["run"])

@@ -18,7 +18,8 @@ SEAT = ["run", "policy", "episode_id", "seat"]
 class Steps(NamedTuple):
     """The steps of a study's steered policies.
 
-    `frame` has `SEAT`, `scenario_id`, `SEED`, `turn`, `strategy`, `reward` and `prediction`.
+    `frame` has `SEAT`, `scenario_id`, `SEED`, `turn`, `strategy`, `reward`, `episodes_seen` and
+    `prediction`.
     """
 
     frame: pl.DataFrame
@@ -58,6 +59,7 @@ def read_steps(runs: Sequence[StudyRun]) -> Steps | None:
                 SEED,
                 "turn",
                 "reward",
+                "episodes_seen",
                 has_failed=pl.col("reward_error").is_not_null(),
                 strategy=pl.when(pooled).then("strategy").otherwise(pl.lit(WRITTEN)),
                 prediction=pl.col("predictions").list.get(pl.col("arm"), null_on_oob=True),

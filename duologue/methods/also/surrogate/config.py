@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from duologue.config.common import Name, given, shorthand
 from duologue.methods.also.bandit import Surrogate
 from duologue.methods.also.features import Features
-from duologue.methods.also.surrogate.requests import Network, Ridge
+from duologue.methods.also.surrogate.requests import Bilinear, Network, Ridge
 from duologue.validation import Checked, Count, Integer, Positive
 
 Preset = Literal["paper", "reference"]
@@ -19,10 +19,16 @@ _NETWORKS = {
 }
 COMPACT_WIDTH = 64
 COMPACT_PROJECTION = 32
+BILINEAR_PROJECTION = 64
+# Its equations have up to 25 unknowns for each of these numbers, and 330 MB at this size.
+MAX_BILINEAR_PROJECTION = 256
+# The paper's 8 suits the 9 samples of one episode, and would take minutes for thousands.
+SHARED_BATCH_SIZE = 64
 _KEYS_OF = {
     "paper": Network.__struct_fields__,
     "compact": (*Network.__struct_fields__, "projection"),
     "ridge": Ridge.__struct_fields__,
+    "bilinear": (*Bilinear.__struct_fields__, "projection"),
     "none": (),
 }
 
@@ -30,7 +36,7 @@ _KEYS_OF = {
 class SurrogateConfig(Checked):
     """The reward model's settings. `None` leaves a key to the kind and the preset."""
 
-    kind: Literal["paper", "compact", "ridge", "none"] = "paper"
+    kind: Literal["paper", "compact", "ridge", "bilinear", "none"] = "paper"
     depth: Annotated[Integer, Field(ge=0, le=16)] | None = None
     width: Annotated[Count, Field(le=16_384)] | None = None
     layer_norm: bool | None = None
@@ -41,6 +47,7 @@ class SurrogateConfig(Checked):
     warm_start: bool | None = None
     projection: Annotated[Count, Field(le=16_384)] | None = None
     penalty: Positive | None = None
+    num_moves: Count | None = None
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -53,14 +60,29 @@ class SurrogateConfig(Checked):
                 raise ValueError(f"{key} does nothing with kind: {self.kind}. Remove it.")
         if self.depth == 0 and self.width:
             raise ValueError("width does nothing with depth: 0. Remove it.")
+        if self.kind == "bilinear" and (self.projection or 0) > MAX_BILINEAR_PROJECTION:
+            raise ValueError(
+                f"projection is at most {MAX_BILINEAR_PROJECTION} with kind: bilinear. Lower it."
+            )
         return self
 
-    def build(self, preset: Preset, *, context: bool) -> Surrogate | None:
+    def check_context(self, context: bool | None) -> None:
+        if self.kind == "bilinear" and context is False:
+            raise ValueError(
+                "context: false leaves bilinear nothing to multiply. Set surrogate: ridge."
+            )
+
+    def build(self, preset: Preset, *, context: bool, is_shared: bool = False) -> Surrogate | None:
         settings = self._settings
         if self.kind == "none":
             return None
         if self.kind == "ridge":
             return Surrogate(self.kind, Ridge(**settings), Features(context))
+        if self.kind == "bilinear":
+            features = Features(context, settings.pop("projection", BILINEAR_PROJECTION))
+            return Surrogate(self.kind, Bilinear(**settings), features)
+        if is_shared:
+            settings.setdefault("batch_size", SHARED_BATCH_SIZE)
         if self.kind == "compact":
             settings = {"width": COMPACT_WIDTH, "projection": COMPACT_PROJECTION} | settings
         features = Features(context, settings.pop("projection", None))
@@ -83,4 +105,5 @@ class FitConfig(Checked):
     def _has_a_surrogate(self) -> Self:
         if self.surrogate.kind == "none":
             raise ValueError("With surrogate: none, there is nothing to fit.")
+        self.surrogate.check_context(self.context)
         return self

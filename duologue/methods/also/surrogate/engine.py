@@ -14,6 +14,11 @@ from cachetools import LRUCache
 
 from duologue.core.embedder import Floats
 from duologue.hashing import derive_seed, digest
+from duologue.methods.also.surrogate.bilinear import (
+    bilinear_shapes,
+    fit_bilinear,
+    predict_bilinear,
+)
 from duologue.methods.also.surrogate.network import (
     ForwardPass,
     Tensors,
@@ -22,7 +27,9 @@ from duologue.methods.also.surrogate.network import (
     parameter_shapes,
 )
 from duologue.methods.also.surrogate.requests import (
+    Bilinear,
     Fitted,
+    Model,
     Network,
     Refit,
     Ridge,
@@ -31,6 +38,7 @@ from duologue.methods.also.surrogate.requests import (
     Weights,
 )
 from duologue.methods.also.surrogate.ridge import fit_ridge, ridge_shapes
+from duologue.methods.also.surrogate.shared import SharedSurrogates
 from duologue.methods.also.surrogate.training import Trained, TrainingSet, count_rows, train
 from duologue.methods.also.surrogate.ucb import fit_ucb
 
@@ -87,6 +95,19 @@ class SurrogateEngine:
             lambda weights: sum(one.nbytes for one in weights.values()),
         )
 
+    def new_shared(self) -> SharedSurrogates:
+        """They call `refit` and `predict` from other threads, and use no warm start."""
+        return SharedSurrogates(self)
+
+    @torch.inference_mode()
+    def predict(self, model: Model, weights: Weights, queries_kf: Floats) -> Floats:
+        if isinstance(model, Ridge):
+            return queries_kf @ weights["weight"] + weights["bias"]
+        if isinstance(model, Bilinear):
+            return predict_bilinear(weights["weight"], queries_kf)
+        placed = {name: self._place(model, array) for name, array in weights.items()}
+        return self._predict(model, placed, queries_kf).cpu().numpy()
+
     def fit(self, requests: Sequence[Refit | UcbRefit]) -> list[Fitted | UcbFitted]:
         """A batch of both kinds of request, as the surrogate's deployment collects them."""
         plain = iter(self.refit([one for one in requests if isinstance(one, Refit)]))
@@ -99,10 +120,14 @@ class SurrogateEngine:
         results: dict[int, Fitted] = {}
         for places in _group(range(len(requests)), lambda place: _kind(requests[place])):
             model = requests[places[0]].model
-            if isinstance(model, Ridge):
+            if not isinstance(model, Network):
                 for place in places:
-                    request = requests[place]
-                    results[place] = fit_ridge(model, request, self._saved_start(request))
+                    request, start = requests[place], self._saved_start(requests[place])
+                    results[place] = (
+                        fit_ridge(model, request, start)
+                        if isinstance(model, Ridge)
+                        else fit_bilinear(model, request, start)
+                    )
                 continue
             places.sort(key=lambda place: len(requests[place].rewards_n))
             costs = {place: _count_bytes(model, requests[place]) for place in places}
@@ -140,7 +165,9 @@ class SurrogateEngine:
                 for chain, trained in zip(alike, results, strict=True):
                     chain.trained = trained
                     chain.next_size += 1
-        predictions = [self._predict(network, chain) for chain in chains]
+        predictions = [
+            self._predict(network, one.trained.weights, one.request.queries_kf) for one in chains
+        ]
         on_host = torch.cat(predictions).cpu().split([len(each_k) for each_k in predictions])
         fitted = []
         for chain, predictions_k in zip(chains, on_host, strict=True):
@@ -167,10 +194,10 @@ class SurrogateEngine:
         start = {name: self._place(network, array) for name, array in arrays.items()}
         return _Chain(request, Trained(start, 0, None), max(size, 1), cache_key)
 
-    def _predict(self, network: Network, chain: _Chain) -> torch.Tensor:
-        weights = {name: weight[None] for name, weight in chain.trained.weights.items()}
-        queries_kf = self._place(network, chain.request.queries_kf)
-        return ForwardPass(network, weights, queries_kf[None]).predictions_ar[0]
+    def _predict(self, network: Network, weights: Tensors, queries_kf: Floats) -> torch.Tensor:
+        stacked = {name: weight[None] for name, weight in weights.items()}
+        queries_1kf = self._place(network, queries_kf)[None]
+        return ForwardPass(network, stacked, queries_1kf).predictions_ar[0]
 
     def _place(self, network: Network, array: Floats) -> torch.Tensor:
         on_host = torch.tensor(np.ascontiguousarray(array), dtype=getattr(torch, network.precision))
@@ -180,11 +207,10 @@ class SurrogateEngine:
         if request.start is None:
             return None
         model, num_features = _kind(request)
-        shapes = (
-            ridge_shapes(num_features)
-            if isinstance(model, Ridge)
-            else parameter_shapes(model, num_features)
-        )
+        if isinstance(model, Network):
+            shapes = parameter_shapes(model, num_features)
+        else:
+            shapes = (ridge_shapes if isinstance(model, Ridge) else bilinear_shapes)(num_features)
         saved = self._saved[request.start]
         if {name: array.shape for name, array in saved.items()} != shapes:
             raise ValueError(
@@ -204,7 +230,7 @@ def _warm_start_keys(request: Refit) -> list[bytes]:
     return keys
 
 
-def _kind(request: Refit) -> tuple[Network | Ridge, int]:
+def _kind(request: Refit) -> tuple[Model, int]:
     return request.model, request.queries_kf.shape[1]
 
 

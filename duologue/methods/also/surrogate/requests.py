@@ -3,13 +3,15 @@
 In names, n is an agent's samples, k its arms, f the features and t the numbers in a trace.
 """
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
 from duologue.core.embedder import Floats
 
 Weights = dict[str, Floats]
+# The step before `decision` in the place of each decision that feeds a shared surrogate.
+SHARED_PLACE = "shared"
 
 
 class Network(Struct, frozen=True, tag="network"):
@@ -31,6 +33,19 @@ class Ridge(Struct, frozen=True, tag="ridge"):
     penalty: float = 0.1
 
 
+class Bilinear(Struct, frozen=True, tag="bilinear"):
+    """Ridge regression on the products of an arm's features and the context's, in closed form.
+
+    The context is the last `num_moves` moves, so a step's cost does not grow with the episode.
+    """
+
+    penalty: float = 0.3
+    num_moves: int = 4
+
+
+Model = Network | Ridge | Bilinear
+
+
 class Refit(Struct, frozen=True):
     """Fit one agent's samples, oldest first, and predict for its arms.
 
@@ -38,7 +53,7 @@ class Refit(Struct, frozen=True):
     samples, the starting weights predict as they are.
     """
 
-    model: Network | Ridge
+    model: Model
     inputs_nf: Floats
     rewards_n: Floats
     queries_kf: Floats
@@ -54,6 +69,47 @@ class Fitted(Struct, frozen=True):
     epochs: int
     loss: float | None
     weights: Weights | None = None
+
+
+class SharedSample(Struct, frozen=True):
+    """A rewarded step. `inputs` are float32, and `number` is its place in the order of arrival."""
+
+    surrogate: str
+    episode: str
+    step: int
+    inputs: bytes
+    reward: float
+    number: int = 0
+
+
+class Share(Struct, frozen=True):
+    """Add a sample to the run's shared surrogate of this name, and predict for some arms."""
+
+    is_shared: ClassVar[bool] = True
+
+    surrogate: str
+    model: Model
+    sample: SharedSample | None
+    queries_kf: Floats
+    start: str | None = None
+
+
+class Version(Struct, frozen=True):
+    """One fit of a shared surrogate, on the first `num_samples` samples that arrived."""
+
+    number: int
+    num_samples: int
+    num_episodes: int
+    epochs: int | None = None
+    loss: float | None = None
+
+
+class Predicted(Struct, frozen=True):
+    """The answer to a `Share`. A surrogate with no samples and no saved start predicts nothing."""
+
+    predictions_k: Floats | None
+    version: Version
+    sample_number: int
 
 
 class Ucb(Struct, frozen=True):

@@ -30,6 +30,8 @@ class Training(Struct, frozen=True, kw_only=True):
     scenarios: list[ScenarioKey]
     num_samples: dict[int, int]
     samples_hash: str
+    # Whether it is a shared surrogate, frozen. Unset, it leaves earlier files' hashes as they were.
+    was_shared: bool | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Header(Struct):
