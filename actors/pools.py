@@ -125,6 +125,8 @@ def actor_pools(
                 f"controller-{index}",
                 prompts,
                 services,
+                writer,
+                addresses,
                 runtime_env=SERVE_CALLER_ENVIRONMENT,
             )
             for index in range(sizes.controllers if services else 0)
@@ -186,8 +188,9 @@ async def inline_pools(
     plugin_timeout_s: float | None,
 ) -> AsyncIterator[Pools]:
     """The same runner, controller and writer, as objects on the running event loop."""
-    writer = LocalActor(Writer([folder.address for folder in folders], schemas))
-    controller = ControllerActor(prompts, services)
+    addresses = [folder.address for folder in folders]
+    writer = LocalActor(Writer(addresses, schemas))
+    controller = ControllerActor(prompts, services, writer, addresses)
     runner = LoneRunner(
         prompts, models, [LocalActor(controller)], writer, max_tries, plugin_timeout_s
     )

@@ -91,7 +91,7 @@ class Runner(ChannelServer):
             unit.id,
             unit.seed,
             self._respond,
-            self._decide,
+            partial(self._decide, cell),
             max_tries=self._max_tries,
             history=history,
             on_new_entry=partial(self._note, cell),
@@ -102,10 +102,10 @@ class Runner(ChannelServer):
         role = ask.question.role
         return await _call(self._judges if role in JUDGE_ROLES else self._agents, ask, role)
 
-    async def _decide(self, request: Decide) -> Decided:
+    async def _decide(self, cell: int, request: Decide) -> Decided:
         """A unit keeps to one controller, whose cache holds its embeddings."""
         channel = self._controllers[hash(request.unit_id) % len(self._controllers)]
-        return await _call([channel], request, "controller")
+        return await _call([channel], (request, cell), "controller")
 
     def _note(self, cell: int, entry: Entry) -> None:
         self._unjournalled.setdefault(cell, []).append(entry)

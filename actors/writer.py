@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from duologue.core.decisions import Decision
 from duologue.core.units import Result
 from duologue.store.folder import Folder
-from duologue.store.journal import Batch, JournalWriter
+from duologue.store.journal import Batch, JournalWriter, read_journal
 from duologue.store.manifest import FILE, read_manifest
 from duologue.store.parts import PartWriter
 from duologue.store.tables import unit_tables
@@ -51,6 +53,10 @@ class Writer:
     async def commit(self, results: Mapping[int, Sequence[Result]]) -> None:
         await asyncio.gather(*(self._cells[cell].commit(some) for cell, some in results.items()))
 
+    async def decisions(self, cell: int, ending: str) -> list[str]:
+        """The JSON of each stored or journalled decision whose place ends so, oldest first."""
+        return await asyncio.to_thread(self._cells[cell].decisions, ending)
+
 
 def object_store_variables() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if k.startswith(OBJECT_STORE_VARIABLES)}
@@ -84,6 +90,22 @@ class _FolderWriter:
         self._recent_commits.append({result.unit_id for result in results})
         async with self._journal_lock:
             await asyncio.to_thread(self._journal.release, set().union(*self._recent_commits))
+
+    def decisions(self, ending: str) -> list[str]:
+        from duologue.store.snapshot import Snapshot
+
+        # In this order, so that a unit which is committed meanwhile is in one of the two.
+        journalled, stored = read_journal(self._folder, bool), Snapshot(self._folder)
+        rows = (
+            piece.filter(pc.ends_with(piece["place"], ending))
+            for piece in stored.pieces("decisions")
+        )
+        return [value for piece in rows for value in piece["value"].to_pylist()] + [
+            entry.value
+            for unit_id in journalled.keys() - stored.done
+            for entry in journalled[unit_id]
+            if isinstance(entry, Decision) and entry.place.endswith(ending)
+        ]
 
     def _write_parts(self, results: Sequence[Result]) -> None:
         rows: dict[str, list[dict[str, Any]]] = defaultdict(list)

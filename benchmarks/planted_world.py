@@ -8,7 +8,7 @@ its prompt and rewards that, so all controllers meet the very same conversations
 import json
 import random
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from duologue.core.model import ChatReply, ChatRequest, Delivery
 from duologue.judging.dimensions import SOTOPIA_EVAL
@@ -17,6 +17,7 @@ from duologue.methods.also.strategies import BARE, Strategy, load_pool
 BEST_REWARD, SAME_FAMILY_REWARD, OTHER_REWARD = 0.85, 0.70, 0.60
 NOISE_SD = 0.05
 
+Moods = Mapping[str, Sequence[str]]
 # Each mood's best strategy, and what the partner says in it.
 MOODS = {
     "face_saving": (
@@ -38,15 +39,36 @@ MOODS = {
         "There is more that I have not told you.",
     ),
 }
+# A second world, with other moods and other best strategies.
+OTHER_MOODS = {
+    "batna_leverage": (
+        "I am in no hurry at all.",
+        "You have nobody else to turn to.",
+        "Take it or leave it.",
+        "I can wait until you give in.",
+    ),
+    "tit_for_tat": (
+        "I do not trust you to keep your word.",
+        "Last time I was cheated.",
+        "How do I know that you will do your part?",
+        "You go first, and then we will see.",
+    ),
+    "logrolling": (
+        "There are several things that I want.",
+        "Some of these points matter more to me than others.",
+        "The date is important, but the price is not.",
+        "We have a long list to settle.",
+    ),
+}
 NEUTRAL = ("I see.", "Go on.", "Let us talk about it.", "All right.")
 
 _WORDINGS = load_pool("quadruple", "")[1:]
 _FAMILY = {strategy.name: strategy.family for strategy in _WORDINGS}
 
 
-def mood(task_id: str, turn: int, max_turns: int) -> str:
+def mood(task_id: str, turn: int, max_turns: int, moods: Moods = MOODS) -> str:
     """The mood that an action in this turn meets."""
-    return random.Random(task_id).sample(list(MOODS), 2)[turn >= max_turns // 2]
+    return random.Random(task_id).sample(list(moods), 2)[turn >= max_turns // 2]
 
 
 def expected_reward(strategy: Strategy, best: str) -> float:
@@ -56,9 +78,21 @@ def expected_reward(strategy: Strategy, best: str) -> float:
 
 
 class PlantedWorld:
-    """Plays every model's part. Its optimiser is blind: it writes a random built-in wording."""
+    """Plays every model's part. Its optimiser is blind: it writes a random built-in wording.
 
-    def __init__(self, task_ids: Mapping[str, str], max_turns: int) -> None:
+    If it `is_shuffled`, a step gets the reward of a step drawn at random from all that were played.
+    """
+
+    def __init__(
+        self,
+        task_ids: Mapping[str, str],
+        max_turns: int,
+        moods: Moods = MOODS,
+        *,
+        is_shuffled: bool = False,
+    ) -> None:
+        self._moods, self._is_shuffled = moods, is_shuffled
+        self._all_earned: list[float] = []
         self._task_ids = task_ids
         self._max_turns = max_turns
         self._earned: dict[str, float] = {}
@@ -71,20 +105,25 @@ class PlantedWorld:
         task_id = self._task_ids[request.affinity]
         turn = int(re.findall(r"It is turn #(\d+)", request.prompt)[-1])
         if turn % 2:
-            lines = MOODS[mood(task_id, turn + 1, self._max_turns)]
+            lines = self._moods[mood(task_id, turn + 1, self._max_turns, self._moods)]
         else:
             lines = NEUTRAL
             read = next((one for one in _WORDINGS if one.text in request.prompt), BARE)
             self._earned[request.affinity] = expected_reward(
-                read, mood(task_id, turn, self._max_turns)
+                read, mood(task_id, turn, self._max_turns, self._moods)
             )
+            self._all_earned.append(self._earned[request.affinity])
         return {
             "action_type": "speak",
             "argument": random.Random(f"{task_id}/{turn}").choice(lines),
         }
 
     def _evaluate(self, request: ChatRequest) -> object:
-        reward = self._earned[request.affinity] + random.Random(request.seed).gauss(0, NOISE_SD)
+        rng = random.Random(request.seed)
+        reward = rng.gauss(0, NOISE_SD)
+        reward += (
+            rng.choice(self._all_earned) if self._is_shuffled else self._earned[request.affinity]
+        )
         each, extra = divmod(round(70 * min(max(reward, 0), 1)), len(SOTOPIA_EVAL))
         scores = {
             one.name: {"reasoning": "Planted.", "score": one.low + each + (index < extra)}

@@ -88,3 +88,10 @@ def steps_of(ran, seat=0):
 
 def column(ran, name, seat=0):
     return [step.get(name) for step in steps_of(ran, seat)]
+
+
+def shared_samples(run):
+    """As the decisions of a run hold them."""
+    rows = run["decisions"].select("place", "value").rows()
+    steps = (json.loads(value) for place, value in rows if place.endswith("/shared/decision"))
+    return [step["sample"] for step in steps if step["sample"]]

@@ -16,7 +16,7 @@ from duologue.jobs.running.cell import Cell
 from duologue.methods.also.surrogate.saved import read_saved
 from tests.helpers.faults import actor_process, at_requests
 from tests.helpers.servers import ScriptedServer, prompt_of
-from tests.helpers.steering import TINY
+from tests.helpers.steering import TINY, shared_samples
 from tests.helpers.support import endpoint_config
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -34,7 +34,7 @@ def steered_job(url, out, **controllers):
 
 @pytest.fixture(scope="module")
 def trained(ray_cluster, tmp_path_factory):
-    """Twin policies and two rivals. A controller and the surrogate were killed meanwhile."""
+    """Twin policies and three others. A controller and the surrogate were killed meanwhile."""
     out, sizes = tmp_path_factory.mktemp("trained"), {}
 
     def note_batches_and_kill():
@@ -51,6 +51,7 @@ def trained(ray_cluster, tmp_path_factory):
             out,
             also=ALSO,
             twin=ALSO,
+            shared={"kind": "also", "evaluator": "judge", "shared": True},
             instinct={"kind": "instinct", "evaluator": "judge", "width": 4},
             opro={"kind": "opro", "evaluator": "judge", "optimiser": "agent", "population": 2},
         )
@@ -68,7 +69,7 @@ def test_every_step_is_stored_and_no_death_changes_one(trained):
     steps = pl.read_parquet(f"{config['out']}/steps").join(run.episodes, on="episode_id")
     assert (
         steps.group_by("policy_0").agg(pl.len(), pl.col("reward").count()).drop("policy_0").rows()
-        == [(48, 32)] * 4
+        == [(48, 32)] * 5
     )
     also, twin = (
         steps.filter(policy_0=name).sort("task_id", "turn").select("arm", "predictions", "reward")
@@ -77,6 +78,12 @@ def test_every_step_is_stored_and_no_death_changes_one(trained):
     assert also.equals(twin)
     assert also["predictions"].count() == 32
     assert max(sizes) > 5
+
+
+def test_a_shared_surrogate_outlives_its_replica(trained):
+    """A replica that began from nothing would number its samples from 0 again."""
+    samples = shared_samples(duologue.open_run(trained[0]["out"]))
+    assert len(samples) == len({(one["surrogate"], one["number"]) for one in samples}) == 32
 
 
 def test_show_and_status_tell_the_steps_and_rebuild_every_prompt(trained):
