@@ -71,5 +71,5 @@ test-vllm: .venv-vllm/.patched
 needed_by = $(if $(PARTS),$(if $(filter $(1),$(PARTS)),$(2)),$(2))
 
 bench: install $(call needed_by,speed endpoint,.venv-peer/.installed) \
-		$(call needed_by,vllm,.venv-vllm/.patched)
+		$(call needed_by,vllm expected_scores,.venv-vllm/.patched)
 	$(BIN)/python -m benchmarks $(PARTS)

@@ -20,6 +20,7 @@ from benchmarks.rows import Row
 from benchmarks.serve_path import measure_serve_path
 from benchmarks.start_up import measure_start_up
 from benchmarks.steered_jobs import measure_steered
+from benchmarks.stopping import stopping
 
 GB = 10**9
 PEER_BATCHES = (50, 100, 250)
@@ -314,6 +315,18 @@ def search() -> Iterator[Row]:
         yield Row(f"Planted worth of an action: {variant}", "", "; ".join(figures))
 
 
+def expected_scores() -> Iterator[Row]:
+    from benchmarks.expected_scores import on_both_back_ends
+
+    return on_both_back_ends()
+
+
+def shared_controller() -> Iterator[Row]:
+    from benchmarks.planted_shared import in_two_worlds
+
+    return in_two_worlds()
+
+
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     part.__name__: part
     for part in (
@@ -336,6 +349,9 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
         search,
         learning,
         pruning,
+        stopping,
+        expected_scores,
+        shared_controller,
     )
 }
 

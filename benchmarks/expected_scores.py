@@ -66,7 +66,7 @@ class Measured(NamedTuple):
     error_of_written_letter: float
 
 
-def expected_scores() -> Iterator[Row]:
+def on_both_back_ends() -> Iterator[Row]:
     for backend, python in (("local", sys.executable), ("vllm", f"{ROOT}/.venv-vllm/bin/python")):
         with tempfile.TemporaryDirectory() as scratch:
             command = [python, "-m", "benchmarks.expected_scores", backend, scratch]

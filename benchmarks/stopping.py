@@ -1,4 +1,4 @@
-"""What `stopping` saves, and how often it errs: `python -m benchmarks.stopping`.
+"""What `stopping` saves, and how often it errs.
 
 Eight policies play both seats against one partner. Scores have the noise of `benchmarks.coverage`.
 They are planted in memory and given to the product's `SequentialTest`, and one sweep is also
@@ -245,8 +245,3 @@ def stopping() -> Iterator[Row]:
     yield from errors()
     yield from times()
     yield from real_job()
-
-
-if __name__ == "__main__":
-    for row in stopping():
-        print(" | ".join(map(str, row)), flush=True)
