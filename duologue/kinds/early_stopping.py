@@ -32,6 +32,7 @@ from duologue.judging.judging import Judging, Scorer, judging_id
 from duologue.judging.rules import RuleJudge
 from duologue.kinds.base import Replanned
 from duologue.logs import log
+from duologue.store.journal import read_journal
 from duologue.store.snapshot import Snapshot
 from duologue.store.stopping import Comparison, Stopping, StoppingRule, pairing_name
 
@@ -75,10 +76,10 @@ class EarlyStopping:
             if policy != rule.baseline
         }
         self.test = SequentialTest(rule, slots, pairings, scale, wanted.ahead, kept)
-        # The positions that the folder held when the job began, and those of them to play again.
+        # The positions that earlier jobs began, and those of them that failed or were cut off.
         self._stored: dict[Pairing, set[int]] = {one: set() for one in pairings}
-        self._failed: dict[Pairing, list[int]] = {one: [] for one in pairings}
-        # One more than each pairing's highest position that is stored or has been listed.
+        self._unfinished: dict[Pairing, list[int]] = {one: [] for one in pairings}
+        # One more than each pairing's highest position that this job has listed.
         self._begun = dict.fromkeys(pairings, 0)
         # The pairing and position of each episode that may yet get its score, by its id.
         self._awaited: dict[str, tuple[Pairing, int]] = {}
@@ -93,7 +94,9 @@ class EarlyStopping:
 
     def read(self, stored: Snapshot, num_repeats: int) -> None:
         """Takes the looks that the folder allows. Only its first `num_repeats` hold episodes."""
-        judge, known = self.test.rule.judge, set(stored.ids(kind=Play.kind))
+        # An episode that was cut off is finished too, or the quick ones would count more.
+        cut_off = read_journal(stored.folder, lambda id: id not in stored.done)
+        judge, known = self.test.rule.judge, {*stored.ids(kind=Play.kind), *cut_off}
         means = (
             stored.scan("scores")
             .filter(pl.col("dimension").is_in(self._dimensions), judge=judge)
@@ -108,9 +111,8 @@ class EarlyStopping:
                 if not (play := self._play(pairing, position)) or (id := play.id) not in known:
                     continue
                 self._stored[pairing].add(position)
-                self._begun[pairing] = position + 1
                 if id not in stored.done:
-                    self._failed[pairing].append(position)
+                    self._unfinished[pairing].append(position)
                 elif id in scores:
                     self.test.add(pairing, position, scores[id])
                 else:
@@ -122,10 +124,12 @@ class EarlyStopping:
         self.skipped = {one: self._count_skipped(one) for one in self._pairings}
 
     def streams(self) -> list[Iterator[Unit]]:
-        """Each ends at its pairing's limit. Failed plays are tried again wherever they are."""
+        """Each ends at its pairing's limit. Unfinished plays are tried again wherever they are."""
         self._paused = {}
         return [
-            chain(self._plays(one, iter(self._failed[one])), self._plays(one, self._from(one, 0)))
+            chain(
+                self._plays(one, iter(self._unfinished[one])), self._plays(one, self._from(one, 0))
+            )
             for one in self._pairings
         ]
 
@@ -147,7 +151,7 @@ class EarlyStopping:
             if (found := self.test.comparisons[policy]).is_decided:
                 log.info(describe_look(policy, found, self.test.rule))
                 self.skipped = {one: self._count_skipped(one) for one in self._pairings}
-        going_on = [one for one, at in self._paused.items() if at < self._limit(one)]
+        going_on = [one for one, at in self._paused.items() if at < self.test.limit(one)]
         streams = [self._plays(one, self._from(one, self._paused.pop(one))) for one in going_on]
         return Replanned(streams, self.num_skipped - before)
 
@@ -159,19 +163,25 @@ class EarlyStopping:
                 if slot.num_seats == len(pairing):
                     own = range(first, total, len(test.slots))
                     counts[slot.tested_seat] += len(own) - len(range(first, most, own.step))
+            counts.subtract(test.slot(at).tested_seat for at in self._stored[pairing] if at >= most)
         return counts
 
-    def record(self) -> Stopping:
-        earlier = self._earlier.skipped if self._earlier else {}
-        now = Stopping(self.test.rule, dict(self.test.comparisons), earlier)
+    def record(self, has_others: Mapping[str, bool]) -> Stopping:
+        """`has_others` says of this job's policies whether the folder has other seats of theirs."""
+        earlier, comparisons = self._earlier or Stopping(self.test.rule, {}), self.test.comparisons
+        partial = (one for one in comparisons if has_others.get(one, one in earlier.partial))
+        now = Stopping(self.test.rule, dict(comparisons), earlier.skipped, tuple(partial))
         return now.skipping({pairing_name(one): n.total() for one, n in self.skipped.items()})
 
     def warnings(self) -> Iterator[str]:
-        earlier = self._earlier
-        has_looked = earlier and any(one.look for one in earlier.comparisons.values())
-        if earlier and has_looked and earlier.rule != self.test.rule:
+        earlier, now = self._earlier.comparisons if self._earlier else {}, self.test.comparisons
+        if any(
+            policy not in now or not now[policy].design.startswith(one.design.partition("/")[0])
+            for policy, one in earlier.items()
+            if one.look
+        ):
             yield (
-                "The rule of stopping, or the number of tasks or repeats, was changed after "
+                "The rule of stopping, or the partners, tasks or repeats, were changed after "
                 "results were known. The intervals are those of the new rule, and do not allow "
                 "for a change that the results prompted."
             )
@@ -188,7 +198,7 @@ class EarlyStopping:
             count = sum(
                 test.slot(at).num_seats == len(pairing) and at not in self._stored[pairing]
                 for pairing in self._pairings
-                for at in range(self._limit(pairing))
+                for at in range(self.test.limit(pairing))
             )
             advice = " If your GPUs have room for more at once, set stopping.ahead: fill."
             yield (
@@ -196,13 +206,9 @@ class EarlyStopping:
                 f"next look.{advice * (count < self._concurrency)}"
             )
 
-    def _limit(self, pairing: Pairing) -> int:
-        """A gap below what has begun is always played, or the quick episodes would count more."""
-        return max(self.test.limit(pairing), self._begun[pairing])
-
     def _from(self, pairing: Pairing, position: int) -> Iterator[int]:
         """The new positions up to the limit, which may change while they are being listed."""
-        while position < self._limit(pairing):
+        while position < self.test.limit(pairing):
             if position not in self._stored[pairing]:
                 self._begun[pairing] = max(self._begun[pairing], position + 1)
                 yield position

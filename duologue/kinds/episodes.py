@@ -155,6 +155,7 @@ class EpisodesJob(JobKind):
         self._if_none_stops = manifest.counts[Play.kind].planned, manifest.planned_seats
         if (record := manifest.stopping) and not self._stopping:  # Its pairings are played in full.
             record = record.skipping({pairing_name(_names(one)): 0 for one in self._pairings})
+            record = record.unfollowing({policy for policy, _ in self._seats_of_config()})
             is_over = record.comparisons.keys() <= self.fingerprint.policies.keys()
             manifest.stopping = None if is_over and not record.skipped else record
 
@@ -170,7 +171,11 @@ class EpisodesJob(JobKind):
             for seat, count in stopping.skipped[_names(pairing)].items():
                 for policy, partner in _counted(seated(pairing, seat), seat):
                     seats[policy][partner] -= count
-        replanned = structs.replace(manifest, planned_seats=seats, stopping=stopping.record())
+        own = Counter[str]()
+        for (policy, _), count in self._seats_of_config().items():
+            own[policy] += count
+        record = stopping.record({one: sum(every_seat[one].values()) > n for one, n in own.items()})
+        replanned = structs.replace(manifest, planned_seats=seats, stopping=record)
         replanned.plan_episodes(num_plays - stopping.num_skipped)
         return replanned
 

@@ -1,11 +1,11 @@
 """What run.json records of a sweep with `stopping`: its rule, and each policy's latest look."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-Outcome = Literal["open", "better", "worse", "equivalent", "undecided"]
+Outcome = Literal["open", "better", "worse", "equivalent", "undecided", "unfollowed"]
 # The last look keeps this share of alpha, so a policy that plays to the end loses little power.
 LAST_LOOK_SHARE = 0.5
 
@@ -31,8 +31,9 @@ class StoppingRule(Struct, frozen=True):
 class Comparison(Struct, frozen=True):
     """A policy's difference from the baseline at its latest look, which is 0 before the first.
 
-    `design` is a hash of all that the looks depend on besides the scores. `pairs` counts the
-    matched seats that both have a score, and `failed` the others.
+    `design` stands for all that the looks depend on besides the scores: a hash, and after a slash
+    the number of comparisons. `pairs` counts the matched seats that both have a score, and `failed`
+    the others. It is `unfollowed` once a job without `stopping` has played the policy.
     """
 
     match: str
@@ -49,15 +50,19 @@ class Comparison(Struct, frozen=True):
 
     @property
     def is_decided(self) -> bool:
-        return self.outcome not in ("open", "undecided")
+        return self.outcome in ("better", "worse", "equivalent")
 
 
 class Stopping(Struct, frozen=True):
-    """`skipped` counts the episodes that were taken out of the plan, by pairing."""
+    """`skipped` counts the episodes that were taken out of the plan, by pairing.
+
+    The policies in `partial` also have episodes with partners or tasks that their looks leave out.
+    """
 
     rule: StoppingRule
     comparisons: dict[str, Comparison]
     skipped: dict[str, int] = {}
+    partial: tuple[str, ...] = ()
 
     @property
     def interim_alpha(self) -> float:
@@ -67,7 +72,16 @@ class Stopping(Struct, frozen=True):
     def skipping(self, counts: Mapping[str, int]) -> "Stopping":
         """With these counts in place of its own for the same pairings."""
         skipped = {name: count for name, count in {**self.skipped, **counts}.items() if count}
-        return Stopping(self.rule, self.comparisons, skipped)
+        return structs.replace(self, skipped=skipped)
+
+    def unfollowing(self, policies: Collection[str]) -> "Stopping":
+        """Without the looks at these policies, which still count in the correction."""
+        comparisons = {
+            policy: Comparison(one.match, "", "unfollowed") if policy in policies else one
+            for policy, one in self.comparisons.items()
+        }
+        partial = tuple(one for one in self.partial if one not in policies)
+        return structs.replace(self, comparisons=comparisons, partial=partial)
 
 
 def pairing_name(pairing: Sequence[str]) -> str:

@@ -131,6 +131,34 @@ def test_a_policy_that_leaves_the_config_keeps_its_result_and_still_counts(stopp
     assert plan_of(duologue.run(stopped.config, {"policies.good": None})) == before
 
 
+def test_a_policy_that_is_played_on_is_compared_on_all_its_episodes(stopped):
+    tables = duologue.compare(
+        duologue.run(stopped.config, {"policies.bad": None, "stopping": None})
+    )
+    pairs = dict(tables["differences"].filter(dimension="goal")["policy", "pairs"].rows())
+    assert (pairs["good"], pairs["bad"]) == (80, 20)
+    assert "good played on without stopping" in printed("status", stopped.out)
+
+
+def test_an_earlier_small_job_in_the_folder_costs_no_further_episodes(stopped, tmp_path):
+    config = sweep(tmp_path)
+    small = set(duologue.run(config, {"stopping": None, "tasks.limit": 3}).episodes["episode_id"])
+    run = duologue.run(config)
+    assert set(run.episodes["episode_id"]) == small | set(stopped.run.episodes["episode_id"])
+    assert run.counts["play"] == Counts(run.episodes.height, run.episodes.height, 0, 0)
+    assert run.info["stopping"]["comparisons"] == stopped.run.info["stopping"]["comparisons"]
+
+
+def test_a_look_with_a_new_partner_does_not_stand_for_the_earlier_one(stopped):
+    partner = stopped.config["policies"]["partner"]
+    pairings = {"against": "other", "tested": list(DRAWS)}
+    run = duologue.run(stopped.config, {"policies.other": partner, "pairings": pairings})
+    good = duologue.compare(run)["differences"].filter(policy="good", dimension="goal")
+    assert (good["pairs"].item(), run.info["stopping"]["comparisons"]["good"]["pairs"]) == (60, 20)
+    assert "changed after results were known" in run.info["warnings"][0]
+    assert "that only earlier configs had" in printed("compare", stopped.out)
+
+
 def test_failed_episodes_hold_up_no_look_and_are_tried_again_without_changing_one(tmp_path):
     config = sweep(tmp_path, failing={("good", n) for n in range(2, 40, 6)})
     run = duologue.run(config)

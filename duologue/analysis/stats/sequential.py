@@ -104,9 +104,9 @@ class SequentialTest:
         self._links = {policy: links for policy, (_, links) in matched.items()}
         # A policy that has left the config still counts, since it had its chance to stand out.
         self.comparisons = dict(earlier or {})
-        shared = digest(rule, slots, len({*self.comparisons, *matched}))
+        shared, count = digest(rule, slots), len({*self.comparisons, *matched})
         for policy, (match, links) in matched.items():
-            new = Comparison(match, digest(shared, sorted(map(digest, links))))
+            new = Comparison(match, f"{digest(shared, sorted(map(digest, links)))}/{count}")
             if self.comparisons.get(policy, new).design != new.design:
                 self.comparisons[policy] = new
             self.comparisons.setdefault(policy, new)

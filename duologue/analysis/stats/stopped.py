@@ -26,6 +26,7 @@ _OUTCOMES = {
     "equivalent": "stopped: within the margin",
     "undecided": "played to the end, undecided",
     "open": "not decided yet",
+    "unfollowed": "played on without stopping",
 }
 
 
@@ -62,13 +63,17 @@ def for_display(looks: pl.DataFrame, rule: StoppingRule) -> pl.DataFrame:
 def describe_rule(record: Stopping) -> str:
     rule, count = record.rule, len(record.comparisons)
     margin = f", or lies within ±{rule.margin:g}" if rule.margin else ""
+    partial = (
+        f" The looks at {', '.join(record.partial)} leave out the partners or tasks that only "
+        "earlier configs had, which the table of differences includes."
+    )
     failures = "allow for any score in" if rule.failures == "worst_case" else "leave out"
     return (
         f"A policy stops once the interval of its difference from {rule.baseline} in "
         f"{rule.dimension}, by judge {rule.judge}, excludes 0{margin}. The intervals hold together "
         f"with {100 * (1 - rule.alpha):g}% confidence over {count:,} comparison(s) and all their "
         f"looks, and {failures} failed seats. Stopping has taken {sum(record.skipped.values()):,} "
-        "episodes out of the plan."
+        f"episodes out of the plan.{partial if record.partial else ''}"
     )
 
 
@@ -109,19 +114,17 @@ def named_looks(run: "StudyRun", record: Stopping) -> pl.DataFrame:
 def with_looks(differences: pl.DataFrame, panel: "Panel") -> pl.DataFrame:
     """A comparison that `stopping` follows takes the figures of its latest look.
 
-    One that is decided has no `detectable`, which is for a sample of a fixed size.
+    It has no `detectable`, which is for a sample of a fixed size.
     """
     if not (found := deciding_run(panel)):
         return differences
     # A look at one training seed does not speak for a policy that pools several.
     names = pl.Series(found[0].policy_names.values())
     pooled = names.filter(names.is_duplicated()).implode()
-    looks = named_looks(*found).filter(
+    run, record = found
+    looks = named_looks(run, record.unfollowing(record.partial)).filter(
         pl.col("look") > 0, ~pl.col("policy").is_in(pooled), ~pl.col("baseline").is_in(pooled)
     )
     keys = ["policy", "baseline", "match", "dimension"]
-    decided = looks.filter(~pl.col("outcome").is_in(["open", "undecided"]))
-    untested = decided.select(*keys, detectable=pl.lit(None, pl.Float64))
-    for columns in (looks.select(*keys, *FIGURES), untested):
-        differences = differences.update(columns, on=keys, include_nulls=True)
-    return differences
+    figures = looks.select(*keys, *FIGURES, detectable=pl.lit(None, pl.Float64))
+    return differences.update(figures, on=keys, include_nulls=True)
