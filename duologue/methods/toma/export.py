@@ -175,6 +175,9 @@ def _kept(
     wanted: ExportConfig,
     counts: FilterCounts,
 ) -> list[Candidate]:
+    if any(one.pruned for one in scored):
+        whole = [one for one in scored if not one.pruned]
+        scored = counts.count_kept("not pruned", "candidates", scored, whole)
     name, passing = "at the threshold, or else the best", rule.passing(scored)
     if wanted.strict:
         name, passing = "at the threshold", rule.at_threshold(scored)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from msgspec import structs
 
 from duologue.config.export import Goal
+from duologue.core.episode import Action
 from duologue.core.scope import together
 from duologue.errors import Failure
 from duologue.methods.toma.filtering import Candidate, Rollout
@@ -44,24 +45,26 @@ async def with_pruning(
     """A stage waits for all of its rollouts, and a tie goes to the first drawn.
 
     So the order in which replies arrive decides nothing. Equal actions share their rollouts,
-    unless they are a dry run's, which are only equal by chance.
+    unless they are a dry run's, which are only equal by chance. If all of a stage's actions fail,
+    the best of those that were dropped last does not count as pruned, so that one can be kept.
     """
     keys = [one.action if can_share else place for place, one in enumerate(candidates)]
     firsts = {key: candidates[keys.index(key)] for key in keys}
     tried = {key: one for key, one in firsts.items() if one.action_type}
-    leading = list(tried)
+    leading, dropped = list(tried), list[Action | int]()
     for num_left, total in halving_stages(len(tried), rollouts):
-        leading = leading[:num_left]
+        leading, dropped = leading[:num_left], leading[num_left:] + dropped
         played = await together(rolled_out(tried[key], total, play) for key in leading)
         tried |= zip(leading, played, strict=True)
         scores = {key: tried[key].score(goal) for key in tried if key in leading}
         scored = {key: score for key, score in scores.items() if score is not None}
         leading = sorted(scored, key=lambda key: -scored[key])
 
-    def settled(candidate: Candidate, shared: Candidate) -> Candidate:
-        is_pruned = not shared.error and len(shared.rollouts) < rollouts
+    def settled(candidate: Candidate, key: Action | int) -> Candidate:
+        shared, is_best = tried[key], key in (leading or dropped)[:1]
+        is_pruned = not (shared.error or is_best) and len(shared.rollouts) < rollouts
         found = {"rollouts": shared.rollouts, "error": shared.error, "pruned": is_pruned}
         return structs.replace(candidate, **found)
 
     pairs = zip(candidates, keys, strict=True)
-    return [settled(one, tried[key]) if key in tried else one for one, key in pairs]
+    return [settled(one, key) if key in tried else one for one, key in pairs]

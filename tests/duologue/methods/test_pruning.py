@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import duologue
 from benchmarks.planted_pruning import World
 from duologue.core.model import Delivery
-from duologue.errors import InputError
+from duologue.errors import Failure, InputError
 from duologue.kinds.examples import Start
 from duologue.methods.toma.examples import preference_pairs
 from duologue.methods.toma.filtering import Candidate, FilterRule, Rollout
-from duologue.methods.toma.pruning import halving_stages
+from duologue.methods.toma.pruning import halving_stages, with_pruning
 from tests.helpers.looking import make_lookahead, talk
 from tests.helpers.steering import Improviser
 from tests.helpers.support import inline_config, invoke, most_calls, run_here
@@ -90,6 +90,17 @@ async def test_a_passing_fault_fails_the_context_and_a_resume_ends_as_if_it_had_
     assert [one["argument"] for one in rows[0]] == [one["argument"] for one in rows[1]]
     assert sum(len(one["rollouts"]) for one in rows[1]) == 36
     assert not any(one["error"] for one in rows[1])
+
+
+async def test_if_all_that_are_left_fail_the_best_that_was_dropped_can_be_kept():
+    async def play(candidate, number):
+        score = candidate.utterance
+        return (Rollout(()), Failure("truncated", "")) if number else (Rollout((), score, 0), None)
+
+    drawn = [Candidate(0, n, None, "speak", str(n)) for n in range(4)]
+    found = await with_pruning(drawn, 2, "target", play, can_share=True)
+    assert [one.pruned for one in found] == [True, False, False, False]
+    assert FilterRule().kept(found) == [found[1]]
 
 
 def test_a_pruned_candidate_is_never_kept_or_chosen_but_may_be_rejected():
