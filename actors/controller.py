@@ -11,7 +11,6 @@ from duologue.core.services import Services
 from duologue.prompts import Prompts
 from duologue.serving.embedders import Cached
 from duologue.serving.services import (
-    EmbedderClient,
     FolderSurrogateClient,
     RunFolder,
     SurrogateClient,
@@ -32,7 +31,7 @@ class ControllerActor(ChannelServer):
         addresses: Sequence[str] = (),
     ) -> None:
         super().__init__(lambda work: self.decide(*work))
-        self._prompts, self._embedder = prompts, services and services.embedder
+        self._prompts, self._uncached = prompts, services
         services = services and services._replace(embedder=Cached(services.embedder))
         read = partial(_read_decisions, writer and get_actor(writer))
         folders = [RunFolder(one, partial(read, cell)) for cell, one in enumerate(addresses)]
@@ -43,8 +42,8 @@ class ControllerActor(ChannelServer):
 
     async def close(self) -> None:
         """For a controller whose process goes on."""
-        if isinstance(self._embedder, EmbedderClient):
-            await self._embedder.close()
+        if self._uncached:
+            await self._uncached.close()
 
 
 def _for_folder(services: Services | None, folder: RunFolder) -> Services | None:

@@ -21,6 +21,7 @@ TOP_LOGPROBS = 20
 # The largest share of a choice's probability that may lie outside the top log-probabilities.
 MAX_UNSEEN = 0.1
 NO_LOGPROBS = "no_logprobs"
+FEW_LOGPROBS = "few_logprobs"
 _DIGITS = 9
 # The sum of rounded probabilities may pass 1 by this much. Logits pass it by more.
 _ROUNDING = 0.05
@@ -94,7 +95,7 @@ def _probabilities(
     known = sum(seen.values())
     if unseen >= MAX_UNSEEN * (known + unseen):
         raise BadReply(
-            "few_logprobs" if len(written.top_logprobs) > 1 else NO_LOGPROBS,
+            FEW_LOGPROBS if len(written.top_logprobs) > 1 else NO_LOGPROBS,
             f"Over {MAX_UNSEEN:.0%} of the probability for {label} may lie outside the server's "
             "top log-probabilities.",
         )

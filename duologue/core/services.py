@@ -21,3 +21,8 @@ class Services(NamedTuple):
     def fitter(self) -> Fitter:
         assert self.surrogate, "this job started no surrogate"
         return self.surrogate
+
+    async def close(self) -> None:
+        """Closes the embedder's connections, if it has any. They belong to the running loop."""
+        if close := getattr(self.embedder, "close", None):
+            await close()

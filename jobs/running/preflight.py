@@ -169,6 +169,11 @@ def _report_replies(
             f"model {name} gave no whole reply in {NUM_TRIES} tries of its preflight check. "
             f"If units fail as truncated, raise {_limits(questions, job)}."
         )
+    if found.get(Verdict.FEW_LOGPROBS):
+        log.warning(
+            f"model {name} listed too few log-probabilities for an expected score in its preflight "
+            "check. If judgings fail as few_logprobs, raise top_logprobs, or remove scoring."
+        )
     if found.get(Verdict.OFF_SCHEMA):
         log.warning(
             f"model {name} did not follow the JSON schema in its preflight check. "

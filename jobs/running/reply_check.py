@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import UNSET, structs
 
-from duologue.core.logprobs import NO_LOGPROBS, has_alternatives
+from duologue.core.logprobs import FEW_LOGPROBS, NO_LOGPROBS, has_alternatives
 from duologue.core.model import ChatReply, ChatRequest, Schema
 from duologue.core.questions import read_probabilities
 from duologue.core.reasoning import holds_reasoning, without_reasoning
@@ -41,6 +41,8 @@ class Verdict(Enum):
     OFF_SCHEMA = auto()
     # The answer itself ran into max_tokens.
     CUT_OFF = auto()
+    # Too much of a score's probability lay outside the listed log-probabilities.
+    FEW_LOGPROBS = auto()
 
 
 class Checked(NamedTuple):
@@ -72,13 +74,13 @@ async def check_request(model: ManagedModel, request: ChatRequest) -> Checked:
         backend.ignores_schema = checked.verdict is not Verdict.OFF_SCHEMA
     if checked.verdict is Verdict.CUT_OFF and await _reasons_untagged(model, request, checked):
         return checked._replace(verdict=Verdict.REASONING)
-    if request.sampling.top_logprobs:
-        _check_logprobs(checked.reply, request.schema)
+    if request.sampling.top_logprobs and _has_too_few_logprobs(checked.reply, request.schema):
+        return checked._replace(verdict=Verdict.FEW_LOGPROBS)
     return checked
 
 
-def _check_logprobs(reply: ChatReply, schema: Schema) -> None:
-    """A reply's other faults have their verdicts."""
+def _has_too_few_logprobs(reply: ChatReply, schema: Schema) -> bool:
+    """Raises `ModelError` if it has none. A reply's other faults have their verdicts."""
     try:
         read_probabilities(reply, schema)
     except BadReply as bad:
@@ -86,6 +88,8 @@ def _check_logprobs(reply: ChatReply, schema: Schema) -> None:
             raise ModelError(NO_LOGPROBS, bad.detail) from None
         if reply.content and not has_alternatives(reply.logprobs):
             raise ModelError(NO_LOGPROBS, "The server gave no top log-probabilities.") from None
+        return bad.reason == FEW_LOGPROBS
+    return False
 
 
 async def _try_a_few_times(model: ManagedModel, request: ChatRequest) -> Checked:

@@ -74,6 +74,7 @@ class _SavedJob(JobKind):
         self.tasks = list({play.task.id: play.task for play in self._plays}.values())
         policies = {one.name: one for play in self._plays for one in play.policies}
         self.fingerprint = self.describe(policies.values(), self.judges, env=self.config.env)
+        self.check_policies({play.policies for play in self._plays})
         self.groups = []
         known = {*self.stored.ids(kind=Play.kind), *(play.id for play in self._plays)}
         self.planned = {Play.kind: len(known)}

@@ -172,6 +172,18 @@ def test_a_server_without_log_probabilities_is_refused_before_any_play(config, s
     assert server.prompts("agent") == server.prompts("judge") == []
 
 
+def test_too_few_log_probabilities_draw_a_warning_before_any_play(config, server, logged):
+    def script(body):
+        found = believer(body)
+        for token in found[1]["choices"][0]["logprobs"]["content"] if found else ():
+            del token["top_logprobs"][2:]
+        return found
+
+    server.script = script
+    assert duologue.run(config | {"judge": EXPECTED}).scores.is_empty()
+    assert any("listed too few log-probabilities" in one for one in logged)
+
+
 def test_a_bad_key_is_still_called_one(config, server):
     server.script = lambda body: error(401, "Wrong key.") if body["model"] == "judge" else None
     with pytest.raises(InputError, match="api_key_env"):

@@ -6,6 +6,7 @@ from duologue.agents.policy import Policy
 from duologue.core.environment import Environment
 from duologue.data.held_out import ScenarioSet, name_some
 from duologue.errors import InputError
+from duologue.hashing import digest
 from duologue.kinds.base import JobKind
 from duologue.methods.also.bandit import weights_key
 from duologue.methods.also.config import AlsoConfig
@@ -16,8 +17,8 @@ from duologue.store.manifest import differences
 def load_transfers(job: JobKind, seatings: Iterable[Sequence[Policy]]) -> None:
     """Checks each saved surrogate that a policy starts from, and gives the job its weights."""
     config, warnings = job.config, {}
-    seated = {(one.name, seat) for row in seatings for seat, one in enumerate(row)}
-    for name, seat in sorted(seated):
+    seated = {(one.name, seat): one for row in seatings for seat, one in enumerate(row)}
+    for (name, seat), policy in sorted(seated.items()):
         controller = config.policies[name].controller if name in config.policies else None
         if not (isinstance(controller, AlsoConfig) and controller.transfer):
             continue
@@ -38,9 +39,17 @@ def load_transfers(job: JobKind, seatings: Iterable[Sequence[Policy]]) -> None:
         trained = ScenarioSet(saved.training.scenarios)
         scenarios = dict.fromkeys(task.scenario for task in job.tasks)
         if seen := [one for one in scenarios if one in trained]:
-            warnings[name] = (
+            warnings[name, "scenarios"] = (
                 f"the surrogate of policy {name} was trained on {len(seen):,} of this job's "
                 f"scenarios ({name_some(seen)}), so its scores there show no transfer."
+            )
+        steering, known = policy.controller, saved.training.arms
+        assert isinstance(steering, StrategyController)
+        if known and (new := [one for one in steering.arms if digest(one.text) not in known]):
+            warnings[name, "arms"] = (
+                f"the surrogate of policy {name} was never trained on {len(new):,} of its "
+                f"{len(steering.arms):,} arms. To play those that it knows, give the policy the "
+                "strategies that it learned with."
             )
     job.warnings += warnings.values()
 
@@ -51,6 +60,11 @@ def check_sharing(job: JobKind, seatings: Iterable[Sequence[Policy]]) -> None:
         raise InputError(
             f"cluster.surrogate.replicas: the shared surrogate of policy {names[0]} lives on one "
             "replica. Set it to 1."
+        )
+    if names and job.config.stopping and job.name == "episodes":
+        raise InputError(
+            f"stopping: Policy {names[0]} has a shared surrogate, so the first looks would judge "
+            "it before it has learned. Remove stopping, or first freeze it with job: surrogate."
         )
     job.warnings += (
         f"policy {name} shares one surrogate among its episodes, so they depend on each other and "

@@ -196,6 +196,13 @@ class AlsoConfig(_WithPool):
     transfer: TransferConfig | None = None
     shared: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _shared_is_bilinear(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("shared") and type(data.get("surrogate")) is dict:
+            return data | {"surrogate": {"kind": "bilinear"} | data["surrogate"]}
+        return data
+
     @property
     def _surrogate_config(self) -> SurrogateConfig:
         return self.surrogate or SurrogateConfig(kind="bilinear" if self.shared else "paper")

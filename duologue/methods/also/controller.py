@@ -12,6 +12,7 @@ from duologue.core.environment import Environment
 from duologue.core.scope import Scope
 from duologue.core.tasks import Task
 from duologue.core.views import View
+from duologue.hashing import digest
 from duologue.judging.judge import Judge
 from duologue.methods.also.bandit import Also
 from duologue.methods.also.controls import Exp3, Fixed, Random
@@ -70,6 +71,13 @@ class StrategyController(Struct, Controller, frozen=True):
         rule = Plugged(rule.plugin.for_record()) if isinstance(rule, Plugged) else rule
         evaluator = self.evaluator.for_record() if self.evaluator else None
         return structs.replace(self, rule=rule, evaluator=evaluator)
+
+    @property
+    def reward_hash(self) -> str:
+        """Of the settings that give a step its reward. `max_tokens` may be raised on a resume."""
+        judge = self.evaluator
+        asked = judge and (judge.template, judge.dimensions, judge.per_seat, judge.sees_bios)
+        return digest(self.arms, self.placement, self.loop, asked)
 
     def max_steps(self, env: Environment, seat: int, num_seats: int) -> int:
         own = max(1, env.max_moves_of(seat, num_seats))

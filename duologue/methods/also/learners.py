@@ -27,6 +27,7 @@ class Seat(NamedTuple):
     seed: int
     evolves_persona: bool = False
     view: View | None = None
+    # For a shared surrogate: the policy's name, and a hash of what its rewards depend on.
     policy: str = ""
 
 

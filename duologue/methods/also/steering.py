@@ -19,7 +19,7 @@ from duologue.core.scope import Scope, if_possible, together
 from duologue.core.tasks import Task
 from duologue.errors import Failure
 from duologue.judging.judge import Judge, Score, ScoreEpisode
-from duologue.methods.also.controller import StrategyController
+from duologue.methods.also.controller import StrategyController, shared_rule
 from duologue.methods.also.learners import Draw, Learner, Sample
 
 # A learner that gets no reward is a random arm under another name, so its episode fails.
@@ -98,7 +98,8 @@ class EpisodeSteering:
             if isinstance(controller := policy.controller, StrategyController):
                 seed = scope.at(seat, "controller").seed
                 known = controller.take_seat(policy.view_of(task, seat, env), seat, env, seed)
-                learner = controller.rule.start(known._replace(policy=policy.name))
+                named = f"{policy.name}/{controller.reward_hash}" if shared_rule(policy) else ""
+                learner = controller.rule.start(known._replace(policy=named))
                 self._steered.append(_Steered(seat, controller, learner))
 
     def wrap(self, agent: Steerable, seat: int) -> Agent:

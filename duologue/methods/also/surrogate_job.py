@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
@@ -70,8 +70,11 @@ class SurrogateJob(JobKind):
             scenarios=list(pooled.scenarios.values()),
             num_samples={seat: len(examples) for seat, examples in pooled.by_seat.items()},
             samples_hash=digest(self.config.seed, list(pooled.by_seat.items())),
-            was_shared=True if shared else msgspec.UNSET,
         )
+        for name in shared:
+            arms = self.fingerprint.policies[name].settings["controller"]["arms"]
+            hashes = [digest(one["text"]) for one in arms]
+            self._training = msgspec.structs.replace(self._training, was_shared=True, arms=hashes)
         self._file = f"surrogates/{fit.name}.safetensors"
         self._path, self._is_saved = join_path(folder.label, self._file), folder.exists(self._file)
         if self._is_saved and (
@@ -93,12 +96,18 @@ class SurrogateJob(JobKind):
     def wrap_up(self, services: Services | None) -> None:
         assert services
         training, by_seat = self._training, self._pooled.by_seat
-        fits = (
-            fit_pooled(training.surrogate, one, seat, self.config.seed, services)
-            for seat, one in by_seat.items()
-        )
+
+        async def fit_seats() -> list[Any]:
+            try:
+                return await together(
+                    fit_pooled(training.surrogate, one, seat, self.config.seed, services)
+                    for seat, one in by_seat.items()
+                )
+            finally:
+                await services.close()
+
         try:
-            fitted = dict(zip(by_seat, run_async(together(fits)), strict=True))
+            fitted = dict(zip(by_seat, run_async(fit_seats()), strict=True))
         except Failure as failure:
             raise RunError(f"The surrogate could not be fitted ({failure}).") from None
         weights = {seat: one.weights or {} for seat, one in fitted.items()}

@@ -18,8 +18,8 @@ SEAT = ["run", "policy", "episode_id", "seat"]
 class Steps(NamedTuple):
     """The steps of a study's steered policies.
 
-    `frame` has `SEAT`, `scenario_id`, `SEED`, `turn`, `strategy`, `reward`, `episodes_seen` and
-    `prediction`.
+    `frame` has `SEAT`, `scenario_id`, `SEED`, `turn`, `strategy`, `reward`, `episodes_seen`,
+    `samples_seen` and `prediction`.
     """
 
     frame: pl.DataFrame
@@ -60,6 +60,7 @@ def read_steps(runs: Sequence[StudyRun]) -> Steps | None:
                 "turn",
                 "reward",
                 "episodes_seen",
+                "samples_seen",
                 has_failed=pl.col("reward_error").is_not_null(),
                 strategy=pl.when(pooled).then("strategy").otherwise(pl.lit(WRITTEN)),
                 prediction=pl.col("predictions").list.get(pl.col("arm"), null_on_oob=True),

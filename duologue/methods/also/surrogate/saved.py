@@ -32,6 +32,8 @@ class Training(Struct, frozen=True, kw_only=True):
     samples_hash: str
     # Whether it is a shared surrogate, frozen. Unset, it leaves earlier files' hashes as they were.
     was_shared: bool | msgspec.UnsetType = msgspec.UNSET
+    # The hashes of a shared surrogate's strategies.
+    arms: list[str] | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Header(Struct):
