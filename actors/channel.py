@@ -8,6 +8,7 @@ An idle channel sends almost nothing.
 import asyncio
 import gc
 import itertools
+import pickle
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -29,6 +30,19 @@ Reply = tuple[int, bool, Any]
 
 class ActorLost(DuologueError):
     """The actor died with this call open. The call may have run in part or in full."""
+
+
+class _Batch(list[Any]):
+    """Travels by plain pickle, which takes half the time of Ray's cloudpickle.
+
+    It is only for an actor to send: a driver's pickle would name classes of its own `__main__`.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            return pickle.loads, (pickle.dumps(self[:], pickle.HIGHEST_PROTOCOL),)
+        except (pickle.PicklingError, AttributeError):  # A user's class that came here by value.
+            return list, (self[:],)
 
 
 @dataclass
@@ -85,7 +99,7 @@ class ChannelServer:
             return []
         await asyncio.sleep(linger_s)
         replies, peer.replies = peer.replies, []
-        return replies
+        return _Batch(replies)
 
     async def cancel_calls(self) -> None:
         for peer in self._peers.values():
@@ -120,6 +134,7 @@ class Channel:
         self._actor = actor
         self._owner = owner
         self._linger_s = linger_s
+        self._batch = _Batch if own_actor_id() else list
         self._connection = _Connection()
         self._numbers = itertools.count()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -153,7 +168,7 @@ class Channel:
                 connection.client = await self._actor.connect.options(max_task_retries=-1).remote(
                     self._owner
                 )
-            calls, connection.outbox = connection.outbox, []
+            calls, connection.outbox = self._batch(connection.outbox), []
             connection.is_sending = False
             connection.num_polls += 1
             replies = await self._actor.exchange.remote(connection.client, calls, self._linger_s)

@@ -75,7 +75,7 @@ class _FolderWriter:
     def _schemas(self) -> Mapping[str, pa.Schema]:
         """Read at the first commit, when the job has written run.json."""
         has_fractions = self._folder.exists(FILE) and read_manifest(self._folder).has_fractions
-        return {**self._own_schemas, **unit_tables(has_fractions)}
+        return {**self._own_schemas, **(unit_tables(True) if has_fractions else {})}
 
     async def journal(self, batch: Batch) -> None:
         """Batches that arrive during a write go into the next segment together."""
