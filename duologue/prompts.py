@@ -17,6 +17,7 @@ from msgspec import Struct
 from duologue import registry
 from duologue.errors import Failure, InputError, suggest
 from duologue.files import is_stray, read_text, suffix_of, user_path
+from duologue.memo import memoized
 
 BUILT_IN = Path(__file__).parent / "templates"
 # Any question may need these two.
@@ -99,6 +100,10 @@ class Prompts:
     @classmethod
     def load(cls, folder: str | None = None) -> "Prompts":
         """The built-in templates, each replaced by the file of the same name in `folder`."""
+        return memoized(("prompts", folder), lambda: cls._read(folder))
+
+    @classmethod
+    def _read(cls, folder: str | None) -> "Prompts":
         built_in = dict(_built_in_templates())
         own = read_templates(user_path(folder), built_in) if folder else {}
         if folder and not own:
@@ -175,6 +180,9 @@ class Prompts:
         return forms[0] == forms[1]
 
     def _includes(self, name: str) -> list[str]:
+        return memoized(("includes", self, name), lambda: self._find_includes(name))
+
+    def _find_includes(self, name: str) -> list[str]:
         origin = self.origins.get(name, name)
         try:
             names = list(find_referenced_templates(self._jinja.parse(self.sources[name])))

@@ -20,6 +20,7 @@ from duologue.jobs.train.job import run_training
 from duologue.jobs.train.method import TrainJob
 from duologue.kinds.base import JobKind
 from duologue.logs import log, without_repeats
+from duologue.memo import memoizing
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
 from duologue.store.run import Run
@@ -62,7 +63,7 @@ def run_jobs(
 
     with ExitStack() as locks:
         cells = []
-        with without_repeats():
+        with without_repeats(), memoizing():
             for config, is_in_use in orders:
                 check_lock = locks.enter_context(locked(Folder(config.out)))
                 activity = activity or locks.enter_context(_tracked_alone(config, check_lock))

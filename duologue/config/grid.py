@@ -99,7 +99,7 @@ class _Grid:
             set_value(data, axis.key, axis, value, origin)
         for stage, name in names.items():
             data["stages"][stage]["out"] = join_path(self._out.replace("${", "\\${"), name)
-        data = resolved(data, origin)
+        data = resolved(data, origin) if "${" in str(data) else plain(data)  # OmegaConf is slow.
         axes = [axis for axis in read_axes(data.pop("grid", None), origin) if axis.policy_key]
         return data, _varied(stage_keys(data, origin), axes, origin)
 

@@ -1,6 +1,7 @@
 """Selects the tasks that a job plays, from the `tasks` section of its config."""
 
 import atexit
+import dataclasses
 import os
 import shutil
 import tempfile
@@ -29,6 +30,7 @@ from duologue.envs.casino import dialogues as casino
 from duologue.envs.game_environment import GameEnvironment
 from duologue.errors import InputError, suggest
 from duologue.files import same_name, user_path
+from duologue.memo import memoized
 from duologue.store.folder import Folder
 from duologue.store.task_table import read_tasks
 
@@ -54,9 +56,7 @@ def select_tasks(
     config: TasksConfig, seed: int, out: str | None = None, game: GameEnvironment | None = None
 ) -> Selection:
     """`out` is the run folder that they will be played into."""
-    catalog = (
-        _game_catalog(config, seed, game) if game else read_catalog(locate_source(config.source))
-    )
+    catalog = _game_catalog(config, seed, game) if game else _sotopia_catalog(config.source)
     seats = _tested_seats(catalog, config, is_game=bool(game))
     scenario_ids = _of_wanted_size(catalog, _named_scenarios(catalog, set(seats), config), config)
     if config.sample and not game:
@@ -106,6 +106,12 @@ def select_tasks(
     if any(task.scenario.source == casino.SOURCE for task in tasks) and game:
         credit = casino.CREDIT
     return Selection(assignments, credit, catalog.notes + _unused_scenarios(catalog, config))
+
+
+def _sotopia_catalog(source: str) -> Catalog:
+    """Its notes are the caller's to add to."""
+    catalog = memoized(("catalog", source), lambda: read_catalog(locate_source(source)))
+    return dataclasses.replace(catalog, notes=[*catalog.notes])
 
 
 def _game_catalog(config: TasksConfig, seed: int, game: GameEnvironment) -> Catalog:

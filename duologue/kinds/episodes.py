@@ -207,7 +207,8 @@ class EpisodesJob(JobKind):
         if len(self._assignments) > 1:
             own = SampleTasks.of([task for task, _ in self._assignments[len(pairing)]])
             tasks = own.for_case(case) if case else own.usual[:1]
-        return [self._play(pairing, task, seat, 0) for task in tasks]
+        # With one seed, a grid's replicates share their dry runs.
+        return [structs.replace(self._play(pairing, one, seat, 0), run_seed=0) for one in tasks]
 
     def _unplayed(self, pairing: tuple[Policy, ...], repeats: int) -> Iterator[Play]:
         for repeat in range(repeats):

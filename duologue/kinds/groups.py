@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from duologue.core.tasks import Task
 from duologue.core.units import Unit
 from duologue.errors import Failure, InputError
 from duologue.kinds.samples import SampleEpisodes, SampleTasks
+from duologue.memo import memoized
 from duologue.prompts import Prompts
 from duologue.store.episodes import stored_episode
 from duologue.threads import run_async
@@ -109,7 +111,8 @@ class Survey:
             cases = (Case.EXPECTED, Case.MOST)
             paths = [path for one in examples for case in cases for path in paths_of(one, case)]
             distinct = [path for n, path in enumerate(paths) if path not in paths[:n]]
-            traces = _run(distinct, Case.EXPECTED, state, False)
+            run = partial(_run, distinct, Case.EXPECTED, state, False)
+            traces = memoized(("survey", *distinct), run)
             _add(self.whole, group.kind, group.total * group.is_counted, traces)
             _add(self.left, group.kind, group.left * group.is_counted, traces if is_left else ())
             if prompts.origins and not (seats := _seats_of(group, examples)) <= checked:

@@ -21,6 +21,7 @@ from duologue.jobs.running.cell import Placed
 from duologue.jobs.running.work import work
 from duologue.kinds.base import JobKind
 from duologue.logs import without_repeats
+from duologue.memo import memoizing
 from duologue.serving.limits import PACED_MINUTE_S
 from duologue.store.run import Run
 
@@ -37,7 +38,7 @@ def pilot_units(
     """Pilots a stage. `configs` are those of its cells, each with a scratch folder as `out`."""
     began, timings, gpus = time.monotonic(), Timings(), 0.0
     size = size or pilot_size(max(stage.whole.units.values(), default=0), configs[0].concurrency)
-    with without_repeats():
+    with without_repeats(), memoizing():
         cells = [PilotCell(config, size, len(configs), coming) for config in configs]
 
     def admit(

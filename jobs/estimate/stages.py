@@ -9,12 +9,13 @@ from duologue.jobs.launch import naming_config
 from duologue.jobs.pipeline.planning import earlier_stages, plan_stages
 from duologue.jobs.running.cell import Cell
 from duologue.logs import without_repeats
+from duologue.memo import memoizing
 from duologue.store.folder import Folder
 
 
 def estimate(source: ConfigSource, overrides: Sequence[str] = ()) -> list[Stage]:
     loaded = load(source, overrides)
-    with naming_config(source, loaded), without_repeats():
+    with naming_config(source, loaded), without_repeats(), memoizing():
         if isinstance(loaded, Config):
             return [count_stage(loaded.KIND.name, [Cell(loaded)], [])]
         earlier_stages(Folder(loaded.out))

@@ -8,8 +8,10 @@ from duologue.core.dry_run import TURN_LIMIT, Asked, Trace
 from duologue.core.questions import MAX_QUOTED_CHARS, retry_note
 from duologue.core.scope import DryRunState
 from duologue.core.tasks import Task
+from duologue.core.units import Unit
 from duologue.kinds.base import JobKind
 from duologue.kinds.groups import UnitGroup, prompt_of, traces_of
+from duologue.memo import memoized
 
 # What a chat template wraps a message in, with the system prompt that some add.
 EXPECTED_WRAPPING_TOKENS, MOST_WRAPPING_TOKENS = 10, 50
@@ -53,8 +55,16 @@ class Tally(dict[tuple[str, str], Use]):
 
 def use_of_one(job: JobKind, group: UnitGroup, tasks: Sequence[Task], case: Case) -> Tally:
     """The use of a unit and its follow-ups: the mean of its examples or, for a bound, the most."""
-    examples = group.examples(tasks, case)
+    examples, config = group.examples(tasks, case), job.config
+    served = (
+        (name, one.response_format if one.backend == "openai" else None)
+        for name, one in config.models.items()
+    )
+    key = ("use", job.prompts, config.max_tries, case, *served, *examples)
+    return Tally().add(memoized(key, lambda: _use_of(job, examples, case)), group.times)
 
+
+def _use_of(job: JobKind, examples: Sequence[Unit], case: Case) -> Tally:
     def cut_at(turn_limit: int) -> tuple[Tally, int | None]:
         total, traces = (
             Tally(),
@@ -75,7 +85,7 @@ def use_of_one(job: JobKind, group: UnitGroup, tasks: Sequence[Task], case: Case
             bend = use.prompt_tokens - 2 * before.prompt_tokens + earlier.prompt_tokens
             curve = Use(prompt_tokens=max(0, bend) * ahead * (ahead + 1) / 2)
             longest[key] = use * (1 + ahead) + before * -ahead + curve
-    return Tally().add(longest, group.times)
+    return longest
 
 
 def _tally(job: JobKind, whole: Trace, case: Case) -> Tally:

@@ -10,6 +10,7 @@ from duologue.jobs.pipeline.checks import check_endpoints
 from duologue.jobs.pipeline.planning import Order, earlier_stages, order_of, plan_stages
 from duologue.jobs.running.activity import Activity, tracked
 from duologue.logs import copied_to, log, muted
+from duologue.memo import memoizing
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
 from duologue.store.pipeline import write_stages
@@ -23,7 +24,7 @@ def run_pipeline(pipeline: Pipeline, run_jobs: Callable[[list[Order], Activity],
     with locked(folder) as check_lock, tracked(folder, check_lock, configs) as activity:
         stages = list(dict.fromkeys([*pipeline.stages, *earlier_stages(folder)]))
         activity.starting("Checking every stage's config.")
-        with muted():
+        with muted(), memoizing():
             planned = list(plan_stages(pipeline))
         activity.step("Checking every stage's endpoints.")
         with copied_to(activity.step):
