@@ -1,16 +1,26 @@
 """Where a lookahead starts: the first turns of a stored episode, or of one yet to be played."""
 
+import pickle
 import random
+import sqlite3
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, zip_longest
+from itertools import count
+from typing import Any
 
 from msgspec import Struct, structs
 
 from duologue.core.episode import Episode, Move
 from duologue.core.tasks import NUM_SEATS, Task
 from duologue.data.held_out import text_hash
+from duologue.errors import RunError
 from duologue.hashing import derive_seed, digest
+
+_KEEP_FIRST = """
+    INSERT INTO contexts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
+    SET place = excluded.place, fields = excluded.fields WHERE excluded.place < place
+"""
 
 
 class Context(Struct, frozen=True):
@@ -64,24 +74,47 @@ def _as_played(episode_id: str, episode: Episode, max_turns: int) -> list[Contex
     return contexts
 
 
-def stored_contexts(
-    by_episode: Iterable[Sequence[Context]], seed: int, per_scenario: int | None
-) -> Iterator[Context]:
-    """In a seeded order, in which every episode gives one before any gives a second."""
-    shuffled = [sorted(ones, key=lambda one: digest(seed, one.id)) for ones in by_episode if ones]
-    shuffled.sort(key=lambda ones: digest(seed, ones[0].episode_id))
-    scenarios = {
-        scenario: scenario_key(task)
-        for scenario, task in {o[0].task.scenario: o[0].task for o in shuffled}.items()
-    }
-    taken, seen = Counter[str](), set()
-    for contexts in zip_longest(*shuffled):
-        for context in filter(None, contexts):
-            scenario = scenarios[context.task.scenario]
-            if context.id not in seen and taken[scenario] != per_scenario:
-                taken[scenario] += 1
-                seen.add(context.id)
-                yield context
+class StoredContexts:
+    """Episodes' contexts in a seeded order, in which every episode gives one before any gives two.
+
+    They wait in a temporary SQLite file, so a source of any size takes little memory. A context
+    that several episodes share is kept once, at its first place.
+    """
+
+    def __init__(self, by_episode: Iterable[Sequence[Context]], seed: int) -> None:
+        self.tasks: dict[str, Task] = {}
+        # A job lists its units on another thread than the one that planned it.
+        self._database = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._database.close)
+        try:
+            self._database.execute("CREATE TABLE contexts (id PRIMARY KEY, place, task_id, fields)")
+            self._database.executemany(_KEEP_FIRST, self._rows(by_episode, seed))
+            self._database.execute("CREATE INDEX in_order ON contexts (place, task_id)")
+        except sqlite3.OperationalError as error:
+            raise RunError(
+                f"lookahead.source: Its contexts could not be sorted: {error}. That needs room in "
+                "/var/tmp, or where TMPDIR says."
+            ) from None
+
+    def _rows(
+        self, by_episode: Iterable[Sequence[Context]], seed: int
+    ) -> Iterator[tuple[Any, ...]]:
+        for own in by_episode:
+            for rank, one in enumerate(sorted(own, key=lambda one: digest(seed, one.id))):
+                self.tasks[one.task.id] = one.task
+                place = f"{rank:09}{digest(seed, one.episode_id)}"
+                yield one.id, place, one.task.id, pickle.dumps(structs.astuple(one)[2:])
+
+    def of(self, tasks: Iterable[Task], per_scenario: int | None) -> Iterator[Context]:
+        scenarios = {task.id: scenario_key(task) for task in tasks}
+        taken, run = Counter[str](), self._database.execute
+        for row, task_id in run("SELECT rowid, task_id FROM contexts ORDER BY place"):
+            if task_id in scenarios and taken[scenarios[task_id]] != per_scenario:
+                taken[scenarios[task_id]] += 1
+                id, fields = run(
+                    "SELECT id, fields FROM contexts WHERE rowid = ?", [row]
+                ).fetchone()
+                yield Context(id, self.tasks[task_id], *pickle.loads(fields))
 
 
 def fresh_contexts(

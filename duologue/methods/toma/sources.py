@@ -14,10 +14,10 @@ from duologue.kinds.samples import SampleEpisodes
 from duologue.methods.toma.config import LookaheadConfig
 from duologue.methods.toma.contexts import (
     Context,
+    StoredContexts,
     fresh_contexts,
     prefixes,
     scenario_key,
-    stored_contexts,
 )
 from duologue.store.episodes import episode_rows, finished_episodes, stored_episode
 from duologue.store.folder import Folder
@@ -80,26 +80,20 @@ def stored_source(settings: LookaheadConfig, seed: int, game: GameEnvironment | 
 
     most_turns = min(settings.context_turns, game.max_turns - 1 if game else settings.context_turns)
 
-    def read(snapshot: Snapshot) -> list[list[Context]]:
-        return [
+    def read(snapshot: Snapshot) -> StoredContexts:
+        by_episode = (
             prefixes(row["episode_id"], stored_episode(row, tasks[row["task_id"]]), most_turns)
             for row in episode_rows(snapshot, finished_episodes(snapshot))
-        ]
+        )
+        return StoredContexts(by_episode, seed)
 
-    by_episode = [contexts for contexts in read_consistently(folder, read) if contexts]
-    if not by_episode:
+    contexts = read_consistently(folder, read)
+    if not contexts.tasks:
         raise InputError(
             f"lookahead.source: {folder.label} holds no finished episode of two or more actions. "
             "Name another run, or remove source to play fresh openings."
         )
-
-    def contexts(allowed: list[Task], cap: int | None) -> Iterator[Context]:
-        ids = {task.id for task in allowed}
-        return stored_contexts((ones for ones in by_episode if ones[0].task.id in ids), seed, cap)
-
-    return Source(
-        list({ones[0].task.id: ones[0].task for ones in by_episode}.values()), credit, contexts
-    )
+    return Source(list(contexts.tasks.values()), credit, contexts.of)
 
 
 def scenario_cap(settings: LookaheadConfig) -> int | None:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from duologue.core.episode import Episode
 from duologue.core.model import Delivery
 from duologue.kinds.examples import Start
-from duologue.methods.toma.contexts import fresh_contexts, prefixes, stored_contexts
+from duologue.methods.toma.contexts import StoredContexts, fresh_contexts, prefixes
 from duologue.methods.toma.examples import preference_pairs, sft_examples
 from duologue.methods.toma.filtering import Candidate, FilterRule, Rollout
 from tests.helpers.looking import CASE_A, CASE_B, Branching, make_lookahead, talk
@@ -178,6 +178,18 @@ def test_a_context_drops_passes_and_ends_before_the_last_action():
 
 def tasks(count):
     return [msgspec.structs.replace(make_task(text=f"Scene {n}."), id=str(n)) for n in range(count)]
+
+
+def stored_contexts(by_episode, seed, per_scenario):
+    contexts = StoredContexts(by_episode, seed)
+    return contexts.of(contexts.tasks.values(), per_scenario)
+
+
+def test_an_opening_that_episodes_share_is_taken_once_whichever_is_read_first():
+    by_episode = [prefixes(str(n), talk(*["speak"] * 9), 4) for n in range(20)]
+    chosen = list(stored_contexts(by_episode, 0, None))
+    assert sorted(one.num_turns for one in chosen) == [1, 2, 3, 4]
+    assert list(stored_contexts(by_episode[::-1], 0, None)) == chosen
 
 
 def test_stored_contexts_are_shuffled_capped_and_uniform_in_length():
