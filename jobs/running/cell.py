@@ -10,6 +10,7 @@ from duologue.core.units import Unit
 from duologue.core.usage import Usage
 from duologue.errors import InputError, RunError
 from duologue.jobs.running import run_folder
+from duologue.jobs.running.histories import Histories
 from duologue.jobs.running.preflight import check_templates
 from duologue.kinds.base import JobKind
 from duologue.kinds.groups import Survey
@@ -78,11 +79,11 @@ class Cell:
                 f"a later stage has begun with what {self.folder.label} holds, and this config "
                 "would change that. Undo the change, or delete the later stages' folders."
             )
-        self.histories = run_folder.read_histories(stored) if self.has_work else {}
+        self.histories = Histories(stored)
 
     def spent(self) -> dict[str, Usage]:
         """What earlier jobs spent on this job's kinds of unit, so a resume resets no budget."""
-        return run_folder.spent_before(self.job.stored, list(self.todo), self.histories)
+        return self.histories.spent(list(self.todo))
 
     def streams(self) -> Sequence[Iterator[Unit]]:
         return self.job.streams(Snapshot(self.folder))

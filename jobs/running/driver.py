@@ -26,6 +26,7 @@ from duologue.jobs.running.metrics import Metrics
 from duologue.jobs.running.monitor import Monitor
 from duologue.jobs.running.progress import Progress
 from duologue.jobs.running.stopping import StopRule
+from duologue.serving.batching import Batcher
 from duologue.store.journal import read_journal
 
 TICK_S = 0.25
@@ -76,6 +77,7 @@ class Driver:
         self._is_over = False
         self._stop_rule = StopRule()
         self._isolation = Isolation(pools.start_spare) if pools.start_spare else None
+        self._history_of = Batcher(self._read_histories, MAX_COMMIT_UNITS, UNIT_LINGER_S)
         self._lost: dict[int, set[str]] = {}
         self._recovery: asyncio.Task[dict[int, dict[str, list[Entry]]]] | None = None
 
@@ -117,10 +119,9 @@ class Driver:
             unit = admission.start_next(sparingly=not is_covered)
             if unit is None:
                 return
-            history = self._cells[unit.cell].histories.pop(unit.unit.id, None)
-            if not (history and history.errors):
+            if unit.unit.id not in self._cells[unit.cell].histories.failed:
                 self._stop_rule.note_start(unit)
-            self._running.add(self._spawn(self._see_through(unit, history)))
+            self._running.add(self._spawn(self._see_through(unit)))
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -139,9 +140,10 @@ class Driver:
         self._error = self._error or error
         self.stop.set()
 
-    async def _see_through(self, placed: Placed, history: History | None) -> None:
-        run = self._cells[placed.cell].folder.label
-        with self._metrics.in_flight(run, placed.unit.kind):
+    async def _see_through(self, placed: Placed) -> None:
+        cell = self._cells[placed.cell]
+        with self._metrics.in_flight(run := cell.folder.label, placed.unit.kind):
+            history = await self._history_of(placed) if placed.unit.id in cell.histories else None
             result = await self._run_on_a_runner(placed, history)
         if result.reason in MODEL_DOWN_REASONS and self._error:
             return  # It stays pending, since the fault was not its own.
@@ -156,6 +158,16 @@ class Driver:
         num_running = self._admission.num_running or int(self._has_work)
         if why := self._stop_rule.why_to_stop(placed, result, num_running):
             self._fail(RunError(why))
+
+    async def _read_histories(self, units: list[Placed]) -> list[History]:
+        ids: dict[int, list[str]] = {}
+        for cell, unit in units:
+            ids.setdefault(cell, []).append(unit.id)
+        found = {
+            cell: await asyncio.to_thread(self._cells[cell].histories.read, own)
+            for cell, own in ids.items()
+        }
+        return [found[cell][unit.id] for cell, unit in units]
 
     def _replan(self, placed: Placed, result: Result) -> None:
         cell = self._cells[placed.cell]

@@ -1,6 +1,5 @@
 """A job's dealings with its run folder before the first unit and after the last."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -8,14 +7,10 @@ from importlib.metadata import PackageNotFoundError, version
 from itertools import chain
 from platform import python_version
 
-import polars as pl
 import pyarrow as pa
 
 from duologue import registry
 from duologue.agents.play import Play
-from duologue.core.questions import Call
-from duologue.core.scope import History
-from duologue.core.usage import Usage, add_call
 from duologue.errors import InputError
 from duologue.jobs.running.fingerprints import extend
 from duologue.judging.judging import judging_kind
@@ -23,10 +18,10 @@ from duologue.kinds.base import JobKind
 from duologue.logs import log
 from duologue.store import manifest as run_json
 from duologue.store.compaction import compact
-from duologue.store.episodes import finished_episodes, stored_entries
+from duologue.store.episodes import finished_episodes
 from duologue.store.folder import Folder
 from duologue.store.job_status import holds_files
-from duologue.store.journal import prune_journal, read_journal
+from duologue.store.journal import prune_journal
 from duologue.store.manifest import (
     Job,
     Manifest,
@@ -136,40 +131,6 @@ def begin(job: JobKind, manifest: Manifest, served: dict[str, str]) -> Manifest:
     append_tasks(folder, [task for task in job.tasks if task.id not in stored_tasks])
     job.set_up()
     return manifest
-
-
-def read_histories(snapshot: Snapshot) -> dict[str, History]:
-    """For each unfinished unit that has one."""
-    histories: dict[str, History] = defaultdict(History)
-    failed = snapshot.units.filter(status="failed")
-    for unit in failed.iter_rows(named=True):
-        latest = f"{unit['reason']}: {unit['error']}"
-        histories[unit["unit_id"]].errors = [*unit["earlier_errors"], latest]
-    for entry in stored_entries(snapshot, failed["unit_id"]):
-        histories[entry.unit_id].stored.append(entry)
-    journalled = read_journal(snapshot.folder, lambda id: id not in snapshot.done)
-    for unit_id, entries in journalled.items():
-        histories[unit_id].journalled = entries
-    return dict(histories)
-
-
-def spent_before(
-    snapshot: Snapshot, kinds: list[str], histories: Mapping[str, History]
-) -> dict[str, Usage]:
-    """The usage of the finished units of these kinds, and of all unfinished ones."""
-    done = snapshot.units.filter(pl.col("kind").is_in(kinds), status="ok")
-    totals = (
-        snapshot.scan("calls")
-        .join(done.lazy(), on="unit_id", how="semi")
-        .group_by("model")
-        .agg(pl.len(), pl.col("prompt_tokens", "cached_tokens", "completion_tokens").sum())
-    )
-    usage = {model: Usage(*counts) for model, *counts in totals.collect().rows()}
-    for history in histories.values():
-        for entry in {*history.stored, *history.journalled}:
-            if isinstance(entry, Call):
-                add_call(usage, entry)
-    return usage
 
 
 def finish(folder: Folder, manifest: Manifest) -> None:

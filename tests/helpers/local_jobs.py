@@ -23,8 +23,8 @@ def run_locally(out, model=None, fitter=None, **keys):
     rows = defaultdict(list)
 
     async def run(unit):
-        history = cell.histories.get(unit.id)
-        ran = await run_here(unit, model, history.stored if history else (), services=services)
+        history = cell.histories.read([unit.id])[unit.id]
+        ran = await run_here(unit, model, history.stored, services=services)
         for table, own in ran.result.rows().items():
             rows[table] += own
         await run_all(ran.result.follow_ups)
