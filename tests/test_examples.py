@@ -173,6 +173,7 @@ def test_an_example_resumes_after_kill_9_to_the_same_results(name, server):
 
 
 @pytest.mark.usefixtures("ray_cluster")
+@pytest.mark.slow
 def test_the_auction_runs_on_ray_with_search_and_is_scored_by_its_rule(mock_url):
     keys = [f"models.agent.base_url={mock_url}", "tasks.limit=2", "out=run", "cluster.agents=1"]
     run = duologue.run("auction.yaml", keys)

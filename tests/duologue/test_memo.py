@@ -14,7 +14,7 @@ def test_a_result_is_kept_only_within_the_block_and_only_under_a_hashable_key():
 
 
 def test_a_grid_is_planned_as_the_sum_of_its_cells_planned_alone(tmp_path):
-    model = {"model": "m", "base_url": "http://127.0.0.1:1/v1"}
+    model = {"backend": "openai", "model": "m", "base_url": "http://127.0.0.1:1/v1"}
     config = {"out": str(tmp_path / "run"), "models": {"m": model}, "judge": {"model": "m"}}
     cells = [{"seed": seed, "max_turns": turns} for seed in (1, 2) for turns in (2, 6)]
     (grid,) = estimate(config | {"grid": {"seed": [1, 2], "max_turns": [2, 6]}})

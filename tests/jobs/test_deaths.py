@@ -120,6 +120,7 @@ def test_kill_9_then_ctrl_c_then_sigterm_lose_only_the_last_moments(server, tmp_
     assert sum(times[0] < killed_at - 2 for times in answered.values()) > 20
 
 
+@pytest.mark.slow
 def test_a_killed_serve_replica_and_episodes_within_the_kv_cache(tmp_path, monkeypatch, capsys):
     from duologue.jobs.running.driver import Driver
 

@@ -14,6 +14,7 @@ from tests.helpers.servers import completion, prompt_of
 from tests.helpers.support import endpoint_config, inline_config
 
 
+@pytest.mark.slow
 def test_the_450_official_tasks(mock_url, sotopia_data, tmp_path):
     tasks = {"source": sotopia_data / "export"}
     duologue.run(inline_config(mock_url, tmp_path, tasks=tasks, max_turns=20))

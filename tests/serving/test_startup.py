@@ -44,6 +44,7 @@ def run_with_failures(ray_cluster, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_download_that_breaks_off_is_tried_again(run_with_failures):
     run = run_with_failures(ConnectionError("Connection reset by peer"), MAX_TRIES - 1)
     assert run.episodes["status"].to_list() == ["ok"]

@@ -219,6 +219,7 @@ async def test_no_search_on_the_bundled_tasks_peeks():
     assert await count_leaks(tasks, oracle=True) == {True: 2 * len(tasks)}
 
 
+@pytest.mark.slow
 async def test_no_search_on_the_450_official_tasks_peeks(sotopia_data):
     selected = select_tasks(TasksConfig(source=str(sotopia_data / "export")), 0)
     tasks = [task for task, _ in selected.assignments]
