@@ -45,7 +45,8 @@ for command in ("plan job.json", "status run", f"show run {id} --prompts", "repo
 
 @pytest.mark.parametrize("method", ["also", "toma", "omega"])
 def test_the_rest_plays_and_reads_episodes(method, tmp_path):
-    package = shutil.copytree(ROOT / "duologue", tmp_path / "code/duologue")
+    half_written = shutil.ignore_patterns("*.pyc.*")  # By the other test process.
+    package = shutil.copytree(ROOT / "duologue", tmp_path / "code/duologue", ignore=half_written)
     shutil.rmtree(package / "methods" / method)
     registry, line = package / "registry.py", f'    "duologue.methods.{method}",\n'
     registry.write_text(registry.read_text().replace(line, ""))

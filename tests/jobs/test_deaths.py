@@ -18,6 +18,8 @@ import duologue
 from benchmarks.harness import ROOT
 from benchmarks.scripted_replica import scripted_vllm
 from duologue.errors import InputError, RunError
+from duologue.store.folder import Folder
+from duologue.store.journal import read_journal
 from duologue.store.manifest import Counts
 from tests.helpers.faults import (
     EVERY_POOL,
@@ -65,7 +67,8 @@ def test_each_kind_of_actor_is_killed_and_the_job_finishes_whole(server, tmp_pat
 
 def test_a_killed_runners_units_are_replayed_from_the_journal(server, tmp_path):
     def kill_once_the_journal_has_caught_up():
-        time.sleep(2)
+        folder, num_answered = Folder(tmp_path), len(server.prompts("agent")) - 1
+        wait_for(lambda: sum(map(len, read_journal(folder, bool).values())) == num_answered)
         actor_process("-runner-0").kill()
 
     server.script = at_requests({7: kill_once_the_journal_has_caught_up})
@@ -128,7 +131,7 @@ def test_a_killed_serve_replica_and_episodes_within_the_kv_cache(tmp_path, monke
 
     def admit(driver):
         real_admit(driver)
-        in_flight.append(len(driver._running))
+        in_flight.append(driver._admission.num_running)
         if not killed and driver._progress.calls > 20:
             killed.append(actor_process("ScriptedReplica"))
             killed[0].kill()

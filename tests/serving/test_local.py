@@ -100,7 +100,7 @@ async def test_serve_batches_a_base_and_its_adapters_past_its_default_of_five(
         backend = backends["smol"]
         alone = [await backend.complete(one) for one in requests]
         leaves_first = prose(b.id, max_tokens=1)
-        _, *mixed = await asyncio.gather(*map(backend.complete, [leaves_first, *requests * 3]))
+        _, *mixed = await asyncio.gather(*map(backend.complete, [leaves_first, *requests * 5]))
         assert max(await serve.get_app_handle(backend.application).batch_sizes.remote()) == 8
         with pytest.raises(ModelError, match=r"unknown_model.* without the adapter 'other'"):
             await backend.complete(prose("other"))
@@ -112,7 +112,7 @@ async def test_serve_batches_a_base_and_its_adapters_past_its_default_of_five(
             if one.status == "LISTEN"
         ]
         assert {one.laddr.ip.removeprefix("::ffff:") for one in ports} == {"127.0.0.1"}
-    assert uncached(mixed) == uncached(alone) * 3
+    assert uncached(mixed) == uncached(alone) * 5
     assert uncached(alone[:1]) == uncached(engine.generate([prose()]))
     assert len({reply.content for reply in alone}) == 3
     assert [reply.served_model for reply in alone] == [SMOL, f"{SMOL}+{a.id}", f"{SMOL}+{b.id}"]

@@ -167,11 +167,13 @@ def test_json_of_any_length_takes_the_same_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(json_stream, "CHUNK_CHARS", 2**13)
     episodes = [("EpisodeLog", log(pk=str(number))) for number in range(120)]
     path = write_keyed(tmp_path, episodes)
-    tracemalloc.start()
-    assert sum(1 for _ in read_records(path, ["episodes"])) == 120
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < path.stat().st_size / 4
+    peaks = []
+    for _ in range(3):  # What Ray's threads allocate meanwhile is traced too.
+        tracemalloc.start()
+        assert sum(1 for _ in read_records(path, ["episodes"])) == 120
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert min(peaks) < path.stat().st_size / 4
 
 
 def test_the_published_dump(sotopia_data):
