@@ -1,11 +1,13 @@
 """Feeds units to the runners and their results to the writer. It is not on the path of a turn."""
 
 import asyncio
+import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -29,6 +31,7 @@ from duologue.jobs.running.stopping import StopRule
 from duologue.serving.batching import Batcher
 from duologue.store.journal import read_journal
 
+T = TypeVar("T")
 TICK_S = 0.25
 # Units are few beside calls, so they can wait longer for others to travel with.
 UNIT_LINGER_S = 0.02
@@ -78,8 +81,8 @@ class Driver:
         self._stop_rule = StopRule()
         self._isolation = Isolation(pools.start_spare) if pools.start_spare else None
         self._history_of = Batcher(self._read_histories, MAX_COMMIT_UNITS, UNIT_LINGER_S)
-        self._lost: dict[int, set[str]] = {}
-        self._recovery: asyncio.Task[dict[int, dict[str, list[Entry]]]] | None = None
+        # Never full, so it always waits for the dead runner's last entries to be written.
+        self._journal_of = Batcher(self._read_journals, sys.maxsize, TICK_S)
 
     async def run(self) -> None:
         """Ends when all is done, the budget is spent or `stop` is set, with all results stored."""
@@ -159,16 +162,6 @@ class Driver:
         if why := self._stop_rule.why_to_stop(placed, result, num_running):
             self._fail(RunError(why))
 
-    async def _read_histories(self, units: list[Placed]) -> list[History]:
-        ids: dict[int, list[str]] = {}
-        for cell, unit in units:
-            ids.setdefault(cell, []).append(unit.id)
-        found = {
-            cell: await asyncio.to_thread(self._cells[cell].histories.read, own)
-            for cell, own in ids.items()
-        }
-        return [found[cell][unit.id] for cell, unit in units]
-
     def _replan(self, placed: Placed, result: Result) -> None:
         cell = self._cells[placed.cell]
         if change := cell.job.replan_after(placed.unit, result):
@@ -188,7 +181,7 @@ class Driver:
                 lost, was_alone = error, bool(group and group.num_members == 1)
                 group = isolation.group_after(error) if isolation and not was_alone else None
                 history = history or History()
-                history.journalled += await self._journalled(cell, unit.id)
+                history.journalled += await self._journal_of(placed)
                 if was_alone:
                     timeout_s = self._cells[cell].config.plugin_timeout_s
                     return await crashed_result(unit, history, timeout_s)
@@ -197,22 +190,24 @@ class Driver:
                 return result
         raise RunError(f"The runners keep dying: {lost}")
 
-    async def _journalled(self, cell: int, unit_id: str) -> list[Entry]:
+    async def _read_journals(self, units: list[Placed]) -> list[list[Entry]]:
         """One read of the journal serves all the units that a runner lost together."""
+        found = await self._read_by_cell(
+            units, lambda cell, ids: read_journal(cell.folder, ids.__contains__)
+        )
+        return [found[cell].get(unit.id, []) for cell, unit in units]
 
-        async def recover() -> dict[int, dict[str, list[Entry]]]:
-            await asyncio.sleep(TICK_S)
-            lost, self._lost, self._recovery = self._lost, {}, None
-            return {
-                cell: await asyncio.to_thread(
-                    read_journal, self._cells[cell].folder, ids.__contains__
-                )
-                for cell, ids in lost.items()
-            }
+    async def _read_histories(self, units: list[Placed]) -> list[History]:
+        found = await self._read_by_cell(units, lambda cell, ids: cell.histories.read(ids))
+        return [found[cell][unit.id] for cell, unit in units]
 
-        self._lost.setdefault(cell, set()).add(unit_id)
-        self._recovery = self._recovery or asyncio.create_task(recover())
-        return (await asyncio.shield(self._recovery))[cell].get(unit_id, [])
+    async def _read_by_cell(
+        self, units: list[Placed], read: Callable[[Cell, set[str]], T]
+    ) -> dict[int, T]:
+        ids: dict[int, set[str]] = {}
+        for cell, unit in units:
+            ids.setdefault(cell, set()).add(unit.id)
+        return {cell: await asyncio.to_thread(read, self._cells[cell], ids[cell]) for cell in ids}
 
     async def _commit_until_over(self) -> None:
         last_commit = time.monotonic()
