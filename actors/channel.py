@@ -33,7 +33,7 @@ class ActorLost(DuologueError):
 
 
 class _Batch(list[Any]):
-    """Travels by plain pickle, which takes half the time of Ray's cloudpickle.
+    """Travels by plain pickle, since Ray's cloudpickle runs Python code for every object.
 
     It is only for an actor to send: a driver's pickle would name classes of its own `__main__`.
     """

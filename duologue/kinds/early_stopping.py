@@ -32,7 +32,6 @@ from duologue.judging.judging import Judging, Scorer, judging_id
 from duologue.judging.rules import RuleJudge
 from duologue.kinds.base import Replanned
 from duologue.logs import log
-from duologue.store.journal import read_journal
 from duologue.store.snapshot import Snapshot
 from duologue.store.stopping import Comparison, Stopping, StoppingRule, pairing_name
 
@@ -95,8 +94,7 @@ class EarlyStopping:
     def read(self, stored: Snapshot, num_repeats: int) -> None:
         """Takes the looks that the folder allows. Only its first `num_repeats` hold episodes."""
         # An episode that was cut off is finished too, or the quick ones would count more.
-        cut_off = read_journal(stored.folder, lambda id: id not in stored.done)
-        judge, known = self.test.rule.judge, {*stored.ids(kind=Play.kind), *cut_off}
+        judge, known = self.test.rule.judge, {*stored.ids(kind=Play.kind), *stored.journalled}
         means = (
             stored.scan("scores")
             .filter(pl.col("dimension").is_in(self._dimensions), judge=judge)

@@ -15,8 +15,10 @@ import pyarrow.parquet as pq
 
 from duologue import registry
 from duologue.core.model import MAX_TOKEN_COUNT, TOKEN_COLUMNS
+from duologue.core.scope import Entry
 from duologue.errors import InputError
 from duologue.store.folder import Folder
+from duologue.store.journal import read_journal
 from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.parts import conformed, part_name, part_numbers, siblings_of
 from duologue.store.tables import CORE_TABLES, unit_tables
@@ -77,6 +79,11 @@ class Snapshot:
     @cached_property
     def done(self) -> set[str]:
         return set(self.ids("ok"))
+
+    @cached_property
+    def journalled(self) -> dict[str, list[Entry]]:
+        """The journal's entries of each unit that is not done, as they were when first asked."""
+        return read_journal(self.folder, lambda id: id not in self.done)
 
     def ids(self, status: str | None = None, kind: str | None = None) -> pl.Series:
         wanted = {"status": status, "kind": kind}

@@ -8,7 +8,6 @@ from duologue.core.questions import Call
 from duologue.core.scope import History
 from duologue.core.usage import Usage, add_call
 from duologue.store.episodes import stored_entries
-from duologue.store.journal import read_journal
 from duologue.store.snapshot import Snapshot
 
 
@@ -20,7 +19,7 @@ class Histories:
 
     def __init__(self, stored: Snapshot) -> None:
         self._stored, self.failed = stored, set(stored.ids("failed"))
-        self._journalled = read_journal(stored.folder, lambda id: id not in stored.done)
+        self._journalled = stored.journalled
 
     def __contains__(self, unit_id: str) -> bool:
         return unit_id in self.failed or unit_id in self._journalled

@@ -118,10 +118,10 @@ def with_looks(differences: pl.DataFrame, panel: "Panel") -> pl.DataFrame:
     """
     if not (found := deciding_run(panel)):
         return differences
-    # A look at one training seed does not speak for a policy that pools several.
-    names = pl.Series(found[0].policy_names.values())
-    pooled = names.filter(names.is_duplicated()).implode()
     run, record = found
+    # A look at one training seed does not speak for a policy that pools several.
+    names = pl.Series(run.policy_names.values())
+    pooled = names.filter(names.is_duplicated()).implode()
     looks = named_looks(run, record.unfollowing(record.partial)).filter(
         pl.col("look") > 0, ~pl.col("policy").is_in(pooled), ~pl.col("baseline").is_in(pooled)
     )
