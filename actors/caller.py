@@ -11,6 +11,7 @@ from duologue.actors.channel import ChannelServer
 from duologue.actors.handles import LocalActor, get_actor, ray_errors
 from duologue.actors.limiter import Limiter
 from duologue.actors.load import ActorLoad, CpuMeter
+from duologue.actors.sizes import report_interval_s
 from duologue.core.model import ChatRequest
 from duologue.core.questions import Answer, Ask, answer
 from duologue.prompts import Prompts
@@ -65,11 +66,10 @@ class Caller(ChannelServer):
             name: one.behind(RateLimiter(one.limits, num_callers)) for name, one in models.items()
         }
         self._cpu, self._sampled_at = CpuMeter(), time.monotonic()
-        self._lease_interval_s = max(LEASE_INTERVAL_S, num_callers / MAX_REPORTS_PER_S)
         # A job's only caller is its own limiter.
         limits = {name: one.limits for name, one in models.items()}
         self._limiter = get_actor(limiter or LocalActor(Limiter(limits, num_callers)))
-        self._leasing = asyncio.ensure_future(self._lease_forever(index))
+        self._leasing = asyncio.ensure_future(self._lease_forever(index, num_callers))
 
     async def drain(self) -> None:
         """Start no more calls, and return when the open ones have been answered."""
@@ -101,20 +101,31 @@ class Caller(ChannelServer):
         for model in self._models.values():
             model.load.add_waits(model.rate_limiter, self._sampled_at - before)
 
-    async def _lease_forever(self, index: int) -> None:
+    async def _lease_forever(self, index: int, num_callers: int) -> None:
+        """A lease that holds no call back lasts longer, so the limiter hears little at any rate."""
+        rate_limiters = {name: model.rate_limiter for name, model in self._models.items()}
+        expires_at, is_urgent = 0.0, False
         while True:
             self._sample_rate_limiters()
-            reports = {name: model.rate_limiter.report() for name, model in self._models.items()}
-            wait_s = self._lease_interval_s
+            is_due = is_urgent or time.monotonic() >= expires_at
+            reports = {
+                name: one.report()
+                for name, one in rate_limiters.items()
+                if is_due or one.is_limited
+            }
+            if is_due:
+                expires_at = time.monotonic() + report_interval_s(num_callers)
+            is_urgent = False
             # Permits stay as they are while the limiter restarts.
             with suppress(*ray_errors("RayError")):
-                leases = await self._limiter.lease.remote(index, reports)
+                leases = await self._limiter.lease.remote(index, reports) if reports else {}
                 for name, lease in leases.items():
-                    self._models[name].rate_limiter.accept(lease)
-                if any(_is_urgent(reports[name], lease) for name, lease in leases.items()):
-                    wait_s *= URGENT
+                    rate_limiters[name].accept(lease)
+                    is_urgent |= _is_urgent(reports[name], lease)
+                    num_callers = lease.num_callers
+            wait_s = max(LEASE_INTERVAL_S, num_callers / MAX_REPORTS_PER_S)
             # Jitter, or whoever reports just after another would always find the credit gone.
-            await asyncio.sleep(wait_s * random.uniform(0.5, 1.5))
+            await asyncio.sleep(wait_s * (URGENT if is_urgent else 1) * random.uniform(0.5, 1.5))
 
 
 class AgentActor(Caller):

@@ -133,7 +133,7 @@ class Channel:
     def __init__(self, actor: Any, owner: str, linger_s: float = LINGER_S) -> None:
         self._actor = actor
         self._owner = owner
-        self._linger_s = linger_s
+        self.linger_s = linger_s
         self._batch = _Batch if own_actor_id() else list
         self._connection = _Connection()
         self._numbers = itertools.count()
@@ -163,7 +163,7 @@ class Channel:
 
     async def _exchange(self, connection: _Connection) -> None:
         try:
-            await asyncio.sleep(self._linger_s)
+            await asyncio.sleep(self.linger_s)
             if connection.client is None:
                 connection.client = await self._actor.connect.options(max_task_retries=-1).remote(
                     self._owner
@@ -171,7 +171,7 @@ class Channel:
             calls, connection.outbox = self._batch(connection.outbox), []
             connection.is_sending = False
             connection.num_polls += 1
-            replies = await self._actor.exchange.remote(connection.client, calls, self._linger_s)
+            replies = await self._actor.exchange.remote(connection.client, calls, self.linger_s)
             connection.num_polls -= 1
             if replies is None:
                 raise ActorLost("the actor was restarted")

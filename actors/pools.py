@@ -1,204 +1,246 @@
-"""Starts a job's actors, and ends them."""
+"""Starts a job's actors, adds more as its cluster grows, and ends them."""
 
-import itertools
-import math
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
-from typing import Any, NamedTuple
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 from uuid import uuid4
 
-from duologue.actors.caller import AgentActor, JudgeActor, ModelAccess
+from duologue.actors.caller import AgentActor, Caller, JudgeActor, ModelAccess
 from duologue.actors.controller import ControllerActor
 from duologue.actors.handles import LocalActor
 from duologue.actors.limiter import Limiter
-from duologue.actors.runner import LoneRunner, Runner
-from duologue.actors.writer import Writer, object_store_variables
-from duologue.config.schema import ClusterConfig
+from duologue.actors.runner import Peers, Runner, RunnerSettings
+from duologue.actors.sizes import RUNNERS_PER_WRITER, PoolSizes
+from duologue.actors.writer import WRITE_CHECK, Writer, object_store_variables
 from duologue.core.services import Services
 from duologue.prompts import Prompts
 from duologue.store.folder import Folder
 
 # Nominal, so that the actors fit beside the models even on 2 cores.
 ACTOR_CPUS = 0.01
-UNITS_PER_RUNNER = 500
-# A runner, an agent, and a share of the judges and of Ray itself.
-CORES_PER_RUNNER = 4
-MAX_DEFAULT_RUNNERS = 128
-# A call through a Serve handle costs an agent several times what one over HTTP does.
-UNITS_PER_SERVE_AGENT = 150
-CORES_PER_SERVE_AGENT = 2
-AGENTS_PER_JUDGE = 4
-# Up to here one actor keeps up with all calls, and each further process only delays the start.
-MAX_UNITS_FOR_A_LONE_RUNNER = 100
+# More than any pool has a use for.
+MANY_CORES = 10**6
 # A caller's loop never blocks, so Serve's router needs no thread of its own to hop to.
 SERVE_CALLER_ENVIRONMENT = {"env_vars": {"RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0"}}
 
 
-class PoolSizes(NamedTuple):
-    """How many actors of each role a job starts."""
+class ActorArguments(NamedTuple):
+    """What a job's actors are built from."""
 
-    runners: int
-    agents: int
-    judges: int
-    controllers: int
+    prompts: Prompts
+    models: Mapping[str, ModelAccess]
+    services: Services | None
+    runner: RunnerSettings
 
 
-class Pools(NamedTuple):
-    """Handles to a job's running actors."""
+class Pools(Protocol):
+    """A job's actors, on either engine. `callers` are the agents and the judges, if it has any."""
 
-    runners: list[Any]
     callers: list[Any]
-    writer: Any
-    # Starts one more runner, which is not restarted. Only a job with plug-ins can.
-    start_spare: Callable[[], Any] | None = None
+    # Whether a unit that kills its runner can be run apart from the others.
+    can_isolate: bool
+
+    async def resize(self) -> int:
+        """Gives the number of runners that the cluster now has room for, and starts their peers."""
+        ...
+
+    async def start_runner(self, index: int, shard: str, *, is_spare: bool = False) -> Any:
+        """Returns when it is ready. Ray does not restart it."""
+        ...
+
+    def stop_runner(self, runner: Any) -> None: ...
 
 
-def pool_sizes(
-    given: ClusterConfig,
-    num_in_flight: int,
-    num_cores: float,
-    *,
-    uses_serve: bool,
-    has_plugins: bool = False,
-) -> PoolSizes:
-    needed = math.ceil(num_in_flight / UNITS_PER_RUNNER)
-    size = max(1, min(needed, int(num_cores // CORES_PER_RUNNER), MAX_DEFAULT_RUNNERS))
-    most = min(int(num_cores // CORES_PER_SERVE_AGENT), 3 * MAX_DEFAULT_RUNNERS)
-    serve_callers = max(1, min(math.ceil(num_in_flight / UNITS_PER_SERVE_AGENT), most))
-    agents = serve_callers if uses_serve else size
-    judges = math.ceil(agents / AGENTS_PER_JUDGE)
-    is_given = given.runners or given.agents or given.judges
-    # A plug-in can block or end its process, which must then hold no model's connections.
-    if num_in_flight <= MAX_UNITS_FOR_A_LONE_RUNNER and not (is_given or has_plugins):
-        agents = judges = 0
-    return PoolSizes(
-        given.runners or size,
-        given.agents or agents,
-        given.judges or judges,
-        given.controllers or serve_callers,
-    )
+class _InlinePools:
+    """The same runner, controller and writer, as objects on the running event loop."""
 
+    can_isolate = False
 
-@contextmanager
-def actor_pools(
-    sizes: PoolSizes,
-    prompts: Prompts,
-    models: Mapping[str, ModelAccess],
-    services: Services | None,
-    folders: Sequence[Folder],
-    schemas: Mapping[str, Any],
-    max_tries: int,
-    *,
-    uses_serve: bool,
-    plugin_timeout_s: float | None = None,
-) -> Iterator[Pools]:
-    """Starts the actors, and kills them on exit. Give `plugin_timeout_s` only with plug-ins."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+    def __init__(self, arguments: ActorArguments) -> None:
+        self.callers: list[Any] = []
+        prompts, models, services, self._settings = arguments
+        storage = self._settings.storage
+        writer = LocalActor(Writer(storage))
+        controller = ControllerActor(prompts, services, writer, storage.addresses)
+        caller = partial(Caller, 0, 1, prompts, models, limiter=None)
+        self._peers = Peers([LocalActor(controller)], make_caller=caller)
+        self.opened: list[Runner | ControllerActor] = [controller]
 
-    job = uuid4().hex[:8]
-    started: dict[str, Any] = {}
+    async def resize(self) -> int:
+        return 1
 
-    def start(kind: type, role: str, *args: Any, **options: Any) -> str:
-        name = f"duologue-{job}-{role}"
-        defaults = {
-            "num_cpus": ACTOR_CPUS,
-            "max_restarts": -1,
-            "scheduling_strategy": "SPREAD",
-            "enable_task_events": False,
-        }
-        remote: Any = ray.remote(kind)
-        started[name] = remote.options(name=name, **defaults | options).remote(*args)
-        return name
+    async def start_runner(self, index: int, shard: str, *, is_spare: bool = False) -> Any:
+        self.opened.append(runner := Runner("inline", shard, 1, self._settings, self._peers))
+        return LocalActor(runner)
 
-    # A local folder exists only on the driver's node, which may offer no CPUs.
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    beside_driver = {"scheduling_strategy": here, "num_cpus": 0}
-    try:
-        addresses = [folder.address for folder in folders]
-        keys = None if all(folder.is_local for folder in folders) else object_store_variables()
-        options = {"max_task_retries": -1, **beside_driver}
-        writer = start(Writer, "writer", addresses, schemas, keys, **options)
-        controllers = [
-            start(
-                ControllerActor,
-                f"controller-{index}",
-                prompts,
-                services,
-                writer,
-                addresses,
-                runtime_env=SERVE_CALLER_ENVIRONMENT,
-            )
-            for index in range(sizes.controllers if services else 0)
-        ]
-        environment = SERVE_CALLER_ENVIRONMENT if uses_serve else None
-        start_spare = None
-        if not sizes.agents:
-            alone = (prompts, models, controllers, writer, max_tries)
-            runners = callers = [start(LoneRunner, "runner-0", *alone, runtime_env=environment)]
-        else:
-            limits = {name: model.limits for name, model in models.items()}
-            num_callers = sizes.agents + sizes.judges
-            limiter = start(Limiter, "limiter", limits, num_callers, **beside_driver)
-            shared = (num_callers, prompts, models, limiter)
-            agents = [
-                start(AgentActor, f"agent-{index}", index, *shared, runtime_env=environment)
-                for index in range(sizes.agents)
-            ]
-            judges = [
-                start(JudgeActor, f"judge-{index}", caller, *shared, runtime_env=environment)
-                for index, caller in enumerate(range(sizes.agents, num_callers))
-            ]
-            callers = agents + judges
-            numbers = itertools.count()
-
-            def start_runner(**options: Any) -> str:
-                index = next(numbers)
-                pools = (agents, judges, controllers)
-                shares = (_share(pool, index % sizes.runners, sizes.runners) for pool in pools)
-                arguments = (*shares, writer, max_tries, plugin_timeout_s)
-                return start(Runner, f"runner-{index}", *arguments, **options)
-
-            def spare() -> Any:
-                return started[start_runner(max_restarts=0)]
-
-            runners = [start_runner() for _ in range(sizes.runners)]
-            start_spare = spare if plugin_timeout_s else None
-        ray.get([actor.__ray_ready__.remote() for actor in started.values()])
-        yield Pools(
-            [started[name] for name in runners],
-            [started[name] for name in callers],
-            started[writer],
-            start_spare,
-        )
-    finally:
-        for actor in reversed(started.values()):
-            ray.kill(actor)
+    def stop_runner(self, runner: Any) -> None:
+        """It is closed with the pools."""
 
 
 @asynccontextmanager
-async def inline_pools(
-    prompts: Prompts,
-    models: Mapping[str, ModelAccess],
-    services: Services | None,
-    folders: Sequence[Folder],
-    schemas: Mapping[str, Any],
-    max_tries: int,
-    *,
-    plugin_timeout_s: float | None,
-) -> AsyncIterator[Pools]:
-    """The same runner, controller and writer, as objects on the running event loop."""
-    addresses = [folder.address for folder in folders]
-    writer = LocalActor(Writer(addresses, schemas))
-    controller = ControllerActor(prompts, services, writer, addresses)
-    runner = LoneRunner(
-        prompts, models, [LocalActor(controller)], writer, max_tries, plugin_timeout_s
-    )
+async def inline_pools(arguments: ActorArguments) -> AsyncIterator[Pools]:
+    pools = _InlinePools(arguments)
     try:
-        yield Pools([handle := LocalActor(runner)], [handle], writer)
+        yield pools
     finally:
-        await runner.close()
-        await controller.close()
+        for one in reversed(pools.opened):
+            await one.close()
+
+
+class _RayPools:
+    """Each actor starts on the node that has the fewest of its role for its cores."""
+
+    def __init__(
+        self,
+        arguments: ActorArguments,
+        sizes_for: Callable[[float], PoolSizes],
+        num_writers: int | None,
+        environment: Mapping[str, Any] | None,
+    ) -> None:
+        self.callers: list[Any] = []
+        self.can_isolate = bool(arguments.runner.plugin_timeout_s)
+        self.job = uuid4().hex[:8]
+        # Each actor's handle, role and node, by its name.
+        self.started: dict[str, tuple[Any, str, str]] = {}
+        self._arguments, self._sizes_for = arguments, sizes_for
+        self._num_writers, self._environment = num_writers, environment
+        self._cores: dict[str, float] = {}
+        self._sizes = sizes_for(0)
+        self._names: dict[str, list[str]] = {"agent": [], "judge": [], "controller": []}
+        self._num_runners_started = 0
+
+    async def resize(self) -> int:
+        import ray
+
+        nodes = (node for node in await asyncio.to_thread(ray.nodes) if node["Alive"])
+        self._cores = {one["NodeID"]: n for one in nodes if (n := one["Resources"].get("CPU"))}
+        sizes = self._sizes = self._sizes_for(sum(self._cores.values()))
+        prompts, models, services, settings = self._arguments
+        for role, kind, size in (
+            ("agent", AgentActor, sizes.agents),
+            ("judge", JudgeActor, sizes.judges),
+        ):
+            while len(self._names[role]) < size:
+                caller = (len(self.callers), sizes.callers, prompts, models, self._limiter())
+                self.callers.append(self._add(kind, role, *caller, runtime_env=self._environment))
+        while services and len(self._names["controller"]) < sizes.controllers:
+            controller = (prompts, services, self._writer(0), settings.storage.addresses)
+            self._add(
+                ControllerActor, "controller", *controller, runtime_env=SERVE_CALLER_ENVIRONMENT
+            )
+        return sizes.runners
+
+    async def start_runner(self, index: int, shard: str, *, is_spare: bool = False) -> Any:
+        prompts, models, _, settings = self._arguments
+        sizes, name = self._sizes, f"runner-{self._num_runners_started}"
+        self._num_runners_started += 1
+        controllers, agents, judges = (
+            _share(self._names[role], index, sizes.runners)
+            for role in ("controller", "agent", "judge")
+        )
+        peers, environment = Peers(controllers, agents, judges), None
+        if not agents:
+            caller = partial(Caller, index, sizes.callers, prompts, models, self._limiter())
+            peers, environment = Peers(controllers, make_caller=caller), self._environment
+        arguments = (name if is_spare else f"slot-{index}", shard, sizes.runners, settings, peers)
+        runner = self._start(Runner, name, *arguments, max_restarts=0, runtime_env=environment)
+        if self._num_writers or not await runner.can_write.remote(self.job):
+            count = self._num_writers
+            writer = self._writer(index % count if count else index // RUNNERS_PER_WRITER)
+            await runner.use_writer.remote(writer)
+        ready = (self.started[one][0].__ray_ready__ for one in (*controllers, *agents, *judges))
+        await asyncio.gather(*(one.options(max_task_retries=-1).remote() for one in ready))
+        return runner
+
+    def stop_runner(self, runner: Any) -> None:
+        import ray
+
+        ray.kill(runner)
+        self.started = {name: one for name, one in self.started.items() if one[0] is not runner}
+
+    def _limiter(self) -> str | None:
+        """A job's only caller is its own limiter."""
+        if self._sizes_for(MANY_CORES).callers == 1:
+            return None
+        limits = {name: model.limits for name, model in self._arguments.models.items()}
+        return self._beside_driver(Limiter, "limiter", limits, self._sizes.callers)
+
+    def _writer(self, index: int) -> str:
+        storage = self._arguments.runner.storage
+        return self._beside_driver(Writer, f"writer-{index}", storage, max_task_retries=-1)
+
+    def _beside_driver(self, kind: type, name: str, *arguments: Any, **options: Any) -> str:
+        """Starts it unless it is running. The driver's node may offer no CPUs."""
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        if self._full(name) not in self.started:
+            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
+            self._start(kind, name, *arguments, scheduling_strategy=here, num_cpus=0, **options)
+        return self._full(name)
+
+    def _add(self, kind: type, role: str, *arguments: Any, **options: Any) -> Any:
+        self._names[role].append(self._full(name := f"{role}-{len(self._names[role])}"))
+        return self._start(kind, name, *arguments, **options)
+
+    def _start(self, kind: type, name: str, *arguments: Any, **options: Any) -> Any:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        role = name.partition("-")[0]
+        counts = Counter(node for _, other, node in self.started.values() if other == role)
+        node = min(self._cores, key=lambda one: (counts[one] + 1) / self._cores[one], default="")
+        defaults = {
+            "name": self._full(name),
+            "num_cpus": ACTOR_CPUS,
+            "max_restarts": -1,
+            # Any other node will do, if that one is full or gone.
+            "scheduling_strategy": NodeAffinitySchedulingStrategy(node, True, True)
+            if node
+            else None,
+            "enable_task_events": False,
+        }
+        remote: Any = ray.remote(kind)
+        actor = remote.options(**defaults | options).remote(*arguments)
+        self.started[self._full(name)] = actor, role, node
+        return actor
+
+    def _full(self, name: str) -> str:
+        return f"duologue-{self.job}-{name}"
+
+
+@asynccontextmanager
+async def actor_pools(
+    arguments: ActorArguments,
+    sizes_for: Callable[[float], PoolSizes],
+    *,
+    num_writers: int | None = None,
+    uses_serve: bool = False,
+) -> AsyncIterator[Pools]:
+    """Kills the actors on exit. `sizes_for` takes the number of the cluster's cores.
+
+    With `num_writers`, no runner writes to a folder itself.
+    """
+    import ray
+
+    storage = arguments.runner.storage
+    folders = [Folder(address, must_exist=True) for address in storage.addresses]
+    if not all(folder.is_local for folder in folders):
+        storage = storage._replace(keys=object_store_variables())
+        arguments = arguments._replace(runner=arguments.runner._replace(storage=storage))
+    environment = SERVE_CALLER_ENVIRONMENT if uses_serve else None
+    pools = _RayPools(arguments, sizes_for, num_writers, environment)
+    folders[0].write(WRITE_CHECK, pools.job.encode())
+    try:
+        yield pools
+    finally:
+        for actor, *_ in reversed(pools.started.values()):
+            ray.kill(actor)
+        with suppress(OSError):
+            folders[0].delete(WRITE_CHECK)
 
 
 def _share(pool: Sequence[str], runner: int, num_runners: int) -> Sequence[str]:

@@ -1,29 +1,32 @@
-"""The runner actor, which runs hundreds of units at once and owns their state."""
+"""The runner actor, which runs hundreds of units at once and writes their rows."""
 
 import asyncio
 import faulthandler
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
+import msgspec
 from msgspec import structs
 
-from duologue.actors.caller import Caller, ModelAccess
+from duologue.actors.caller import Caller
 from duologue.actors.channel import ActorLost, Channel, ChannelServer
 from duologue.actors.handles import ActorRef, get_actor, own_actor_id
 from duologue.actors.load import ActorLoad, CpuMeter
+from duologue.actors.packed_unit import PackedUnit
+from duologue.actors.shard import Shard
 from duologue.actors.tally import Tallies, tally_call
+from duologue.actors.writer import Storage
 from duologue.core.decisions import Decide, Decided
 from duologue.core.questions import Answer, Ask, Call
 from duologue.core.scope import Entry, History, Ledger
 from duologue.core.units import Result, Unit, run_unit
-from duologue.errors import RunError
-from duologue.plugin import TIMEOUT_S
-from duologue.prompts import Prompts
-from duologue.store.journal import Batch
+from duologue.errors import Failure, RunError
+from duologue.plugin import TIMEOUT_S, refusing_plugins
+from duologue.store.live_compaction import Merge
+from duologue.store.parts import Commit
 
-JOURNAL_INTERVAL_S = 0.5
 # A verdict takes long anyway, so these calls can wait longer for others to travel with.
 JUDGE_ROLES = ("judge", "evaluator", "rater")
 JUDGE_LINGER_S = 0.02
@@ -33,72 +36,124 @@ MAX_ACTOR_LOSSES = 20
 BLOCKED_GRACE_S = 3.0
 MAX_PLUGIN_THREADS = 10_000
 
+# A unit with its cell and its history, and the failure to record if it must not be run again.
+Work = tuple[int, Unit, History | None, Failure | None]
+
+
+class RunnerSettings(NamedTuple):
+    """What all of a job's runners share. Give `plugin_timeout_s` only with plug-ins.
+
+    The driver gets a result's rows only for the `observed_tables`.
+    """
+
+    storage: Storage
+    max_tries: int
+    plugin_timeout_s: float | None = None
+    observed_tables: Sequence[str] = ()
+
+
+class Peers(NamedTuple):
+    """The actors that one runner talks to. Without agents, `make_caller` gives it its own."""
+
+    controllers: Sequence[ActorRef]
+    agents: Sequence[str] = ()
+    judges: Sequence[str] = ()
+    make_caller: Callable[[], Caller] | None = None
+
 
 class Runner(ChannelServer):
-    """A restart loses its open units. The driver sends them again, and the journal replays them."""
+    """Its death loses the units that it has not committed. Others replay them from the journal.
+
+    Its replacement has the same `name`, and a new `shard`.
+    """
 
     def __init__(
-        self,
-        agents: Sequence[str],
-        judges: Sequence[str],
-        controllers: Sequence[ActorRef],
-        writer: ActorRef,
-        max_tries: int,
-        plugin_timeout_s: float | None = None,
+        self, name: str, shard: str, num_runners: int, settings: RunnerSettings, peers: Peers
     ) -> None:
         super().__init__(self._run)
-        me = own_actor_id() or "inline"
-        self._agents = [Channel(get_actor(name), me) for name in agents]
-        self._judges = [Channel(get_actor(name), me, JUDGE_LINGER_S) for name in judges]
-        self._controllers = [Channel(get_actor(name), me) for name in controllers]
-        self._writer = get_actor(writer)
-        self._max_tries = max_tries
-        self._unjournalled: dict[int, list[Entry]] = {}
+        self._settings = settings
+        self._agents = [Channel(get_actor(one), name) for one in peers.agents]
+        self._judges = [Channel(get_actor(one), name, JUDGE_LINGER_S) for one in peers.judges]
+        self._controllers = [Channel(get_actor(one), name) for one in peers.controllers]
+        self._caller = peers.make_caller() if peers.make_caller else None
+        self._shard = Shard(shard, settings.storage, num_runners)
+        self._is_an_actor = bool(own_actor_id())
         self._usage: Tallies = {}
         self._cpu = CpuMeter()
-        self._flush_lock = asyncio.Lock()
-        self._journalling = asyncio.ensure_future(self._journal_forever())
-        self._plugin_timeout_s = plugin_timeout_s
-        if plugin_timeout_s:
+        if timeout_s := settings.plugin_timeout_s:
             # In the default pool, a few threads that hang would hold up every other unit's.
             threads = ThreadPoolExecutor(MAX_PLUGIN_THREADS)
             asyncio.get_event_loop().set_default_executor(threads)
-        if plugin_timeout_s and agents:  # Only such a runner has its process to itself.
-            self._watchdog = asyncio.ensure_future(_exit_if_blocked(plugin_timeout_s))
+            if self._is_an_actor:
+                self._watchdog = asyncio.ensure_future(_exit_if_blocked(timeout_s))
+
+    async def can_write(self, job: str) -> bool:
+        return await self._shard.writer.can_write.remote(job)
+
+    async def use_writer(self, name: str) -> None:
+        self._shard.writer = get_actor(name)
+
+    async def commit(self, cell: int, commit: Commit, unit_ids: Sequence[str]) -> list[str]:
+        return await self._shard.commit(cell, commit, unit_ids)
+
+    async def merge(self, cell: int, merge: Merge) -> None:
+        await self._shard.writer.merge.remote(cell, merge)
 
     async def take_usage(self) -> Tallies:
         """The calls and tokens since this was last asked. Raises if journalling has failed."""
-        if self._journalling.done():
-            self._journalling.result()
+        self._shard.check()
         usage, self._usage = self._usage, {}
         return usage
 
     async def take_load(self) -> ActorLoad:
         num_deciding = sum(channel.num_open for channel in self._controllers)
-        return ActorLoad("runner", *self._cpu.take(), num_deciding=num_deciding)
+        models = (await self._caller.take_load()).models if self._caller else {}
+        return ActorLoad("runner", *self._cpu.take(), models, num_deciding)
+
+    async def drain(self) -> None:
+        if self._caller:
+            await self._caller.drain()
 
     async def halt(self) -> None:
-        """Abandon the open units, and journal every reply that they had received."""
+        """Abandons the open units, and journals every reply that is not in a commit."""
         await self.cancel_calls()
-        await self._flush()
+        await self._shard.checkpoint()
 
-    async def _run(self, work: tuple[int, Unit, History | None]) -> tuple[Result, Tallies]:
+    async def close(self) -> None:
+        """For a runner whose process goes on."""
+        if self._caller:
+            await self._caller.close()
+
+    async def _run(self, work: Work) -> tuple[Result, Tallies]:
         """Usage travels with the result, so no place is given away before its cost is known."""
-        cell, unit, history = work
-        if self._plugin_timeout_s:
-            TIMEOUT_S.set(self._plugin_timeout_s)
-        ledger = Ledger(
-            unit.id,
-            unit.seed,
-            self._respond,
-            partial(self._decide, cell),
-            max_tries=self._max_tries,
-            history=history,
-            on_new_entry=partial(self._note, cell),
-        )
-        return await run_unit(unit, ledger), await self.take_usage()
+        cell, unit, history, crash = work
+        settings = self._settings
+        if settings.plugin_timeout_s:
+            TIMEOUT_S.set(settings.plugin_timeout_s)
+        if crash:
+            result = await _failed_with(crash, unit, history or History())
+        else:
+            ledger = Ledger(
+                unit.id,
+                unit.seed,
+                self._caller.answer if self._caller else self._ask_an_actor,
+                partial(self._decide, cell),
+                max_tries=settings.max_tries,
+                history=history,
+                on_new_entry=partial(self._note, cell, self._shard.journal_of(cell)),
+            )
+            result = await run_unit(unit, ledger)
+        self._shard.hold(cell, result)
+        return self._for_driver(result), await self.take_usage()
 
-    async def _respond(self, ask: Ask) -> Answer:
+    def _for_driver(self, result: Result) -> Result:
+        observed = self._settings.observed_tables
+        tables = msgspec.msgpack.decode(result.packed_rows) if observed else {}
+        rows = msgspec.msgpack.encode({name: tables[name] for name in observed if name in tables})
+        follow_ups = [PackedUnit.of(one) if self._is_an_actor else one for one in result.follow_ups]
+        return structs.replace(result, packed_rows=rows, follow_ups=follow_ups)
+
+    async def _ask_an_actor(self, ask: Ask) -> Answer:
         role = ask.question.role
         return await _call(self._judges if role in JUDGE_ROLES else self._agents, ask, role)
 
@@ -107,51 +162,22 @@ class Runner(ChannelServer):
         channel = self._controllers[hash(request.unit_id) % len(self._controllers)]
         return await _call([channel], (request, cell), "controller")
 
-    def _note(self, cell: int, entry: Entry) -> None:
-        self._unjournalled.setdefault(cell, []).append(entry)
+    def _note(self, cell: int, journal: Callable[[Entry], None], entry: Entry) -> None:
+        journal(entry)
         if isinstance(entry, Call):
             tally_call(self._usage, cell, entry)
 
-    async def _journal_forever(self) -> None:
-        while True:
-            await asyncio.sleep(JOURNAL_INTERVAL_S)
-            await self._flush()
 
-    async def _flush(self) -> None:
-        async with self._flush_lock:
-            entries, self._unjournalled = self._unjournalled, {}
-            if entries:
-                batches = {cell: Batch.of(some) for cell, some in entries.items()}
-                await self._writer.journal.remote(batches)
+async def _failed_with(failure: Failure, unit: Unit, history: History) -> Result:
+    """The unit's rows as a failure, made without its plug-ins. Its paid calls stay on record."""
 
+    async def refuse(_: object) -> NoReturn:
+        raise failure
 
-class LoneRunner(Runner):
-    """The only runner of a small job or of an inline one. It calls the models itself."""
-
-    def __init__(
-        self,
-        prompts: Prompts,
-        models: Mapping[str, ModelAccess],
-        controllers: Sequence[ActorRef],
-        writer: ActorRef,
-        max_tries: int,
-        plugin_timeout_s: float | None = None,
-    ) -> None:
-        super().__init__((), (), controllers, writer, max_tries, plugin_timeout_s)
-        self._caller = Caller(0, 1, prompts, models, limiter=None)
-
-    async def drain(self) -> None:
-        await self._caller.drain()
-
-    async def close(self) -> None:
-        await self._caller.close()
-
-    async def take_load(self) -> ActorLoad:
-        of_calls = await self._caller.take_load()
-        return structs.replace(await super().take_load(), models=of_calls.models)
-
-    async def _respond(self, ask: Ask) -> Answer:
-        return await self._caller.answer(ask)
+    paid = History(history.errors, list(dict.fromkeys([*history.stored, *history.journalled])))
+    with refusing_plugins(failure):
+        ledger = Ledger(unit.id, unit.seed, refuse, refuse, max_tries=1, history=paid)
+        return await run_unit(unit, ledger)
 
 
 async def _exit_if_blocked(limit_s: float) -> None:

@@ -8,15 +8,19 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
+from benchmarks.admission import admission
+from benchmarks.bare_http import overhead
 from benchmarks.cpu_vllm import measure_vllm
 from benchmarks.endpoint_jobs import Measured, run_duologue, run_peer, run_sweep
 from benchmarks.harness import first_release
 from benchmarks.learning import learning
+from benchmarks.live_folder import live_folder
 from benchmarks.local_cache import measure_local_cache
 from benchmarks.lookahead_jobs import LATENCY_S, play_source, run_lookahead, run_serially
 from benchmarks.pilot import measure_check
 from benchmarks.planted_pruning import pruning
 from benchmarks.rows import Row
+from benchmarks.scale import scale
 from benchmarks.serve_path import measure_serve_path
 from benchmarks.start_up import measure_start_up
 from benchmarks.steered_jobs import measure_steered
@@ -335,6 +339,10 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
         in_flight,
         memory,
         serve,
+        scale,
+        overhead,
+        admission,
+        live_folder,
         vllm,
         prefix_cache,
         check,

@@ -38,6 +38,20 @@ def distinct_tasks(count: int) -> dict[str, Any]:
     return {"sample": -(-count // 24), "sampler": "uniform", "limit": count}
 
 
+def judged_episodes(
+    url: str, out: str, num_tasks: int, max_concurrency: int | None, **keys: object
+) -> dict[str, Any]:
+    endpoint = {"backend": "openai", "base_url": url, "max_concurrency": max_concurrency}
+    return {
+        "out": out,
+        "tasks": distinct_tasks(num_tasks),
+        "models": {name: endpoint | {"model": name} for name in ("agent", "judge")},
+        "policies": {"plain": {"model": "agent"}},
+        "judge": {"model": "judge"},
+        **keys,
+    }
+
+
 def run_duologue(
     num_tasks: int,
     *mock_options: object,
@@ -47,16 +61,8 @@ def run_duologue(
 ) -> Measured:
     num_episodes = num_tasks * repeats
     with mock_endpoint(*mock_options) as url, tempfile.TemporaryDirectory() as scratch:
-        endpoint = {"backend": "openai", "base_url": url, "max_concurrency": max_concurrency}
-        config = {
-            "out": f"{scratch}/run",
-            "tasks": distinct_tasks(num_tasks),
-            "repeats": repeats,
-            "concurrency": concurrency,
-            "models": {name: endpoint | {"model": name} for name in ("agent", "judge")},
-            "policies": {"plain": {"model": "agent"}},
-            "judge": {"model": "judge"},
-        }
+        sizes = {"repeats": repeats, "concurrency": concurrency}
+        config = judged_episodes(url, f"{scratch}/run", num_tasks, max_concurrency, **sizes)
         peak = peak_memory_of_job(config, Path(scratch))
         run = duologue.open_run(f"{scratch}/run")
         calls = run.scan("calls").select("place", "prompt_tokens").collect()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -66,22 +67,31 @@ def first_release() -> Iterator[None]:
             yield
 
 
-def peak_memory_of_job(config: dict[str, Any], scratch: Path) -> int:
-    """Run `duologue run` to its end. Gives the peak of all its processes' memory, Ray's too."""
+@contextmanager
+def running_job(config: dict[str, Any], scratch: Path, prelude: str = "") -> Iterator[psutil.Popen]:
+    """A job in a process of its own, which runs the code in `prelude` first.
+
+    A job that is still running at the end gets Ctrl-C.
+    """
     path, log = scratch / "job.json", scratch / "job.log"
     path.write_text(json.dumps(config))
-    command = [
-        sys.executable,
-        "-P",
-        "-c",
-        "import duologue, sys; duologue.run(sys.argv[1])",
-        str(path),
-    ]
-    peak = 0
+    code = f"import duologue, sys\n{prelude}\nduologue.run(sys.argv[1])"
+    command = [sys.executable, "-P", "-c", code, str(path)]
     with log.open("w") as output, psutil.Popen(command, stdout=output, stderr=output) as job:
+        try:
+            yield job
+        finally:
+            if job.poll() is None:
+                job.send_signal(signal.SIGINT)
+            elif job.returncode > 0:
+                raise SystemExit(f"The job failed:\n{log.read_text()}")
+
+
+def peak_memory_of_job(config: dict[str, Any], scratch: Path) -> int:
+    """Run `duologue run` to its end. Gives the peak of all its processes' memory, Ray's too."""
+    peak = 0
+    with running_job(config, scratch) as job:
         while job.poll() is None:
             peak = max(peak, footprint(job).rss_bytes)
             time.sleep(SAMPLE_S)
-    if job.returncode:
-        raise SystemExit(f"The job failed:\n{log.read_text()}")
     return peak

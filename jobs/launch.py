@@ -15,6 +15,7 @@ from duologue.jobs.pipeline.job import run_pipeline
 from duologue.jobs.pipeline.planning import Order
 from duologue.jobs.running.activity import Activity, tracked
 from duologue.jobs.running.cell import Cell
+from duologue.jobs.running.run_folder import compact_after_kill
 from duologue.jobs.running.work import work
 from duologue.jobs.train.job import run_training
 from duologue.jobs.train.method import TrainJob
@@ -67,6 +68,7 @@ def run_jobs(
             for config, is_in_use in orders:
                 check_lock = locks.enter_context(locked(Folder(config.out)))
                 activity = activity or locks.enter_context(_tracked_alone(config, check_lock))
+                compact_after_kill(Folder(config.out))
                 cells.append(Cell(config, check_lock, make=make, is_in_use=is_in_use))
         if isinstance(cells[0].job, TrainJob):  # Its units run on trainers, and not on runners.
             return sum(run_training(cell, on_stop, activity) for cell in cells)

@@ -5,6 +5,7 @@ reuses without asking, and credit, which it spends. So the limiter is not on the
 """
 
 import math
+from collections import OrderedDict
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -18,6 +19,10 @@ ADAPT_INTERVAL_S = 0.5
 TOLERATED_SHARE_THROTTLED = 0.05
 DEEPEST_CUT = 0.5
 GROWTH = 1.1
+# A caller that has been silent for this long went with its node, and its permits go to the others.
+LEASE_TTL_S = 30.0
+# The shares are worked out this often in a round of reports, so a report's cost does not grow.
+SHARINGS_PER_ROUND = 8
 
 
 class Limits(Struct, frozen=True):
@@ -31,7 +36,7 @@ class Report(Struct, frozen=True):
     """A caller's state, and what happened since its last report.
 
     `holding` is the most calls that it may have open until it hears back. A negative
-    `credit_wanted` is credit given back.
+    `credit_wanted` is credit given back. `num_callers` is as in its last lease.
     """
 
     holding: int
@@ -40,6 +45,7 @@ class Report(Struct, frozen=True):
     num_answered: int = 0
     num_throttled: int = 0
     pause_s: float = 0.0
+    num_callers: int = 1
 
 
 class Lease(Struct, frozen=True):
@@ -49,10 +55,14 @@ class Lease(Struct, frozen=True):
     credit: dict[str, float] = {}
     pause_s: float = 0.0
     num_answered: int = 0
+    num_callers: int = 1
 
 
 class Allocator:
-    """Divides one model's limits among its callers, so that together they never exceed them."""
+    """Divides one model's limits among its callers, so that together they never exceed them.
+
+    `num_callers` are those that the job begins with. Others may come and go.
+    """
 
     def __init__(self, limits: Limits, num_callers: int, now: float) -> None:
         self._num_callers = num_callers
@@ -60,28 +70,51 @@ class Allocator:
         self._buckets = {unit: _Bucket(count, now) for unit, count in limits.per_minute.items()}
         self._held: dict[int, int] = {}
         self._wanted: dict[int, int] = {}
-        self._paused_until = now
+        self._total_held = self._total_wanted = 0
+        # With the caller that has been silent the longest first.
+        self._heard_at: OrderedDict[int, float] = OrderedDict()
+        self._shares: dict[int, int] = {}
+        self._reports_until_sharing = 0
+        self._started_at = self._paused_until = now
         self._num_answered = 0
 
     def lease(self, caller: int, report: Report, now: float) -> Lease:
-        self._held[caller], self._wanted[caller] = report.holding, report.wanted
-        self._concurrency.observe(report, sum(self._wanted.values()), now)
+        self._note(caller, report.holding, report.wanted)
+        self._heard_at[caller] = now
+        self._heard_at.move_to_end(caller)
+        self._forget_silent_callers(now)
+        self._concurrency.observe(report, self._total_wanted, now)
         self._paused_until = max(self._paused_until, now + report.pause_s)
         self._num_answered += report.num_answered
         credit = {
             unit: self._buckets[unit].take(amount, now)
             for unit, amount in report.credit_wanted.items()
         }
-        return Lease(self._permits(caller), credit, self._paused_until - now, self._num_answered)
+        # After a restart, permits may still be out with callers that have not reported yet.
+        is_new = now - self._started_at < LEASE_TTL_S
+        self._num_callers = max(self._num_callers, report.num_callers) if is_new else 0
+        permits = self._permits(caller) if len(self._held) >= self._num_callers else 0
+        num_callers = max(self._num_callers, len(self._held))
+        return Lease(permits, credit, self._paused_until - now, self._num_answered, num_callers)
+
+    def _note(self, caller: int, held: int, wanted: int) -> None:
+        self._total_held += held - self._held.get(caller, 0)
+        self._total_wanted += wanted - self._wanted.get(caller, 0)
+        self._held[caller], self._wanted[caller] = held, wanted
+
+    def _forget_silent_callers(self, now: float) -> None:
+        while now - self._heard_at[caller := next(iter(self._heard_at))] > LEASE_TTL_S:
+            self._note(caller, 0, 0)
+            del self._held[caller], self._wanted[caller], self._heard_at[caller]
 
     def _permits(self, caller: int) -> int:
-        # After a restart, permits may still be out with callers that have not reported yet.
-        if len(self._held) < self._num_callers:
-            return 0
-        limit = self._concurrency.limit
-        free = limit - sum(held for other, held in self._held.items() if other != caller)
-        permits = max(0, min(free, fair_shares(limit, self._wanted)[caller]))
-        self._held[caller] = max(self._held[caller], permits)
+        limit, held = self._concurrency.limit, self._held[caller]
+        self._reports_until_sharing -= 1
+        if self._reports_until_sharing <= 0 or caller not in self._shares:
+            self._shares = fair_shares(limit, self._wanted)
+            self._reports_until_sharing = len(self._wanted) // SHARINGS_PER_ROUND
+        permits = max(0, min(limit - (self._total_held - held), self._shares[caller]))
+        self._note(caller, max(held, permits), self._wanted[caller])
         return permits
 
 

@@ -27,7 +27,7 @@ class RateLimiter:
         # Changes whenever the model is known to have answered anyone in the job.
         self.signs_of_life = 0
         self._num_answered_in_job = 0
-        self._credit_s = MAX_CREDIT_S / num_callers
+        self._num_callers = num_callers
         self._per_minute = limits.per_minute
         self._permits = permits
         self._clock = clock
@@ -82,6 +82,12 @@ class RateLimiter:
     def num_waiting(self) -> int:
         return len(self._waiting)
 
+    @property
+    def is_limited(self) -> bool:
+        """Whether its lease, or the server, holds it back. Otherwise its report can wait."""
+        has_complaint = self._num_throttled or self._pause_asked_until
+        return bool(self._waiting or self._per_minute or has_complaint or not self._permits)
+
     def blocked_by(self) -> str | None:
         """What the first waiting call waits for: `pause`, `permits`, `requests` or `tokens`."""
         return (self._obstacle(self._waiting[0][1]) or "permits") if self._waiting else None
@@ -97,12 +103,13 @@ class RateLimiter:
             num_answered=self._num_answered,
             num_throttled=self._num_throttled,
             pause_s=max(0.0, self._pause_asked_until - self._clock()),
+            num_callers=self._num_callers,
         )
         self._start_interval()
         return report
 
     def accept(self, lease: Lease) -> None:
-        self._permits = lease.permits
+        self._permits, self._num_callers = lease.permits, lease.num_callers
         self.signs_of_life += lease.num_answered > self._num_answered_in_job
         self._num_answered_in_job = lease.num_answered
         for unit, amount in lease.credit.items():
@@ -113,7 +120,8 @@ class RateLimiter:
     def _needed(self, unit: str) -> float:
         """Enough for the calls that wait, and for as many again as just went through."""
         costs = [_cost(unit, tokens) for _, tokens in self._waiting]
-        most = sum(costs[:1]) + self._per_minute[unit] / PACED_MINUTE_S * self._credit_s
+        credit_s = MAX_CREDIT_S / self._num_callers
+        most = sum(costs[:1]) + self._per_minute[unit] / PACED_MINUTE_S * credit_s
         return min(most, sum(costs) + self._spent[unit])
 
     def _obstacle(self, tokens: int) -> str | None:

@@ -53,6 +53,7 @@ class ClusterConfig(Checked):
     agents: Count | None = None
     judges: Count | None = None
     controllers: Count | None = None
+    writers: Count | None = None
     surrogate: SurrogateDeployment = SurrogateDeployment()
     check_capacity: bool = True
     gpu_memory_gb: Annotated[Positive, Field(le=10_000)] | None = None

@@ -288,8 +288,13 @@ class JobKind(StoredRunHooks):
     def set_up(self) -> None:
         """Runs once the folder exists and the models are up, before any unit."""
 
-    def replan_after(self, unit: Unit, result: Result) -> Replanned | None:
-        """Is given every result as it arrives, before it is stored."""
+    @property
+    def observed_tables(self) -> Sequence[str]:
+        """Those whose rows `replan_after` needs."""
+        return ()
+
+    def replan_after(self, result: Result) -> Replanned | None:
+        """Is given every result, once it is stored."""
         return None
 
     def replanned_manifest(self, manifest: Manifest) -> Manifest:

@@ -28,7 +28,7 @@ from duologue.core.units import Result, Unit
 from duologue.data.selection import Assignment
 from duologue.errors import InputError, suggest
 from duologue.judging.judge import Judge
-from duologue.judging.judging import Judging, Scorer, judging_id
+from duologue.judging.judging import Scorer, judging_id
 from duologue.judging.rules import RuleJudge
 from duologue.kinds.base import Replanned
 from duologue.logs import log
@@ -80,7 +80,7 @@ class EarlyStopping:
         self._unfinished: dict[Pairing, list[int]] = {one: [] for one in pairings}
         # One more than each pairing's highest position that this job has listed.
         self._begun = dict.fromkeys(pairings, 0)
-        # The pairing and position of each episode that may yet get its score, by its id.
+        # The pairing and position of each episode that may yet get its score, by its judging's id.
         self._awaited: dict[str, tuple[Pairing, int]] = {}
         # Where a pairing's stream ended, until it is allowed to go on.
         self._paused: dict[Pairing, int] = {}
@@ -104,6 +104,8 @@ class EarlyStopping:
             .agg(pl.col("score").sort_by("seat"))
         )
         scores = dict(means.collect().rows())
+        # Once a later stage has begun, failed units count as done and are not tried again.
+        final = stored.done.intersection(stored.ids("failed"))
         for pairing in self._pairings:
             for position in range(num_repeats * len(self.test.slots)):
                 if not (play := self._play(pairing, position)) or (id := play.id) not in known:
@@ -113,12 +115,10 @@ class EarlyStopping:
                     self._unfinished[pairing].append(position)
                 elif id in scores:
                     self.test.add(pairing, position, scores[id])
+                elif final & {id, self._judging_of(id)}:
+                    self.test.add(pairing, position, NO_SCORES)
                 else:
-                    self._awaited[id] = pairing, position
-        # Once a later stage has begun, failed units count as done and are not tried again.
-        final = stored.done.intersection(stored.ids("failed"))
-        for id in [id for id in self._awaited if final & {id, judging_id(id, judge)}]:
-            self.test.add(*self._awaited.pop(id), NO_SCORES)
+                    self._awaited[self._judging_of(id)] = pairing, position
         self.skipped = {one: self._count_skipped(one) for one in self._pairings}
 
     def streams(self) -> list[Iterator[Unit]]:
@@ -131,15 +131,12 @@ class EarlyStopping:
             for one in self._pairings
         ]
 
-    def observe(self, unit: Unit, result: Result) -> Replanned | None:
+    def observe(self, result: Result) -> Replanned | None:
         """The plan changes only when a result completes a block."""
         if result.reason in MODEL_DOWN_REASONS:
             return None  # The fault is not the unit's, and a resume runs it again.
-        if isinstance(unit, Judging) and unit.judge.name == self.test.rule.judge:
-            place = self._awaited.pop(unit.episode_id, None)
-        else:
-            place = self._awaited.pop(result.unit_id, None) if result.reason else None
-        if not place:
+        id, is_lost_episode = result.unit_id, result.reason and result.kind == Play.kind
+        if not (place := self._awaited.pop(self._judging_of(id) if is_lost_episode else id, None)):
             return None
         scores = NO_SCORES if result.reason else self._seat_scores(result.rows()["scores"])
         if not (looked_at := self.test.add(*place, scores)):
@@ -152,6 +149,9 @@ class EarlyStopping:
         going_on = [one for one, at in self._paused.items() if at < self.test.limit(one)]
         streams = [self._plays(one, self._from(one, self._paused.pop(one))) for one in going_on]
         return Replanned(streams, self.num_skipped - before)
+
+    def _judging_of(self, episode_id: str) -> str:
+        return judging_id(episode_id, self.test.rule.judge)
 
     def _count_skipped(self, pairing: Pairing) -> Counter[int | None]:
         test, counts = self.test, Counter[int | None]()
@@ -216,7 +216,7 @@ class EarlyStopping:
     def _plays(self, pairing: Pairing, positions: Iterator[int]) -> Iterator[Unit]:
         for position in positions:
             if play := self._play(pairing, position):
-                self._awaited[play.id] = pairing, position
+                self._awaited[self._judging_of(play.id)] = pairing, position
                 yield play
 
     def _play(self, pairing: Pairing, position: int) -> Play | None:

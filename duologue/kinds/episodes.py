@@ -159,8 +159,12 @@ class EpisodesJob(JobKind):
             is_over = record.comparisons.keys() <= self.fingerprint.policies.keys()
             manifest.stopping = None if is_over and not record.skipped else record
 
-    def replan_after(self, unit: Unit, result: Result) -> Replanned | None:
-        return self._stopping.observe(unit, result) if self._stopping else None
+    @property
+    def observed_tables(self) -> Sequence[str]:
+        return ["scores"] if self._stopping else []
+
+    def replan_after(self, result: Result) -> Replanned | None:
+        return self._stopping.observe(result) if self._stopping else None
 
     def replanned_manifest(self, manifest: Manifest) -> Manifest:
         if not (stopping := self._stopping):

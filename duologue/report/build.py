@@ -46,25 +46,20 @@ def build_report(
             ]
             transcripts = read_transcripts(study, num_transcripts)
         except UNREADABLE as error:
-            if not _is_whole(study):
+            if not all(run.snapshot.is_whole() for run in study.runs):
                 continue
             if isinstance(error, InputError):
                 raise
             for run in study.runs:
                 run.snapshot.check_parts()
             raise
-        if _is_whole(study):
-            return Report(_title(study), list(_with_unique_names(sections)), transcripts)
+        return Report(_title(study), list(_with_unique_names(sections)), transcripts)
 
 
 def method_sections(study: Study, baseline: str | None = None) -> list[Section]:
     """The methods' analyses that this study has data for."""
     every = (one for method in registry.methods() for one in method.report(study, baseline))
     return [section for section in every if section.blocks]
-
-
-def _is_whole(study: Study) -> bool:
-    return all(run.snapshot.is_whole() for run in study.runs)
 
 
 def _title(study: Study) -> str:

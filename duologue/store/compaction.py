@@ -1,19 +1,19 @@
-"""Merges a run's many small parts into few, and drops superseded rows."""
+"""Merges a run's many small parts into few, and drops superseded rows, while no runner writes."""
 
 from collections.abc import Iterator
 
 from duologue.store.folder import Folder
+from duologue.store.live_compaction import UNITS_PER_PART
 from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot
-
-# Some hundreds of MB of text. A part of half this size is not worth rewriting.
-UNITS_PER_PART = 50_000
 
 
 def compact(folder: Folder) -> None:
     """Commit the live rows again and delete the old parts, so a crash midway loses nothing."""
     writer = PartWriter(folder)
     snapshot = Snapshot(folder)
+    for number in snapshot.redundant:
+        writer.delete(number)
     tables = [table for table in snapshot.tables if folder.names(table)]
     for numbers in _groups(snapshot):
         writer.commit({table: snapshot.pieces(table, numbers) for table in tables}, snapshot.schema)
@@ -28,6 +28,7 @@ def _groups(snapshot: Snapshot) -> Iterator[list[int]]:
     group, num_units = [], 0
     for number in snapshot.numbers:
         size = sizes.get(number, 0)
+        # A part of half the full size is not worth rewriting.
         if size < UNITS_PER_PART // 2 or number in rewritten:
             group.append(number)
             num_units += size

@@ -1,9 +1,11 @@
 """A run's folder, local or in an object store, in which files appear whole or not at all."""
 
 import os
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 from uuid import uuid4
 
 import msgspec
@@ -33,6 +35,13 @@ def parent_of(folder: "Folder") -> tuple["Folder", str]:
 def join_path(folder: str, name: str) -> str:
     address, mark, query = folder.partition("?") if "://" in folder else (folder, "", "")
     return f"{address.rstrip('/')}/{name}{mark}{query}"
+
+
+class Changes(NamedTuple):
+    """Files to write, in order, and then files to delete. Making them twice does no harm."""
+
+    files: Mapping[str, bytes]
+    obsolete: Sequence[str] = ()
 
 
 class Folder:
@@ -82,6 +91,12 @@ class Folder:
         with self.create(name) as file:
             file.write(data)
 
+    def apply(self, changes: Changes) -> None:
+        for name, data in changes.files.items():
+            self.write(name, data)
+        for name in changes.obsolete:
+            self.delete(name)
+
     def write_json(self, name: str, value: object) -> None:
         self.write(name, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
@@ -109,7 +124,7 @@ class Folder:
         """A file that is written elsewhere, and takes its name once it is whole."""
         staged = staged or f"{STAGING}-{uuid4().hex}"
         try:
-            with self._staged(name, staged) if self.is_local else self._buffered(name) as file:
+            with self._staged(name, staged) if self.is_local else self._uploaded(name) as file:
                 yield file
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else str(error)
@@ -129,12 +144,12 @@ class Folder:
                 os.unlink(self.path(staged))
 
     @contextmanager
-    def _buffered(self, name: str) -> Iterator[pa.NativeFile]:
+    def _uploaded(self, name: str) -> Iterator[pa.NativeFile]:
         """Closing a stream to an object store publishes it, even after an error."""
-        buffer = pa.BufferOutputStream()
-        yield buffer
-        with self._fs.open_output_stream(self.path(name), compression=None) as file:
-            file.write(buffer.getvalue())
+        with tempfile.NamedTemporaryFile(prefix="duologue-upload-") as staged:
+            with pa.OSFile(staged.name, "wb") as file:
+                yield file
+            fs.copy_files(staged.name, self.path(name), destination_filesystem=self._fs)
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):

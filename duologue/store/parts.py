@@ -5,19 +5,54 @@ one of its number. When a unit is committed again, the higher number supersedes 
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from duologue.core.units import Result
 from duologue.store.folder import Folder
 from duologue.store.tables import CORE_TABLES, unit_tables
 
 # Bounds the memory that writing a part needs, however large the part.
 ROW_GROUP_BYTES = 16 * 2**20
+READ_BATCH_ROWS = 1024
 # Each part names the tables of its commit, so that a reader notices when one has been lost.
 SIBLINGS = b"duologue.tables"
+OLDEST_OPEN, FIRST_MERGED = b"duologue.oldest_open", b"duologue.first_merged"
+
+
+class Commit(NamedTuple):
+    """A commit's number, and what its parts record of the commits before it.
+
+    All those below `oldest_open` were complete when it began. If it is a merge, it holds the rows
+    of all those from `first_merged` on. Where there are none, both are its own number.
+    """
+
+    number: int
+    oldest_open: int
+    first_merged: int
+
+    @classmethod
+    def of(cls, number: int, part: pa.Schema | None = None) -> "Commit":
+        recorded = (part and part.metadata) or {}
+        return cls(number, *(int(recorded.get(key, number)) for key in (OLDEST_OPEN, FIRST_MERGED)))
+
+    def parts(
+        self, tables: Iterable[str], schema_of: Callable[[str], pa.Schema]
+    ) -> Iterator[tuple[str, str, pa.Schema]]:
+        """Each table with the name and the schema of its part, in the order to write them."""
+        ordered = sorted(tables, key=lambda table: table == "units")
+        metadata = {
+            SIBLINGS: ",".join(ordered),
+            OLDEST_OPEN: str(self.oldest_open),
+            FIRST_MERGED: str(self.first_merged),
+        }
+        for table in ordered:
+            yield table, part_name(table, self.number), schema_of(table).with_metadata(metadata)
 
 
 def part_name(table: str, number: int) -> str:
@@ -26,13 +61,49 @@ def part_name(table: str, number: int) -> str:
 
 def part_numbers(folder: Folder, table: str) -> list[int]:
     matches = (re.fullmatch(r"part-(\d+)\.parquet", name) for name in folder.names(table))
-    return [int(match[1]) for match in matches if match]
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def part_names(number: int, tables: Iterable[str]) -> list[str]:
+    """In the order to delete them, in which the commit stops counting before it loses any rows."""
+    return [part_name(one, number) for one in sorted(tables, key=lambda table: table != "units")]
+
+
+def tables_of(
+    results: Iterable[Result], schemas: Mapping[str, pa.Schema]
+) -> dict[str, list[pa.Table]]:
+    rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for result in results:
+        for table, unit_rows in result.rows().items():
+            rows[table] += unit_rows
+    return {table: [pa.Table.from_pylist(rows[table], schemas[table])] for table in rows}
+
+
+def encode_commit(
+    commit: Commit, results: Iterable[Result], schemas: Mapping[str, pa.Schema]
+) -> dict[str, bytes]:
+    """The commit's finished files by name, in the order to write them."""
+    tables, files = tables_of(results, schemas), {}
+    for table, name, schema in commit.parts(tables, schemas.__getitem__):
+        _write_parquet(buffer := pa.BufferOutputStream(), schema, tables[table])
+        files[name] = buffer.getvalue().to_pybytes()
+    return files
 
 
 def write_part(folder: Folder, name: str, schema: pa.Schema, pieces: Iterable[pa.Table]) -> None:
-    with folder.create(name) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+    with folder.create(name) as file:
+        _write_parquet(file, schema, pieces)
+
+
+def _write_parquet(file: pa.NativeFile, schema: pa.Schema, pieces: Iterable[pa.Table]) -> None:
+    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
         for group in _row_groups(pieces):
             writer.write_table(group)
+
+
+def pieces_in(part: pq.ParquetFile) -> Iterator[pa.Table]:
+    for batch in part.iter_batches(READ_BATCH_ROWS, use_threads=False):
+        yield pa.Table.from_batches([batch])
 
 
 def _row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -67,7 +138,7 @@ def conformed(piece: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 class PartWriter:
-    """The only writer of a folder's unit tables. It first clears what a dead one left half done."""
+    """Writes unit tables while no runner does. It first clears what a dead job left half done."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -77,7 +148,7 @@ class PartWriter:
             for number in set(part_numbers(folder, table)) - committed:
                 folder.delete(part_name(table, number))
         folder.delete_staged()
-        self._next_number = max(committed, default=-1) + 1
+        self.next_number = max(committed, default=-1) + 1
 
     def commit(
         self,
@@ -85,17 +156,15 @@ class PartWriter:
         schema_of: Callable[[str], pa.Schema] = lambda table: unit_tables()[table],
     ) -> None:
         """Tables that are named get a part even without rows, so that their folders can be read."""
-        number = self._next_number
-        self._next_number += 1
+        commit = Commit.of(self.next_number)
+        self.next_number += 1
         self._tables.update(tables)
-        written = sorted(tables, key=lambda table: table == "units")
-        for table in written:
-            schema = schema_of(table).with_metadata({SIBLINGS: ",".join(written)})
-            write_part(self.folder, part_name(table, number), schema, tables[table])
+        for table, name, schema in commit.parts(tables, schema_of):
+            write_part(self.folder, name, schema, tables[table])
 
     def delete(self, number: int) -> None:
-        for table in sorted(self._tables, key=lambda table: table != "units"):
-            self.folder.delete(part_name(table, number))
+        for name in part_names(number, self._tables):
+            self.folder.delete(name)
 
 
 def _other_tables(folder: Folder) -> Iterator[str]:

@@ -49,7 +49,7 @@ class Run:
         return count_units(self.units, planned)
 
     def scan(self, table: str) -> pl.LazyFrame:
-        """A table as a lazy frame. Collect it before a running job ends and compacts the parts."""
+        """A table as a lazy frame. While a job runs, collect it soon: the job merges its parts."""
         if table == readings.TABLE:
             return readings.read_readings(self._folder).lazy()
         if table == "tasks":
@@ -107,17 +107,20 @@ def _scan(snapshot: Snapshot, table: str) -> pl.LazyFrame:
 
 def read_consistently(folder: Folder, read: Callable[[Snapshot], T]) -> T:
     """Read from a snapshot, and again if a job compacted its parts away meanwhile."""
+
+    def has_lost_parts() -> bool:
+        return not listed.issubset(part_numbers(folder, "units"))
+
     while True:
-        before = set(part_numbers(folder, "units"))
+        listed = set(part_numbers(folder, "units"))
         try:
             snapshot = Snapshot(folder)
-            value = read(snapshot)
+            listed.update(snapshot.numbers, snapshot.incomplete)
             # Parts also seem incomplete if they were compacted away while they were listed.
-            is_settled = not snapshot.incomplete or before == set(part_numbers(folder, "units"))
-            if snapshot.is_whole() and is_settled:
-                return value
+            if not (snapshot.incomplete and has_lost_parts()):
+                return read(snapshot)
         except UNREADABLE as error:
-            if before != set(part_numbers(folder, "units")):
+            if has_lost_parts():
                 continue
             if isinstance(error, InputError):
                 raise

@@ -20,45 +20,73 @@ from duologue.errors import InputError
 from duologue.store.folder import Folder
 from duologue.store.journal import read_journal
 from duologue.store.manifest import FILE, Manifest, read_manifest
-from duologue.store.parts import conformed, part_name, part_numbers, siblings_of
+from duologue.store.parts import (
+    READ_BATCH_ROWS,
+    Commit,
+    conformed,
+    part_name,
+    part_numbers,
+    pieces_in,
+    siblings_of,
+)
 from duologue.store.tables import CORE_TABLES, unit_tables
 
-READ_BATCH_ROWS = 1024
 # What reading a part raises if it is damaged, or has been compacted away.
 UNREADABLE = (InputError, OSError, pl.exceptions.ComputeError)
 
 
+class PartIsGone(InputError):
+    """A part that was listed has been deleted, as a job does some time after it has merged it."""
+
+
 class Snapshot:
-    """The committed parts of a run folder at one moment."""
+    """The committed parts of a run folder at one moment. It never reads on without one of them."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         manifest = read_manifest(folder) if folder.exists(FILE) else None
         self._known = unit_tables(bool(manifest and manifest.has_fractions))
         recorded = manifest.counts if manifest else {}
-        present = {"units": set(listed := part_numbers(folder, "units"))}
+        self._present = present = {"units": set(listed := part_numbers(folder, "units"))}
         present |= {name: set(part_numbers(folder, name)) for name in self._known.keys() - present}
-        frames, missing = [], {}
-        for number in listed:
+        # The commits whose rows other commits hold: those that were merged, or a torn merge.
+        self.redundant: list[int] = []
+        frames, missing, torn_merges, first_merged = {}, {}, {}, math.inf
+        for number in reversed(listed):
+            if number >= first_merged:
+                self.redundant.append(number)
+                continue
             with _opened(folder, part_name("units", number)) as part:
                 units = part.read(use_threads=False)
-            known = conformed(units, CORE_TABLES["units"])
-            frames.append(pl.DataFrame(known).with_columns(part=pl.lit(number, pl.Int64)))
             for table in siblings_of(units.schema):
                 if table not in present:
                     present[table] = set(part_numbers(folder, table))
                 if units.num_rows and number not in present[table]:
                     missing[number] = table
+            known = conformed(units, CORE_TABLES["units"])
+            frames[number] = pl.DataFrame(known).with_columns(part=pl.lit(number, pl.Int64))
+            first = Commit.of(number, units.schema).first_merged
+            if number not in missing:
+                first_merged = first
+            elif first < number:
+                torn_merges[number] = first
+        for number, first in reversed(torn_merges.items()):
+            merged = {
+                id for one in frames if first <= one < number for id in frames[one]["unit_id"]
+            }
+            if merged.issuperset(frames[number]["unit_id"]):
+                self.redundant.append(number)
+                del frames[number], missing[number]
         # Those that this version knows, and any other that a commit names.
         self.tables = [*self._known, *sorted(present.keys() - self._known.keys())]
         self._schemas: dict[str, pa.Schema] = {}
         nothing = _empty(CORE_TABLES["units"]).with_columns(part=pl.lit(0, pl.Int64))
-        commits = pl.concat([nothing, *frames])
+        commits = pl.concat([nothing, *reversed(frames.values())])
         # The commits that do not count. A job deletes their parts before it writes.
         self.incomplete = (
             _incomplete(folder, manifest, commits, missing, present) if missing else []
         )
-        self.numbers = sorted(set(listed).difference(self.incomplete))
+        self.numbers = sorted(frames.keys() - self.incomplete)
         commits = commits.filter(~pl.col("part").is_in(self.incomplete))
         is_latest = commits["unit_id"].is_last_distinct()
         self.units = commits.filter(is_latest)
@@ -91,7 +119,7 @@ class Snapshot:
         return self.units.lazy().filter(True, *matches).select("unit_id").collect().to_series()
 
     def is_whole(self) -> bool:
-        """Whether no job has compacted its parts away. Only then does what was read count."""
+        """Whether no job has compacted its parts away."""
         return set(self.numbers) <= set(part_numbers(self.folder, "units"))
 
     def check_parts(self) -> None:
@@ -171,21 +199,32 @@ class Snapshot:
                     yield conformed(live, self.schema(table))
 
     def pieces_of(self, table: str, unit_ids: pl.Series) -> Iterator[pa.Table]:
-        """The rows of these units, read from only the row groups that hold them."""
+        """The rows of these units, read from only the row groups that hold them.
+
+        If a job has merged their part since, they are read from the merged one.
+        """
         found = self.units.select("part", "unit_id")
         found = found.filter(pl.col("unit_id").is_in(unit_ids.implode()))
         for number, ids in found.group_by("part", maintain_order=True).agg("unit_id").iter_rows():
-            if self.folder.exists(part_name(table, number)):
-                with _opened(self.folder, part_name(table, number)) as part:
-                    for piece in _rows_of_units(part, pa.array(ids, pa.string())):
-                        yield conformed(piece, self.schema(table))
+            if number in self._present.get(table, ()):
+                try:
+                    schema = self.schema(table)
+                    with _opened(self.folder, part_name(table, number)) as part:
+                        for piece in _rows_of_units(part, pa.array(ids, pa.string())):
+                            yield conformed(piece, schema)
+                except PartIsGone:
+                    yield from self._later.pieces_of(table, pl.Series(ids))
+
+    @cached_property
+    def _later(self) -> "Snapshot":
+        return Snapshot(self.folder)
 
     def rows_of(self, table: str, unit_ids: pl.Series) -> Iterator[dict[str, Any]]:
         for piece in self.pieces_of(table, unit_ids):
             yield from piece.to_pylist()
 
     def _numbers(self, table: str) -> list[int]:
-        return sorted(set(part_numbers(self.folder, table)) & set(self.numbers))
+        return sorted(self._present.get(table, set()).intersection(self.numbers))
 
 
 def _incomplete(
@@ -205,8 +244,12 @@ def _incomplete(
     # These get an empty part when a job begins.
     never_empty = ("calls", *registry.kind_of(manifest).first_tables()) if manifest else ()
     for number, table in missing.items():
-        last = max(present[table], default=math.inf if table in never_empty else -1)
-        if not was_running or (number in needed and number < last):
+        # Runners commit at the same time, so a part can appear after one of a higher number.
+        complete_below = math.inf if table in never_empty else -1
+        if present[table]:
+            with _opened(folder, part_name(table, last := max(present[table]))) as part:
+                complete_below = Commit.of(last, part.schema_arrow).oldest_open
+        if not was_running or (number in needed and number < complete_below):
             raise damaged(folder, part_name(table, number), "it is missing")
     # If no commit is needed, they were compacted while the copy was made.
     return sorted(one for one in present["units"] if one >= min(missing)) if needed else [*missing]
@@ -214,8 +257,7 @@ def _incomplete(
 
 def read_part(folder: Folder, name: str) -> Iterator[pa.Table]:
     with _opened(folder, name) as part:
-        for batch in part.iter_batches(READ_BATCH_ROWS, use_threads=False):
-            yield pa.Table.from_batches([batch])
+        yield from pieces_in(part)
 
 
 def _rows_of_units(part: pq.ParquetFile, unit_ids: pa.Array) -> Iterator[pa.Table]:
@@ -232,10 +274,16 @@ def _rows_of_units(part: pq.ParquetFile, unit_ids: pa.Array) -> Iterator[pa.Tabl
 
 @contextmanager
 def _opened(folder: Folder, name: str) -> Iterator[pq.ParquetFile]:
+    file = None
     try:
         with folder.open(name) as file:
             yield pq.ParquetFile(file)
     except (pa.ArrowInvalid, OSError) as error:
+        if file is None and isinstance(error, FileNotFoundError):
+            raise PartIsGone(
+                f"{folder.label}/{name} was deleted while the run was being read, as happens when "
+                "a job merges its parts. Run this command again."
+            ) from None
         raise damaged(folder, name, str(error).strip()) from None
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from duologue.jobs.running.admission import Admission
@@ -68,9 +68,9 @@ class TimedAdmission(Admission):
             )
         return placed
 
-    def finish(self, unit: Placed, follow_ups: Iterable[Placed]) -> None:
+    def finish(self, unit: Placed) -> None:
         self._note_time()
-        super().finish(unit, follow_ups)
+        super().finish(unit)
         seconds = self._changed_at - self._started_at.pop((unit.cell, unit.unit.id))
         self._phase.units.append((unit.cell, unit.unit.id, unit.unit.kind, seconds))
         if not self.num_running:

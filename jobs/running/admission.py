@@ -8,9 +8,11 @@ that a sweep's cells advance together.
 import math
 import pickle
 import tempfile
-from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count
 from typing import IO
 
 from duologue.errors import RunError
@@ -18,6 +20,7 @@ from duologue.jobs.running.cell import Placed
 
 MAX_QUEUED_IN_MEMORY = 1000
 RESERVED_SHARE = 0.5
+QUEUES_RANKED_PER_START = 2
 
 
 class SpillingQueue:
@@ -62,7 +65,7 @@ class SpillingQueue:
         return unit
 
 
-@dataclass
+@dataclass(eq=False)
 class _Queue:
     sequences: Counter[str]
     follow_ups: SpillingQueue = field(default_factory=SpillingQueue)
@@ -71,6 +74,8 @@ class _Queue:
     num_running: int = 0
     # How many units each of its streams has started.
     progress: float = 0
+    # The number of its entry in the heap. Any earlier entry of its own is void.
+    entry: int = 0
 
     @property
     def has_waiting(self) -> bool:
@@ -78,32 +83,59 @@ class _Queue:
 
 
 class Admission:
-    """Chooses the next unit to start from streams, in each of which all need the same models.
+    """Chooses the next unit to start from streams.
 
     `max_seats` bounds the sequences on each model that is up. Units that need another one wait.
+
+    Queues wait in a heap. A queue's rank is updated when one of its units starts or ends. All are
+    ranked anew only after a number of starts in proportion to theirs, so the cost of a start does
+    not grow with them.
     """
 
     def __init__(
         self, streams: Iterable[Iterator[Placed]], concurrency: int, max_seats: Mapping[str, int]
     ) -> None:
         self.num_running = 0
-        self.max_seats = max_seats
-        # The models whose GPUs others are waiting for.
-        self.taking_turns: Collection[str] = ()
         self._concurrency = concurrency
         self._queues: dict[tuple[str, ...], _Queue] = {}
         self._units: Counter[str] = Counter()
         self._sequences: Counter[str] = Counter()
+        # Those with units that wait for models that are up.
+        self._open: dict[_Queue, None] = {}
+        self._heap: list[tuple[tuple[float, ...], int, _Queue]] = []
+        # The queues that are out of the heap until a model has a free seat, by that model.
+        self._blocked: dict[str, deque[tuple[int, _Queue]]] = defaultdict(deque)
+        # The models among those on which a unit has ended.
+        self._freed: dict[str, None] = {}
+        self._entries = count(1)
+        self._rank = self._ranking()
+        self._starts_until_ranking = 0
+        self.use_models(max_seats)
         self.add(streams)
+
+    def use_models(self, max_seats: Mapping[str, int], taking_turns: Collection[str] = ()) -> None:
+        """Call it while no unit runs. Other models wait for the GPUs of those `taking_turns`."""
+        self.max_seats, self._taking_turns = max_seats, set(taking_turns)
+        self._num_taking_turns = 0
+        self._open_queues()
 
     def add(self, streams: Iterable[Iterator[Placed]]) -> None:
         for stream in streams:
             self._advance(stream)
+        self._open_queues()
+
+    def add_follow_ups(self, units: Iterable[Placed]) -> None:
+        for unit in units:
+            queue = self._queue_of(unit)
+            had_some = bool(queue.follow_ups)
+            queue.follow_ups.push(unit)
+            if not had_some:
+                self._open_queue(queue)
 
     @property
     def has_waiting(self) -> bool:
         """For the models that are up."""
-        return bool(self._open_queues())
+        return bool(self._open)
 
     def waiting(self) -> list[Placed]:
         """The next unit of each queue, whether or not its models are up."""
@@ -119,73 +151,134 @@ class Admission:
         """
         if self.num_running >= self._concurrency:
             return None
-        queues = self._open_queues()
-        allowed = (
-            queue for queue in queues if queue.follow_ups or not (sparingly and queue.num_running)
-        )
-        if not (ready := [queue for queue in allowed if not self._full_models(queue)]):
+        if self._starts_until_ranking <= 0:
+            self._rank_all()
+        if sparingly:
+            allowed = (one for one in self._open if one.follow_ups or not one.num_running)
+            ready = (one for one in allowed if not self._full_model(one))
+            queue = min(ready, key=self._rank, default=None)
+        else:
+            queue = self._best()
+        if queue is None:
             return None
-        queue = min(ready, key=self._ranking(queues))
+        next_queue = None
         if queue.follow_ups:
             unit = queue.follow_ups.pop()
         else:
             queue.progress += 1 / len(queue.streams)
             unit, stream = queue.streams.popleft()
-            self._advance(stream)
+            next_queue = self._advance(stream)
+        if not queue.has_waiting:
+            del self._open[queue]
+        self._starts_until_ranking -= 1
         self._count(queue, +1)
+        if next_queue and next_queue is not queue:
+            self._open_queue(next_queue)
         return unit
 
     def full_models(self) -> set[str]:
         """The models whose `max_seats` keeps a waiting unit from starting."""
-        return {model for queue in self._open_queues() for model in self._full_models(queue)}
+        return {model for model, queues in self._blocked.items() if queues}
 
-    def finish(self, unit: Placed, follow_ups: Iterable[Placed]) -> None:
-        self._count(self._queue_of(unit), -1)
-        for follow_up in follow_ups:
-            self._queue_of(follow_up).follow_ups.push(follow_up)
+    def finish(self, unit: Placed) -> None:
+        queue = self._queue_of(unit)
+        self._count(queue, -1)
+        for model in queue.sequences:
+            if self._blocked.get(model):
+                self._freed[model] = None
+        if self._may_be_over and not self._taking_turns.isdisjoint(queue.sequences):
+            self._open_queues()
 
-    def _open_queues(self) -> list[_Queue]:
-        """None, if only work that needs no GPU would keep the next wave waiting."""
+    @property
+    def _may_be_over(self) -> bool:
+        return bool(self._taking_turns) and not self._num_taking_turns
+
+    def _open_queue(self, queue: _Queue) -> None:
+        if self._may_be_over:
+            self._open_queues()
+        elif queue.sequences.keys() <= self.max_seats.keys():
+            self._open[queue] = None
+            self._push(queue)
+
+    def _open_queues(self) -> None:
+        """Opens none, if only work that needs no GPU would keep the next wave waiting."""
         up, every = self.max_seats.keys(), self._queues.values()
         queues = [one for one in every if one.has_waiting and one.sequences.keys() <= up]
         is_wave_over = (
-            self.taking_turns
-            and not any(self._units[model] for model in self.taking_turns)
-            and all(one.sequences.keys().isdisjoint(self.taking_turns) for one in queues)
+            self._may_be_over
+            and all(self._taking_turns.isdisjoint(one.sequences) for one in queues)
             and any(one.streams and not one.sequences.keys() <= up for one in every)
         )
-        return [] if is_wave_over else queues
+        self._open = {} if is_wave_over else dict.fromkeys(queues)
+        self._starts_until_ranking = 0
 
-    def _ranking(self, queues: Sequence[_Queue]) -> Callable[[_Queue], tuple[float, ...]]:
-        num_streams = sum(len(queue.streams) for queue in queues) or 1
+    def _rank_all(self) -> None:
+        self._rank, self._heap = self._ranking(), []
+        self._blocked.clear()
+        for queue in self._open:
+            self._push(queue)
+        self._starts_until_ranking = max(1, len(self._open) // QUEUES_RANKED_PER_START)
+
+    def _push(self, queue: _Queue) -> None:
+        queue.entry = next(self._entries)
+        if queue in self._open:
+            heappush(self._heap, (self._rank(queue), queue.entry, queue))
+
+    def _best(self) -> _Queue | None:
+        """The queue of the lowest rank whose models all have room."""
+        self._unblock()
+        while self._heap:
+            rank, entry, queue = heappop(self._heap)
+            if entry != queue.entry:
+                continue
+            if model := self._full_model(queue):
+                self._blocked[model].append((entry, queue))
+            elif self._rank(queue) > rank:  # Other queues have taken more of its models' share.
+                self._push(queue)
+            else:
+                return queue
+        return None
+
+    def _unblock(self) -> None:
+        while self._freed:
+            model, _ = self._freed.popitem()
+            for entry, queue in self._blocked.pop(model, ()):
+                if entry == queue.entry:
+                    if other := self._full_model(queue):
+                        self._blocked[other].append((entry, queue))
+                    else:
+                        self._push(queue)
+
+    def _ranking(self) -> Callable[[_Queue], tuple[float, ...]]:
+        num_streams = sum(len(queue.streams) for queue in self._open) or 1
 
         def weight(queue: _Queue) -> int:
             """Follow-ups come from every stream."""
             return num_streams if queue.follow_ups else len(queue.streams)
 
-        places = self._concurrency / sum(map(weight, queues))
-        weights: Counter[str] = Counter()
-        for queue in queues:
+        places = self._concurrency / (sum(map(weight, self._open)) or 1)
+        shares: dict[str, float] = defaultdict(float)
+        for queue in self._open:
             for model in queue.sequences:
-                weights[model] += weight(queue)
+                shares[model] += places * weight(queue)
 
         def rank(queue: _Queue) -> tuple[float, ...]:
             order = (0, queue.num_running) if queue.follow_ups else (1, queue.progress)
-            if queue.num_running >= RESERVED_SHARE * places * weight(queue):
+            own = places * weight(queue)
+            if queue.num_running >= RESERVED_SHARE * own:
                 return math.inf, *order
             # With fewer places than queues, a stuck model's queues would otherwise take them all.
-            shares = (self._units[model] // (places * weights[model]) for model in queue.sequences)
-            return max(shares, default=0), *order
+            taken = [self._units[one] // max(shares[one], own) for one in queue.sequences]
+            return max(taken, default=0), *order
 
         return rank
 
-    def _full_models(self, queue: _Queue) -> list[str]:
+    def _full_model(self, queue: _Queue) -> str | None:
         """An idle model always has room, so even a unit that needs more than `max_seats` runs."""
-        return [
-            model
-            for model, sequences in queue.sequences.items()
-            if self._sequences[model] and self._sequences[model] + sequences > self.max_seats[model]
-        ]
+        for model, sequences in queue.sequences.items():
+            if (taken := self._sequences[model]) and taken + sequences > self.max_seats[model]:
+                return model
+        return None
 
     def _count(self, queue: _Queue, change: int) -> None:
         self.num_running += change
@@ -193,10 +286,16 @@ class Admission:
         for model, sequences in queue.sequences.items():
             self._units[model] += change
             self._sequences[model] += change * sequences
+            self._num_taking_turns += change * (model in self._taking_turns)
+        if self._starts_until_ranking > 0:
+            self._push(queue)
 
-    def _advance(self, stream: Iterator[Placed]) -> None:
-        if (unit := next(stream, None)) is not None:
-            self._queue_of(unit).streams.append((unit, stream))
+    def _advance(self, stream: Iterator[Placed]) -> _Queue | None:
+        """Gives the queue that the stream's next unit has joined."""
+        if (unit := next(stream, None)) is None:
+            return None
+        (queue := self._queue_of(unit)).streams.append((unit, stream))
+        return queue
 
     def _queue_of(self, unit: Placed) -> _Queue:
         key = tuple(sorted(unit.models))

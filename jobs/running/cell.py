@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from duologue.config.schema import Config
 from duologue.core.units import Unit
 from duologue.core.usage import Usage
@@ -16,8 +18,11 @@ from duologue.kinds.base import JobKind
 from duologue.kinds.groups import Survey
 from duologue.logs import log
 from duologue.store.folder import Folder
+from duologue.store.live_compaction import CommitLog
 from duologue.store.manifest import Manifest, update_manifest
+from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot
+from duologue.store.tables import unit_tables
 
 
 class Placed(NamedTuple):
@@ -85,6 +90,10 @@ class Cell:
         """What earlier jobs spent on this job's kinds of unit, so a resume resets no budget."""
         return self.histories.spent(list(self.todo))
 
+    @property
+    def schemas(self) -> Mapping[str, pa.Schema]:
+        return {**self.job.own_schemas, **unit_tables(self._manifest.has_fractions)}
+
     def streams(self) -> Sequence[Iterator[Unit]]:
         return self.job.streams(Snapshot(self.folder))
 
@@ -92,6 +101,8 @@ class Cell:
         """`served` names each model as its server does."""
         self._manifest = run_folder.begin(self.job, self._manifest, dict(served))
         self._is_begun = True
+        self.histories.take_over_journal()
+        self.commit_log = CommitLog(PartWriter(self.folder).next_number)
         todo = ", ".join(f"{kind} {count:,}" for kind, count in self.todo.items() if count)
         if todo:
             verb = "Resuming" if len(self._manifest.jobs) > 1 else "Writing to"
@@ -119,6 +130,7 @@ class Cell:
         if was_begun:
             with suppress(*([RunError, OSError] if quietly else [])):
                 self.check_lock()
+                self.folder.apply(self.histories.journal.checkpoint())
                 run_folder.finish(self.folder, self._manifest)
                 self.job.after_finishing()
         return was_begun

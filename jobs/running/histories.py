@@ -1,4 +1,4 @@
-"""What earlier jobs left of a run's unfinished units, for a resume to replay."""
+"""What earlier jobs and dead runners left of a run's unfinished units, for them to replay."""
 
 from collections.abc import Collection
 
@@ -8,6 +8,7 @@ from duologue.core.questions import Call
 from duologue.core.scope import History
 from duologue.core.usage import Usage, add_call
 from duologue.store.episodes import stored_entries
+from duologue.store.journal import JournalShard, new_shard_name
 from duologue.store.snapshot import Snapshot
 
 
@@ -19,7 +20,13 @@ class Histories:
 
     def __init__(self, stored: Snapshot) -> None:
         self._stored, self.failed = stored, set(stored.ids("failed"))
-        self._journalled = stored.journalled
+        # The driver's own shard. Its units leave it as they are committed.
+        self.journal = JournalShard(new_shard_name())
+        self._journalled = self.journal.entries = dict(stored.journalled)
+
+    def take_over_journal(self) -> None:
+        """Replaces the files of earlier jobs with one."""
+        self.journal.adopt(self._stored.folder, lambda id: id not in self._stored.done)
 
     def __contains__(self, unit_id: str) -> bool:
         return unit_id in self.failed or unit_id in self._journalled

@@ -5,21 +5,19 @@ journal. Those of a spare runner that dies are divided again, until the unit tha
 """
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
-from duologue.actors.channel import ActorLost, Channel
-from duologue.core.scope import History, Ledger
-from duologue.core.units import Result, Unit, run_unit
+from duologue.actors.channel import ActorLost
+from duologue.core.scope import History
 from duologue.errors import Failure
-from duologue.plugin import refusing_plugins
+from duologue.jobs.running.background import TaskSet
+from duologue.jobs.running.runner_pool import RunnerClient, RunnerPool
 
 CRASH = "plugin_crash"
 # With four, one unit among 500 is found after five more deaths.
 NUM_GROUPS = 4
-# Each is a process of about 100 MB.
+# Each is a process of about 200 MB.
 MAX_SPARE_RUNNERS = 16
 
 
@@ -27,82 +25,71 @@ class Group:
     """Units that share a spare runner, which starts with the first and ends with the last."""
 
     def __init__(self, isolation: "Isolation") -> None:
-        self.num_members = self._num_left = 0
+        # After `ActorLost`, the number of units that had not finished.
+        self.num_running = 0
+        self._num_members = 0
         self._isolation = isolation
-        self._starting: asyncio.Task[tuple[Any, Channel]] | None = None
+        self._starting: asyncio.Task[RunnerClient] | None = None
+
+    @property
+    def has_started(self) -> bool:
+        return self._starting is not None
 
     def join(self) -> "Group":
-        self.num_members += 1
-        self._num_left += 1
+        self.num_running += 1
+        self._num_members += 1
         return self
 
-    async def call(self, work: object) -> Any:
-        """After `ActorLost`, `num_members` is the number of units that were still running."""
+    def runner(self) -> asyncio.Task[RunnerClient]:
         self._starting = self._starting or asyncio.create_task(self._isolation.start_runner())
-        runner, channel = await self._starting
-        try:
-            value = await channel.call(work)
-            self.num_members -= 1
-            return value
-        finally:
-            self._num_left -= 1
-            if not self._num_left:
-                self._isolation.end_runner(runner)
+        return self._starting
+
+    def leave(self) -> None:
+        self._num_members -= 1
+        if not self._num_members:
+            self._isolation.end_runner(self.runner())
 
 
 class Isolation:
     """A job's spare runners, on which suspect units run apart from the others."""
 
-    def __init__(self, start_spare: Callable[[], Any]) -> None:
-        self.runners: list[Any] = []
-        self._start_spare = start_spare
+    def __init__(self, runners: RunnerPool, tasks: TaskSet) -> None:
+        self._runners, self._tasks = runners, tasks
         self._room = asyncio.Semaphore(MAX_SPARE_RUNNERS)
         self._groups: WeakKeyDictionary[ActorLost, list[Group]] = WeakKeyDictionary()
-        self._ending: set[asyncio.Task[None]] = set()
 
     def alone(self) -> Group:
         return Group(self).join()
 
     def group_after(self, loss: ActorLost) -> Group:
-        """All the units that one death took get the same `loss`."""
-        groups = self._groups.setdefault(loss, [Group(self) for _ in range(NUM_GROUPS)])
-        return min(groups, key=lambda group: group.num_members).join()
+        """All the units that one death took get the same `loss`. One may learn of it later."""
+        groups = self._groups.setdefault(loss, [])
+        groups[:] = [group for group in groups if not group.has_started]
+        groups += [Group(self) for _ in range(NUM_GROUPS - len(groups))]
+        return min(groups, key=lambda group: group.num_running).join()
 
-    async def start_runner(self) -> tuple[Any, Channel]:
+    async def start_runner(self) -> RunnerClient:
         await self._room.acquire()
-        self.runners.append(runner := self._start_spare())
-        return runner, Channel(runner, "driver")
+        return await self._runners.start()
 
-    def end_runner(self, runner: Any) -> None:
+    def end_runner(self, starting: asyncio.Task[RunnerClient]) -> None:
         async def end() -> None:
-            import ray
-
-            with suppress(ray.exceptions.RayError):
-                await runner.halt.remote()  # This writes its last replies to the journal.
-            ray.kill(runner)
-            self.runners.remove(runner)
+            runner = await starting
+            with suppress(ActorLost):
+                await runner.call("halt")  # This writes its last replies to the journal.
+                self._runners.remove(runner)
             self._room.release()
 
-        self._ending.add(task := asyncio.create_task(end()))
-        task.add_done_callback(self._ending.discard)
+        self._tasks.spawn(end())
 
 
 def has_crashed(history: History | None) -> bool:
     return bool(history and history.errors and history.errors[-1].startswith(CRASH))
 
 
-async def crashed_result(unit: Unit, history: History, timeout_s: float) -> Result:
-    """The unit's rows as a failure, made without its plug-ins. Its paid calls stay on record."""
-    failure = Failure(
+def crash_of(timeout_s: float) -> Failure:
+    return Failure(
         CRASH,
         "the process ended while it ran only this unit. A plug-in exited, crashed in native code, "
         f"ran out of memory, or blocked for over plugin_timeout_s ({timeout_s:g} s).",
     )
-
-    async def refuse(_: object) -> NoReturn:
-        raise failure
-
-    paid = History(history.errors, list(dict.fromkeys([*history.stored, *history.journalled])))
-    with refusing_plugins(failure):
-        ledger = Ledger(unit.id, unit.seed, refuse, refuse, max_tries=1, history=paid)
-        return await run_unit(unit, ledger)

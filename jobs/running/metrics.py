@@ -1,9 +1,8 @@
 """Exports a job's counters through Ray's metrics, for a cluster's Prometheus to collect."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -18,7 +17,7 @@ _UNITS = {
     "planned": "Units that this job has to run.",
     "ok": "Units that this job has finished.",
     "failed": "Units that have failed in this job.",
-    "in_flight": "Units that are running.",
+    "in_flight": "Units that are running, or wait for their commit.",
 }
 # By the field of a tally that each adds up.
 _COUNTERS = {
@@ -34,7 +33,7 @@ class Metrics:
     """A job's gauges and counters, by run folder. Tags come from the config, so series are few."""
 
     def __init__(self, *, is_exported: bool = True) -> None:
-        self._units: dict[tuple[str, str], Counter[str]] = {}
+        self._units: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._gauges: dict[str, Any] = {}
         self._counters: dict[str, Any] = {}
         if not is_exported:
@@ -53,24 +52,24 @@ class Metrics:
     def plan(self, run: str, todo: Mapping[str, int]) -> None:
         """A job that is planned again keeps what it has done."""
         for kind, count in todo.items():
-            units = self._of(run, kind)
+            units = self._units[run, kind]
             units["planned"] = units["ok"] + units["failed"] + count
 
     def skip(self, run: str, kinds: Iterable[str], count: int) -> None:
         for kind in kinds:
-            self._of(run, kind)["planned"] -= count
+            self._units[run, kind]["planned"] -= count
 
-    @contextmanager
-    def in_flight(self, run: str, kind: str) -> Iterator[None]:
-        units = self._of(run, kind)
-        units["in_flight"] += 1
-        try:
-            yield
-        finally:
-            units["in_flight"] -= 1
+    def start(self, run: str, kind: str) -> None:
+        self._units[run, kind]["in_flight"] += 1
 
     def finish(self, run: str, result: Result) -> None:
-        self._of(run, result.kind)["ok" if result.reason is None else "failed"] += 1
+        units = self._units[run, result.kind]
+        units["in_flight"] -= 1
+        units["ok" if result.reason is None else "failed"] += 1
+
+    def halt(self) -> None:
+        for units in self._units.values():
+            units["in_flight"] = 0
 
     def add_calls(self, run: str, tallies: Mapping[str, Tally]) -> None:
         for model, tally in tallies.items():
@@ -85,9 +84,6 @@ class Metrics:
             tags = {"run": tag(run), "kind": tag(kind)}
             for state, gauge in self._gauges.items():
                 gauge.set(units[state], tags)
-
-    def _of(self, run: str, kind: str) -> Counter[str]:
-        return self._units.setdefault((run, kind), Counter())
 
 
 @cache

@@ -18,6 +18,7 @@ from duologue.jobs.running.model_meter import ModelMeter
 from duologue.jobs.running.models import Ready
 from duologue.jobs.running.progress import Progress
 from duologue.jobs.running.recorder import Recorder
+from duologue.jobs.running.runner_pool import RunnerPool
 from duologue.store.readings import Reading
 
 # The interval grows with the job's age, so that a pilot of seconds has readings too.
@@ -37,11 +38,12 @@ class Monitor:
         config: Config,
         ready: Ready,
         pools: Pools,
+        runners: RunnerPool,
         admission: Admission,
         progress: Progress,
         recorder: Recorder,
     ) -> None:
-        self._config, self._ready, self._pools = config, ready, pools
+        self._config, self._ready, self._pools, self._runners = config, ready, pools, runners
         self._admission, self._progress, self._recorder = admission, progress, recorder
         self._meters = {name: ModelMeter(config.models[name]) for name in ready.models}
         self._cpu = CpuMeter()
@@ -93,7 +95,8 @@ class Monitor:
 
     async def _read(self) -> list[Reading]:
         job = self._of_driver()
-        actors = list(dict.fromkeys([*self._pools.runners, *self._pools.callers]))
+        runners = [runner.actor for runner in self._runners.ready]
+        actors, num_callers = [*runners, *self._pools.callers], len(self._pools.callers or runners)
         answers, engines = await asyncio.gather(
             asyncio.gather(*map(_load_of, actors)), self._of_replicas()
         )
@@ -109,7 +112,7 @@ class Monitor:
             fields = meter.of_config()
             fields["max_seats"] = self._ready.models[name].max_seats
             # Without one of the actors, every sum would be too low.
-            if len(callers) == len(self._pools.callers):
+            if callers and len(callers) == num_callers:
                 fields |= meter.of_callers([(one.models[name], one.seconds) for one in callers])
             fields |= engines.get(name, {}) | {"held_by_seats": full_s[name] / noted_s}
             readings.append(Reading(model=name, **job, **fields))

@@ -30,12 +30,13 @@ from duologue.store.manifest import (
     read_manifest,
     write_manifest,
 )
-from duologue.store.parts import PartWriter
+from duologue.store.parts import PartWriter, part_numbers
 from duologue.store.run import count_units
 from duologue.store.snapshot import Snapshot
 from duologue.store.tables import unit_tables
 from duologue.store.task_table import append_tasks, read_tasks
 
+MAX_LEFTOVER_COMMITS = 50
 RECORDED_PACKAGES = (
     "duologue",
     "ray",
@@ -104,6 +105,15 @@ def begin_job(
             dict.fromkeys(tables, ()),
             {**unit_tables(manifest.has_fractions), **(own or {})}.__getitem__,
         )
+
+
+def compact_after_kill(folder: Folder) -> None:
+    """So that the parts of jobs that were killed do not add up. Call it before planning."""
+    if len(part_numbers(folder, "units")) > MAX_LEFTOVER_COMMITS and folder.exists(run_json.FILE):
+        jobs = read_manifest(folder).jobs
+        if jobs and jobs[-1].ended is None:
+            _delete_incomplete_commits(folder)
+            compact(folder)
 
 
 def _delete_incomplete_commits(folder: Folder) -> None:

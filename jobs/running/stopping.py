@@ -21,6 +21,8 @@ class StopRule:
     """
 
     def __init__(self) -> None:
+        # If the latest result is the job's last: too few units to stop it have shown a fault.
+        self.why_it_failed: str | None = None
         self._num_started: Counter[object] = Counter()
         self._num_code_failures: Counter[object] = Counter()
         self._failed_in_a_row: Counter[object] = Counter()
@@ -30,7 +32,7 @@ class StopRule:
 
     def why_to_stop(self, placed: Placed, result: Result, num_running: int) -> str | None:
         """Call it for every result."""
-        group, reason = _group_of(placed), result.reason
+        group, reason, self.why_it_failed = _group_of(placed), result.reason, None
         if reason is None:
             self._failed_in_a_row[group] = 0
         if reason in MODEL_DOWN_REASONS:
@@ -40,9 +42,9 @@ class StopRule:
         if reason in USER_CODE_REASONS:
             self._num_code_failures[group] += 1
             count = self._num_code_failures[group]
-            is_enough = count >= MIN_CODE_FAILURES or not num_running
-            if is_enough and 2 * count > self._num_started[group]:
-                return f"The job stopped ({reason}): {result.error}"
+            if 2 * count > self._num_started[group]:
+                self.why_it_failed = f"The job stopped ({reason}): {result.error}"
+                return self.why_it_failed if count >= MIN_CODE_FAILURES else None
         elif reason in PASSING_REASONS or reason == "bad_request":
             self._failed_in_a_row[group] += 1
             most = max(MIN_REFUSED_IN_A_ROW, REFUSED_PER_RUNNING * num_running)

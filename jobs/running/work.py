@@ -3,13 +3,16 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager, ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
 from rich.console import Console
 
-from duologue.actors.pools import Pools, actor_pools, inline_pools, pool_sizes
+from duologue.actors.pools import ActorArguments, Pools, actor_pools, inline_pools
+from duologue.actors.runner import RunnerSettings
+from duologue.actors.sizes import pool_sizes
+from duologue.actors.writer import Storage
 from duologue.core.questions import Question
 from duologue.errors import RunError
 from duologue.jobs.running.activity import CHECKING_MODELS, Activity
@@ -22,10 +25,9 @@ from duologue.jobs.running.models import Demand, ModelPool, Ready, open_model_po
 from duologue.jobs.running.monitor import Monitor
 from duologue.jobs.running.progress import Progress, display
 from duologue.jobs.running.recorder import Recorder
-from duologue.judging.judging import Judging
+from duologue.judging.judging import judging_kind
 from duologue.logs import copied_to, log
 from duologue.store.adapter import Adapter
-from duologue.store.tables import unit_tables
 from duologue.threads import run_async
 
 # Takes the streams of units, the concurrency and each model's seats, as `Admission` does.
@@ -112,12 +114,12 @@ def _run_plans(job: _Job, cells: Sequence[Cell]) -> int:
         todo.update(cell.todo)
         job.metrics.plan(cell.folder.label, cell.todo)
     progress = Progress(todo, _max_calls(cells))
-    admission.max_seats, admission.taking_turns = ready.max_seats, model_pool.taking_turns
+    admission.use_models(ready.max_seats, model_pool.taking_turns)
     while admission.waiting():
         if not admission.has_waiting:
             job.activity.starting("Changing to the next wave of models.")
             ready = model_pool.serve(*_needs(admission))
-            admission.max_seats = ready.max_seats
+            admission.use_models(ready.max_seats, model_pool.taking_turns)
             assert admission.has_waiting, "a unit needs a model that no sample names"
         _run_wave(job, cells, ready, admission, progress)
     for cell in cells:
@@ -139,8 +141,8 @@ def _needs(admission: Admission) -> tuple[list[Sequence[str]], list[Sequence[str
     """The models that waiting units need together: judgings' last, and all others' first."""
     units = [placed.unit for placed in admission.waiting()]
     return (
-        [unit.models for unit in units if not isinstance(unit, Judging)],
-        [unit.models for unit in units if isinstance(unit, Judging)],
+        [unit.models for unit in units if not unit.kind.startswith(judging_kind(""))],
+        [unit.models for unit in units if unit.kind.startswith(judging_kind(""))],
     )
 
 
@@ -150,40 +152,36 @@ def _run_wave(
     config, kind, stop = cells[0].config, cells[0].job, threading.Event()
     has_plugins = any(cell.config.has_plugins for cell in cells)
     timeout_s = max(cell.config.plugin_timeout_s for cell in cells) if has_plugins else None
-    access, folders = ready.access(config), [cell.folder for cell in cells]
-    schemas = unit_tables() | dict(kind.own_schemas)
-    parts = (kind.prompts, access, ready.services, folders, schemas, config.max_tries)
+    storage = Storage([cell.folder.address for cell in cells], [cell.schemas for cell in cells])
+    observed = sorted({table for cell in cells for table in cell.job.observed_tables})
+    settings = RunnerSettings(storage, config.max_tries, timeout_s, observed)
+    arguments = ActorArguments(kind.prompts, ready.access(config), ready.services, settings)
+    opening: AbstractAsyncContextManager[Pools]
+    if config.engine == "inline":
+        opening = inline_pools(arguments)
+    else:
+        job.activity.step("Starting the actors.")
+        num_sequences = sum(ready.max_seats.values()) or config.concurrency
+        num_in_flight = min(config.concurrency, progress.total, num_sequences)
+        opening = actor_pools(
+            arguments,
+            partial(pool_sizes, config.cluster, num_in_flight, has_plugins=has_plugins),
+            num_writers=config.cluster.writers,
+            uses_serve=any(config.models[name].backend != "openai" for name in arguments.models),
+        )
 
-    async def drive(opening: AbstractAsyncContextManager[Pools]) -> None:
+    async def drive() -> None:
         async with opening as pools:
-            monitor = Monitor(config, ready, pools, admission, progress, job.recorder)
-            driver = Driver(
-                pools, cells, admission, progress, job.budget, job.metrics, monitor, redraw, stop
+            driver = Driver(pools, cells, admission, progress, job.budget, job.metrics, stop)
+            await driver.start_actors()
+            monitor = Monitor(
+                config, ready, pools, driver.runners, admission, progress, job.recorder
             )
-            await driver.run()
+            with display(progress, job.console) as redraw:
+                job.activity.running()
+                await driver.run(monitor, redraw)
 
-    with ExitStack() as stack:
-        opening: AbstractAsyncContextManager[Pools]
-        if config.engine == "inline":
-            opening = inline_pools(*parts, plugin_timeout_s=timeout_s)
-        else:
-            import ray
-
-            job.activity.step("Starting the actors.")
-            num_sequences = sum(ready.max_seats.values()) or config.concurrency
-            uses_serve = any(config.models[name].backend != "openai" for name in access)
-            sizes = pool_sizes(
-                config.cluster,
-                min(config.concurrency, progress.total, num_sequences),
-                ray.cluster_resources().get("CPU", 1),
-                uses_serve=uses_serve,
-                has_plugins=has_plugins,
-            )
-            on_ray = actor_pools(sizes, *parts, uses_serve=uses_serve, plugin_timeout_s=timeout_s)
-            opening = nullcontext(stack.enter_context(on_ray))
-        redraw = stack.enter_context(display(progress, job.console))
-        job.activity.running()
-        run_async(drive(opening), on_interrupt=stop.set)
+    run_async(drive(), on_interrupt=stop.set)
     job.activity.running("The units have ended.")
 
 

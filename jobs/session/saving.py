@@ -8,7 +8,6 @@ import msgspec
 import polars as pl
 from msgspec import structs
 
-from duologue.actors.writer import Writer
 from duologue.agents.custom_play import EDITED, CustomPlay
 from duologue.agents.play import Play
 from duologue.config.schema import Config
@@ -24,8 +23,7 @@ from duologue.store.episodes import stored_episode
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
 from duologue.store.manifest import Manifest
-from duologue.store.tables import unit_tables
-from duologue.threads import run_async
+from duologue.store.parts import PartWriter, tables_of
 
 _POLICY_COLUMNS = ("policy", "policy_0", "policy_1")
 
@@ -115,7 +113,9 @@ def save(
             ]
         cell.begin(served)
         if results:
-            run_async(Writer([cell.folder.address], unit_tables()).commit({0: results}))
+            PartWriter(cell.folder).commit(
+                tables_of(results, cell.schemas), cell.schemas.__getitem__
+            )
         paid |= now_paid
         cell.finish()
 

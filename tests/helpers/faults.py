@@ -11,8 +11,8 @@ from tests.helpers.support import endpoint_config
 
 NUM_EPISODES, NUM_TURNS = 24, 8
 NUM_CALLS = NUM_EPISODES * (NUM_TURNS + 1)
-# A job this small would otherwise have no agent, judge or limiter actor.
-EVERY_POOL = {"judges": 1}
+# A job would otherwise have no agent, judge, limiter or writer actor.
+EVERY_POOL = {"judges": 1, "writers": 1}
 KEYS = {
     "episodes": ["episode_id"],
     "scores": ["episode_id", "seat", "dimension"],

@@ -3,10 +3,9 @@
 import asyncio
 from collections import deque
 
-from duologue.actors.writer import Writer
 from duologue.config.loading import load_config
 from duologue.jobs.running.cell import Cell
-from duologue.store.tables import unit_tables
+from duologue.store.parts import PartWriter, tables_of
 from tests.helpers.support import run_here
 
 
@@ -23,7 +22,7 @@ def store_run(out, model_for, **keys):
             if model := model_for(unit := units.popleft()):
                 results.append((await run_here(unit, model)).result)
                 units += results[-1].follow_ups
-        await Writer([cell.folder.address], unit_tables()).commit({0: results})
+        PartWriter(cell.folder).commit(tables_of(results, cell.schemas), cell.schemas.__getitem__)
 
     asyncio.run(work())
     cell.finish()

@@ -1,4 +1,4 @@
-"""Runs a job on a two-node cluster and removes one node midway. Prints the actors that it held.
+"""Runs a job on one node, adds a second, and then removes the first. Prints what it saw.
 
 A program of its own, since a process can be connected to only one cluster.
 """
@@ -7,52 +7,49 @@ import json
 import os
 import sys
 import threading
+import time
 
-from duologue.cluster.connection import Cluster, head_home, lean_nodes
+from benchmarks.local_nodes import add_node, local_nodes
 
 
-def main(out):
+def main(nodes, out):
     import ray
-    from ray.cluster_utils import Cluster as Nodes
 
     import duologue
-    from tests.helpers.faults import EVERY_POOL, at_requests, live_actors, long_job
+    from duologue.actors import sizes
+    from tests.helpers.faults import live_actors, long_job, wait_for
     from tests.helpers.servers import ScriptedServer
 
-    def hold_until_removed():
-        remove_now.set()
-        is_removed.wait(120)
+    def actors_on(node):
+        own = (one for one in live_actors("duologue-") if one["Address"]["NodeID"] == node.node_id)
+        return [actor["Name"].split("-", 2)[2] for actor in own]
 
-    lost, remove_now, is_removed = [], threading.Event(), threading.Event()
-    # The head offers no CPUs, so all but the pinned actors start on the node that will go.
-    nodes = Nodes(initialize_head=False)
-    small = {"object_store_memory": 200 * 2**20, "include_dashboard": False}
-    # Ray would take 15 s to give up on a node. One that is only slow still has 10 s for each check.
-    nodes.add_node(num_cpus=0, _system_config={"health_check_period_ms": 200}, **small)
-    doomed = nodes.add_node(num_cpus=2, **small)
+    def shards():
+        return {name.partition("-")[0] for name in os.listdir(f"{out}/journal")}
+
+    first, is_quick = add_node(nodes, 2), threading.Event()
     ray.init(address=nodes.address, log_to_driver=False)
-
+    sizes.UNITS_PER_RUNNER = 2
     with ScriptedServer() as server:
-        server.script = at_requests({60: hold_until_removed})
-        config = long_job(server.url, out, cluster=EVERY_POOL)
-        job = threading.Thread(target=duologue.run, args=[config])
+        server.script = lambda body: time.sleep(0 if is_quick.is_set() else 0.8)
+        job = threading.Thread(target=duologue.run, args=[long_job(server.url, out)], daemon=True)
         try:
             job.start()
-            assert remove_now.wait(120)
-            for actor in live_actors("duologue-"):
-                if actor["Address"]["NodeID"] == doomed.node_id:
-                    lost.append(actor["Name"].split("-", 2)[2])
-            nodes.remove_node(doomed, allow_graceful=False)
-            is_removed.set()
-            nodes.add_node(num_cpus=2, wait=False, **small)
+            wait_for(lambda: len(server.bodies) > 10)
+            second = add_node(nodes, 2)
+            wait_for(lambda: len(shards()) > 1)
+            seen = {"first": actors_on(first), "second": actors_on(second)}
+            seen["num_shards"] = len(shards())
+            nodes.remove_node(first, allow_graceful=False)
+            wait_for(lambda: not actors_on(first))
+            is_quick.set()
             job.join()
         finally:
             ray.shutdown()
-            nodes.shutdown()
-    print(json.dumps(lost))
+    print(json.dumps(seen | {"num_requests": len(server.bodies)}))
 
 
 if __name__ == "__main__":
-    with Cluster("local").settings(), head_home() as home, lean_nodes():
-        os.environ["HOME"] = home
-        main(sys.argv[1])
+    # Ray would take 15 s to give up on a node. One that is only slow still has 10 s for each check.
+    with local_nodes(health_check_period_ms=200) as cluster:
+        main(cluster, sys.argv[1])

@@ -1,5 +1,5 @@
 import random
-from collections import Counter
+from collections import Counter, deque
 from heapq import heappop, heappush
 from itertools import product
 from typing import NamedTuple
@@ -35,7 +35,7 @@ def test_a_stuck_model_keeps_only_its_share_however_many_queues_need_it():
     running, finished = fill(admission), Counter()
     while healthy := [job for job in running if "slow" not in job.models]:
         running.remove(healthy[0])
-        admission.finish(healthy[0], [])
+        admission.finish(healthy[0])
         finished[healthy[0].models] += 1
         running += fill(admission)
         assert admission.num_running == len(running) == 30
@@ -46,7 +46,8 @@ def test_follow_ups_go_first_and_streams_are_read_lazily():
     plays = stream("a", "a")
     admission = Admission([plays], 2, ROOMY)
     first, _ = fill(admission)
-    admission.finish(first, [Job(("a",))])
+    admission.finish(first)
+    admission.add_follow_ups([Job(("a",))])
     assert fill(admission) == [Job(("a",))]
     assert next(plays).number == 3
 
@@ -91,7 +92,7 @@ def test_a_stuck_model_does_not_starve_another_with_the_same_partner():
     admission = Admission([stream("a", "slow"), stream("a", "b")], 100, ROOMY)
     healthy, num_finished = [job for job in fill(admission) if "b" in job.models], 0
     while healthy:
-        admission.finish(healthy.pop(), [])
+        admission.finish(healthy.pop())
         num_finished += 1
         healthy += [job for job in fill(admission) if "b" in job.models]
     assert num_finished == 1000
@@ -115,7 +116,7 @@ def test_a_half_finished_sweep_is_balanced_though_one_model_is_slower(concurrenc
                 running, (now + rng.uniform(0.8, 1.2) * sum(map(latency.get, job.models)), job)
             )
         now, job = heappop(running)
-        admission.finish(job, [])
+        admission.finish(job)
         finished[job.models] += 1
     started = finished + Counter(job.models for _, job in running)
     assert max(started.values()) <= 1.25 * min(started.values())
@@ -124,19 +125,59 @@ def test_a_half_finished_sweep_is_balanced_though_one_model_is_slower(concurrenc
 def test_units_wait_for_a_model_that_is_not_up():
     admission = Admission([stream("a", count=1), stream("b", count=1)], 10, {"a": 5})
     (first,) = fill(admission)
-    admission.finish(first, [Job(("judge",))])
+    admission.finish(first)
+    admission.add_follow_ups([Job(("judge",))])
     assert not admission.has_waiting
     assert admission.waiting() == [Job(("b",)), Job(("judge",))]
-    admission.max_seats = ROOMY
+    admission.use_models(ROOMY)
     assert len(fill(admission)) == 2
 
 
 def test_work_on_endpoints_does_not_keep_the_next_wave_waiting():
     queues = [stream("a", count=1), stream("endpoint"), stream("b")]
     admission = Admission(queues, 2, {"a": 9, "endpoint": 9})
-    admission.taking_turns = ["a", "b"]
-    on_gpu, _ = fill(admission)
-    admission.finish(on_gpu, [])
+    admission.use_models(admission.max_seats, ["a", "b"])
+    on_gpu, on_endpoint = fill(admission)
+    admission.finish(on_gpu)
     assert fill(admission) == []
-    admission.max_seats = {"b": 9, "endpoint": 9}
-    assert fill(admission) == [Job(("b",))]
+    admission.finish(on_endpoint)
+    admission.use_models({"b": 9, "endpoint": 9}, ["a", "b"])
+    assert Job(("b",)) in fill(admission)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_among_hundreds_of_queues_no_free_seat_is_left_idle_and_every_unit_starts_once(seed):
+    rng, models = random.Random(seed), [f"m{n}" for n in range(12)]
+    seats = {model: rng.randint(2, 12) for model in models} | {"judge": 5}
+    pairs = list(product(models, models))
+    admission = Admission([stream(*pair, count=4) for pair in pairs], 45, seats)
+    running, started = [], Counter()
+    while running := running + fill(admission):
+        taken = Counter(model for job in running for model in job.models)
+        assert all(taken[model] <= seats[model] for model in taken)
+        for job in admission.waiting() if len(running) < 45 else ():
+            assert any(taken[one] + n > seats[one] for one, n in Counter(job.models).items())
+        rng.shuffle(running)
+        for job in [running.pop() for _ in range(min(3, len(running)))]:
+            started[job.models] += 1
+            admission.finish(job)
+            admission.add_follow_ups([Job(("judge",))] * (len(job.models) - 1))
+    assert started == dict.fromkeys(pairs, 4) | {("judge",): 4 * len(pairs)}
+
+
+def test_a_large_sweep_advances_evenly_and_a_stuck_model_stops_no_other():
+    models = ["slow", *(f"m{n}" for n in range(9))]
+    pairs = list(product(models, models))
+    admission = Admission([stream(*pair) for pair in pairs], 400, dict.fromkeys(models, 1000))
+    healthy, finished = deque(), Counter()
+    for _ in range(8100):
+        healthy += [job for job in fill(admission) if "slow" not in job.models]
+        admission.finish(job := healthy.popleft())
+        finished[job.models] += 1
+    assert len(finished) == 81
+    assert max(finished.values()) <= 1.15 * min(finished.values())
+
+
+def test_a_stream_whose_units_need_different_models_is_followed_to_its_end():
+    jobs = [Job(("a",)), Job(("b",)), Job(("a",), 1)]
+    assert fill(Admission([iter(jobs)], 10, ROOMY)) == jobs

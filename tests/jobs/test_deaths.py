@@ -25,6 +25,7 @@ from tests.helpers.faults import (
     EVERY_POOL,
     NUM_CALLS,
     NUM_EPISODES,
+    NUM_TURNS,
     actor_process,
     at_requests,
     live_actors,
@@ -149,20 +150,40 @@ def test_a_killed_serve_replica_and_episodes_within_the_kv_cache(tmp_path, monke
 
 
 @pytest.mark.slow
-def test_a_node_is_removed_and_the_job_finishes_whole(tmp_path, undisturbed):
+def test_a_job_grows_onto_a_new_node_and_outlives_the_loss_of_the_first(tmp_path, undisturbed):
     command = [sys.executable, "-m", "tests.helpers.two_nodes", str(tmp_path)]
     finished = subprocess.run(command, cwd=ROOT, env=WITHOUT_RAY, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
-    lost = json.loads(finished.stdout.splitlines()[-1])
-    assert {"runner-0", "agent-0", "judge-0"} <= set(lost)
-    assert "writer" not in lost
+    seen = json.loads(finished.stdout.splitlines()[-1])
+    assert (seen["first"], seen["second"]) == (["runner-0"], ["runner-1"])
+    assert seen["num_shards"] == 2
     assert results(tmp_path) == undisturbed
+    # Its open calls and its replies of the last half second: not whole episodes.
+    assert seen["num_requests"] < NUM_CALLS + 20
+
+
+def test_one_of_several_runners_dies_with_results_that_it_has_not_committed(
+    server, tmp_path, undisturbed, monkeypatch
+):
+    def kill_once_the_journal_has_caught_up():
+        wait_for(lambda: max(map(len, read_journal(Folder(tmp_path), bool).values())) == NUM_TURNS)
+        assert duologue.open_run(tmp_path).units.is_empty()
+        time.sleep(1)
+        actor_process("-runner-1").kill()
+
+    monkeypatch.setattr("duologue.jobs.running.committer.COMMIT_INTERVAL_S", 30)
+    monkeypatch.setattr("duologue.jobs.running.driver.URGENT", 1)
+    server.script = at_requests({100: kill_once_the_journal_has_caught_up})
+    duologue.run(long_job(server.url, tmp_path, cluster={"runners": 2}))
+    assert results(tmp_path) == undisturbed
+    assert len(server.bodies) < NUM_CALLS + 10
+    assert not (tmp_path / "journal").exists()
 
 
 def test_a_disk_that_takes_no_more_stops_the_job_and_breaks_no_part(server, tmp_path, undisturbed):
     def fill_the_disk():
         wait_for(lambda: duologue.open_run(tmp_path).counts["play"].ok)
-        actor_process("-writer").rlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        actor_process("-runner-0").rlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
     server.script = at_requests({50: fill_the_disk}, delay_s=0.2)
     config = long_job(server.url, tmp_path)

@@ -5,7 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from duologue.serving.limits import AdaptiveLimit, Allocator, Lease, Limits, Report, fair_shares
+from duologue.serving.limits import (
+    LEASE_TTL_S,
+    AdaptiveLimit,
+    Allocator,
+    Lease,
+    Limits,
+    Report,
+    fair_shares,
+)
 from duologue.serving.rate_limiter import RateLimiter
 
 
@@ -132,3 +140,34 @@ def test_the_limit_shrinks_under_429s_ignores_a_few_and_grows_back():
     assert after(10, 0, 50) == 1
     assert 1 < after(5, 10, 0) < 20
     assert after(45, 10, 0) == 200
+
+
+def test_a_new_caller_gets_its_share_and_a_lost_ones_permits_go_to_the_others():
+    allocator, permits = Allocator(Limits(10), 1, 0), {}
+
+    def rounds(callers, now):
+        for caller in callers * 3:
+            lease = allocator.lease(caller, Report(permits.get(caller, 0), 100), now)
+            permits[caller] = lease.permits
+        return [permits[caller] for caller in callers]
+
+    assert rounds([0], 0) == [10]
+    assert rounds([1, 0], 1) == [5, 5]
+    assert rounds([1], LEASE_TTL_S) == [5]
+    assert rounds([1], LEASE_TTL_S + 2) == [10]
+
+
+def test_a_restarted_limiter_waits_for_the_callers_that_had_joined():
+    allocator = Allocator(Limits(10), 1, 0)
+    assert allocator.lease(0, Report(5, 100, num_callers=2), 0).permits == 0
+    assert allocator.lease(1, Report(5, 100, num_callers=2), 0).permits == 5
+
+
+def test_a_large_pool_stays_within_the_limit_and_uses_it():
+    rng, allocator, permits = random.Random(0), Allocator(Limits(1000), 128, 0), [0] * 128
+    for step in range(128 * 12):
+        wanted = rng.randrange(30) if step < 128 * 6 else 20
+        caller = step % 128
+        permits[caller] = allocator.lease(caller, Report(permits[caller], wanted), 0).permits
+        assert sum(permits) <= 1000
+    assert sum(permits) == 1000

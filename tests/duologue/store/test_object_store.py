@@ -5,12 +5,9 @@ import json
 import subprocess
 import sys
 import time
-import uuid
 from pathlib import Path
-from urllib.request import Request, urlopen
 
 import pytest
-from moto.server import ThreadedMotoServer
 
 import duologue
 from duologue.errors import InputError, RunError
@@ -20,22 +17,6 @@ from tests.helpers.faults import KEYS, at_requests, long_job, wait_for
 from tests.helpers.reported import Page
 from tests.helpers.servers import error
 from tests.helpers.support import command, invoke
-
-
-@pytest.fixture(scope="module")
-def s3_port():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    port = server.get_host_and_port()[1]
-    urlopen(Request(f"http://127.0.0.1:{port}/bucket", method="PUT")).close()
-    yield port
-    server.stop()
-
-
-@pytest.fixture
-def uri(s3_port):
-    options = f"scheme=http&endpoint_override=127.0.0.1:{s3_port}&region=us-east-1"
-    return f"s3://bucket/{uuid.uuid4().hex}?{options}"
 
 
 @pytest.fixture

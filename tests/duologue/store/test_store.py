@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import msgspec
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -8,7 +9,7 @@ from duologue.core.questions import Call
 from duologue.errors import InputError, RunError
 from duologue.store import compaction
 from duologue.store.folder import Folder
-from duologue.store.journal import Batch, JournalWriter, read_journal
+from duologue.store.journal import Batch, JournalShard, prune_journal, read_journal
 from duologue.store.lock import is_locked, locked
 from duologue.store.manifest import for_record
 from duologue.store.parts import PartWriter
@@ -121,16 +122,52 @@ def call(unit_id, place):
     return Call(unit_id=unit_id, place=place, role="r", model="m", request_hash="h", status="ok")
 
 
-def test_the_journal_keeps_a_segment_until_all_its_units_are_committed(folder):
-    JournalWriter(folder).append([Batch.of([call("a", "0"), call("b", "0")])])
-    journal = JournalWriter(folder)
-    journal.append([Batch.of([call("a", "1")])])
-    assert read_journal(folder, "a".__eq__) == {"a": [call("a", "0"), call("a", "1")]}
-    journal.release({"a"})
-    assert len(folder.names("journal")) == 1
-    assert read_journal(folder, "b".__eq__) == {"b": [call("b", "0")]}
-    journal.release({"b"})
-    assert folder.names("journal") == []
+def test_a_shard_of_the_journal_keeps_few_files_and_every_open_units_entries(folder):
+    shard = JournalShard("1", max_segments=3)
+    for turn in range(10):
+        shard.add(call("long", str(turn)))
+        shard.add(call(f"short{turn}", "0"))
+        folder.apply(shard.flush())
+        shard.release(f"short{turn}")
+        assert len(folder.names("journal")) <= 3
+        assert read_journal(folder, bool)["long"] == [call("long", str(n)) for n in range(turn + 1)]
+    assert shard.flush() is None
+    assert "short0" not in read_journal(folder, bool)
+    prune_journal(folder, {"long", "short9"})
+    assert not folder.exists("journal")
+
+
+def test_a_dead_runners_shard_is_adopted_and_a_live_one_is_left_alone(folder):
+    for name in ("dead", "live"):
+        shard = JournalShard(name)
+        shard.add(call(name, "0"))
+        shard.add(call(f"{name}-committed", "0"))
+        folder.apply(shard.flush())
+    folder.write(
+        "journal/0000000007.msgpack", msgspec.msgpack.encode([Batch.of([call("v1", "0")])])
+    )
+    driver = JournalShard("driver")
+    driver.adopt(folder, lambda id: "committed" not in id, ["live"])
+    assert driver.entries == {id: [call(id, "0")] for id in ("dead", "v1")}
+    assert [name.partition("-")[0] for name in folder.names("journal")] == ["driver", "live"]
+    assert read_journal(folder, bool).keys() == {"dead", "v1", "live", "live-committed"}
+
+
+def test_a_reader_of_the_journal_finds_the_checkpoint_that_replaces_its_segments(
+    folder, monkeypatch
+):
+    shard, real_names = JournalShard("1"), Folder.names
+    shard.add(call("a", "0"))
+    folder.apply(shard.flush())
+
+    def list_then_replace(self, directory):
+        monkeypatch.undo()
+        listed = real_names(self, directory)
+        folder.apply(shard.checkpoint())
+        return listed
+
+    monkeypatch.setattr(Folder, "names", list_then_replace)
+    assert read_journal(folder, bool) == {"a": [call("a", "0")]}
 
 
 def test_tasks_come_back_as_they_were_stored(folder):
