@@ -13,7 +13,6 @@ from tests.helpers.support import endpoint_config, write_config
 # Plays the job's episodes in one process, and reads them with every command.
 PROGRAM = """
 import asyncio, functools, sys
-from duologue.actors.writer import Writer
 from duologue.config.loading import load
 from duologue.core.model import ChatReply, Delivery
 from duologue.core.questions import answer
@@ -21,7 +20,6 @@ from duologue.core.scope import Ledger
 from duologue.core.units import run_unit
 from duologue.jobs import check, cli, launch, submit
 from duologue.jobs.running.cell import Cell
-from duologue.store.tables import unit_tables
 
 class Model:
     async def deliver(self, request):
@@ -31,7 +29,7 @@ async def play(cell):
     respond = functools.partial(answer, prompts=cell.job.prompts, models={"agent": Model()})
     units = [unit for stream in cell.streams() for unit in stream]
     results = [await run_unit(one, Ledger(one.id, 0, respond, None, max_tries=1)) for one in units]
-    await Writer([cell.folder.address], unit_tables()).commit({0: results})
+    cell.commit(results)
     return units[0].id
 
 assert cli.__file__.startswith(sys.argv[1])

@@ -105,15 +105,13 @@ def _in_duologue(job: Reading, num_calls: float) -> Iterator[Bottleneck]:
     if job.held_by_writer >= MOSTLY:
         yield Bottleneck(
             "writer",
-            "The writer stores results more slowly than they arrive, so put `out` on a faster "
+            "Results are stored more slowly than they arrive, so put `out` on a faster "
             "disk or a nearer object store.",
         )
-    # A runner with no agent actors makes the calls itself.
-    runner_key = "cluster.runners" if job.agent_cpu is not None else "cluster.agents"
     pools = [
         (job.agent_cpu or 0, "agent", "cluster.agents"),
         (job.judge_cpu or 0, "judge", "cluster.judges"),
-        (job.runner_cpu or 0, "runner", runner_key),
+        (job.runner_cpu or 0, "runner", "cluster.runners"),
     ]
     cpu, role, key = max(pools)
     if cpu >= BUSY_CPU:

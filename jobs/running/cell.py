@@ -1,6 +1,6 @@
 """One run folder's share of a job. A grid has several, which are worked on together."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from duologue.config.schema import Config
-from duologue.core.units import Unit
+from duologue.core.units import Result, Unit
 from duologue.core.usage import Usage
 from duologue.errors import InputError, RunError
 from duologue.jobs.running import run_folder
@@ -20,7 +20,7 @@ from duologue.logs import log
 from duologue.store.folder import Folder
 from duologue.store.live_compaction import CommitLog
 from duologue.store.manifest import Manifest, update_manifest
-from duologue.store.parts import PartWriter
+from duologue.store.parts import PartWriter, tables_of
 from duologue.store.snapshot import Snapshot
 from duologue.store.tables import unit_tables
 
@@ -107,6 +107,11 @@ class Cell:
         if todo:
             verb = "Resuming" if len(self._manifest.jobs) > 1 else "Writing to"
             log.info(f"{verb} {self.folder.label}. To do: {todo}.")
+
+    def commit(self, results: Iterable[Result]) -> None:
+        """For results that no runner holds."""
+        schemas = self.schemas
+        PartWriter(self.folder).commit(tables_of(results, schemas), schemas.__getitem__)
 
     def replanned(self) -> Manifest:
         return self.job.replanned_manifest(self._manifest)

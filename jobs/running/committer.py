@@ -17,8 +17,9 @@ from duologue.store.live_compaction import Merge
 # For the whole job: each of several runners waits that many times as long, up to the maximum.
 # Until its commit, a finished unit is safe in the journal.
 COMMIT_INTERVAL_S, MAX_COMMIT_INTERVAL_S = 3.0, 30.0
-# The share of that to wait when the job has nothing to start but these units' follow-ups.
-URGENT = 0.1
+# While the job waits for the results, they are held for only this share of that time, and not
+# at all once they are this share of its unfinished units.
+URGENT_INTERVAL_SHARE, URGENT_UNITS_SHARE = 0.1, 0.2
 MAX_COMMIT_UNITS = 1000
 # Admission pauses while this many results wait for each runner, so a slow disk fills no memory.
 MAX_UNCOMMITTED_UNITS = 2 * MAX_COMMIT_UNITS
@@ -69,10 +70,13 @@ class Committer:
         self.num_uncommitted += 1
         return future
 
-    def commit_due(self, patience: float) -> None:
-        """`patience` is the share of the usual interval that results may wait."""
+    def commit_due(self, num_unfinished: int, *, is_urgent: bool) -> None:
+        """It is urgent if these results, or their follow-ups, decide what starts next."""
         interval_s = min(MAX_COMMIT_INTERVAL_S, COMMIT_INTERVAL_S * len(self._runners.ready))
-        due = time.monotonic() - patience * interval_s
+        if is_urgent:
+            are_few = self.num_uncommitted < URGENT_UNITS_SHARE * num_unfinished
+            interval_s *= URGENT_INTERVAL_SHARE if are_few else 0
+        due = time.monotonic() - interval_s
         for runner, held in list(self._held.items()):
             # A spare runner may die at any moment.
             is_due = held.since <= due or held.size >= MAX_COMMIT_UNITS or runner.index is None
@@ -85,7 +89,7 @@ class Committer:
         self._is_closing = True
         self._has_merged.set()
         while self._held or self._tasks:
-            self.commit_due(0)
+            self.commit_due(0, is_urgent=True)
             await self._tasks.join()
 
     async def _commit(self, runner: RunnerClient, held: _Held) -> None:

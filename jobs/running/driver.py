@@ -18,7 +18,7 @@ from duologue.jobs.running.admission import Admission
 from duologue.jobs.running.background import TaskSet
 from duologue.jobs.running.budget import Budget
 from duologue.jobs.running.cell import Cell, Placed
-from duologue.jobs.running.committer import URGENT, Committer
+from duologue.jobs.running.committer import Committer
 from duologue.jobs.running.dispatcher import Dispatcher
 from duologue.jobs.running.isolation import Isolation
 from duologue.jobs.running.metrics import Metrics
@@ -96,14 +96,14 @@ class Driver:
 
     async def _work(self, monitor: Monitor, on_tick: Callable[[], None]) -> None:
         admission, committer, chores_done_at = self._admission, self._committer, time.monotonic()
+        replans = any(cell.job.observed_tables for cell in self._cells)
         while self._num_unfinished or admission.has_waiting or committer.is_busy:
             if self.stop.is_set() or self._budget.exhaustion():
                 return
             self._admit()
             monitor.note_admission(is_writer_behind=committer.is_behind)
             is_urgent = not (admission.has_waiting and self._is_covered)
-            is_idle = self._num_unfinished == committer.num_uncommitted
-            committer.commit_due(0 if is_idle else URGENT if is_urgent else 1)
+            committer.commit_due(self._num_unfinished, is_urgent=is_urgent or replans)
             if time.monotonic() - chores_done_at >= CHORES_INTERVAL_S:
                 chores_done_at = time.monotonic()
                 self.runners.pace(is_urgent=is_urgent)

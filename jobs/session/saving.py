@@ -23,7 +23,6 @@ from duologue.store.episodes import stored_episode
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
 from duologue.store.manifest import Manifest
-from duologue.store.parts import PartWriter, tables_of
 
 _POLICY_COLUMNS = ("policy", "policy_0", "policy_1")
 
@@ -113,9 +112,7 @@ def save(
             ]
         cell.begin(served)
         if results:
-            PartWriter(cell.folder).commit(
-                tables_of(results, cell.schemas), cell.schemas.__getitem__
-            )
+            cell.commit(results)
         paid |= now_paid
         cell.finish()
 

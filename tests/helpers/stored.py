@@ -5,7 +5,6 @@ from collections import deque
 
 from duologue.config.loading import load_config
 from duologue.jobs.running.cell import Cell
-from duologue.store.parts import PartWriter, tables_of
 from tests.helpers.support import run_here
 
 
@@ -22,7 +21,7 @@ def store_run(out, model_for, **keys):
             if model := model_for(unit := units.popleft()):
                 results.append((await run_here(unit, model)).result)
                 units += results[-1].follow_ups
-        PartWriter(cell.folder).commit(tables_of(results, cell.schemas), cell.schemas.__getitem__)
+        cell.commit(results)
 
     asyncio.run(work())
     cell.finish()

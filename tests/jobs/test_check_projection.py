@@ -46,7 +46,7 @@ class Simulation:
             first = min(left, key=left.get)
             self.now += (done := left[first]) / speed(len(left))
             left = {one: tokens - done for one, tokens in left.items() if one != first}
-            admission.finish(first, ())
+            admission.finish(first)
         return self.now
 
 

@@ -55,7 +55,8 @@ def test_each_kind_of_actor_is_killed_and_the_job_finishes_whole(server, tmp_pat
             duologue.run(config)
         killed.append("none: the second job was refused")
 
-    roles = {30: "-agent-0", 60: "-writer", 110: "-runner-0", 140: "-judge-0", 170: "-limiter"}
+    # The writer is last, since a runner that dies while it restarts loses more.
+    roles = {30: "-agent-0", 60: "-limiter", 110: "-runner-0", 140: "-judge-0", 170: "-writer"}
     actions = {number: kill(role) for number, role in roles.items()} | {10: start_a_second_job}
     server.script = at_requests(actions, delay_s=0.03)
     config = long_job(server.url, tmp_path, cluster=EVERY_POOL)
@@ -172,7 +173,6 @@ def test_one_of_several_runners_dies_with_results_that_it_has_not_committed(
         actor_process("-runner-1").kill()
 
     monkeypatch.setattr("duologue.jobs.running.committer.COMMIT_INTERVAL_S", 30)
-    monkeypatch.setattr("duologue.jobs.running.driver.URGENT", 1)
     server.script = at_requests({100: kill_once_the_journal_has_caught_up})
     duologue.run(long_job(server.url, tmp_path, cluster={"runners": 2}))
     assert results(tmp_path) == undisturbed

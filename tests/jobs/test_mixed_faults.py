@@ -171,7 +171,7 @@ def test_a_class_that_fails_for_most_units_stops_the_job(server, tmp_path, monke
 
 def test_a_copy_of_a_live_folder_opens_and_resumes(server, tmp_path, monkeypatch):
     """Its `episodes` is copied before the last commits, and all else after them."""
-    monkeypatch.setattr("duologue.jobs.running.driver.MAX_COMMIT_UNITS", 4)
+    monkeypatch.setattr("duologue.jobs.running.committer.MAX_COMMIT_UNITS", 4)
     out, copy = tmp_path / "run", tmp_path / "copy"
     monkeypatch.setattr(
         "duologue.jobs.running.run_folder.compact", lambda _: shutil.copytree(out, copy)

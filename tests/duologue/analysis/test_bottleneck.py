@@ -48,7 +48,7 @@ LOCAL = {"backend": "local", "max_concurrency": 16, "replica_capacity": 8, "call
         (QUEUED | VLLM | {"kv_cache_usage": 0.98, "preemptions_per_s": 2}, "KV cache", None),
         (LOCAL | {"calls_open": 16}, "replicas", "models.m.max_batch_size"),
         (LOCAL | {"calls_open": 4, "max_concurrency": 4}, "max_concurrency", None),
-        (QUEUED | {"runner_cpu": 0.95}, "runner CPU", "cluster.agents"),
+        (QUEUED | {"runner_cpu": 0.95}, "runner CPU", "cluster.runners"),
         (QUEUED | {"runner_cpu": 0.95, "agent_cpu": 0.4}, "runner CPU", "cluster.runners"),
         (QUEUED | {"runner_cpu": 0.85, "agent_cpu": 0.99}, "agent CPU", "cluster.agents"),
         (QUEUED | {"judge_cpu": 0.9, "server_queue_s": 0.6}, "judge CPU", "cluster.judges"),
