@@ -90,10 +90,11 @@ class Allocator:
             unit: self._buckets[unit].take(amount, now)
             for unit, amount in report.credit_wanted.items()
         }
-        # After a restart, permits may still be out with callers that have not reported yet.
+        # After a restart, permits may be out with callers that have not reported, so none is added.
         is_new = now - self._started_at < LEASE_TTL_S
         self._num_callers = max(self._num_callers, report.num_callers) if is_new else 0
-        permits = self._permits(caller) if len(self._held) >= self._num_callers else 0
+        has_all = len(self._held) >= self._num_callers
+        permits = self._permits(caller, self._concurrency.limit if has_all else report.holding)
         num_callers = max(self._num_callers, len(self._held))
         return Lease(permits, credit, self._paused_until - now, self._num_answered, num_callers)
 
@@ -107,13 +108,13 @@ class Allocator:
             self._note(caller, 0, 0)
             del self._held[caller], self._wanted[caller], self._heard_at[caller]
 
-    def _permits(self, caller: int) -> int:
+    def _permits(self, caller: int, most: int) -> int:
         limit, held = self._concurrency.limit, self._held[caller]
         self._reports_until_sharing -= 1
         if self._reports_until_sharing <= 0 or caller not in self._shares:
             self._shares = fair_shares(limit, self._wanted)
             self._reports_until_sharing = len(self._wanted) // SHARINGS_PER_ROUND
-        permits = max(0, min(limit - (self._total_held - held), self._shares[caller]))
+        permits = max(0, min(limit - (self._total_held - held), self._shares[caller], most))
         self._note(caller, max(held, permits), self._wanted[caller])
         return permits
 

@@ -46,7 +46,7 @@ class Unit(Protocol):
 
 
 class Result(Struct, frozen=True):
-    """A finished unit. Its rows stay packed until they reach the writer."""
+    """A finished unit. Its rows stay packed until they are committed."""
 
     unit_id: str
     kind: str

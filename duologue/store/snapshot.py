@@ -40,7 +40,10 @@ class PartIsGone(InputError):
 
 
 class Snapshot:
-    """The committed parts of a run folder at one moment. It never reads on without one of them."""
+    """The committed rows of a run folder at one moment.
+
+    If a job merges their parts meanwhile, it reads the same rows from the merged ones.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -74,9 +77,10 @@ class Snapshot:
             merged = {
                 id for one in frames if first <= one < number for id in frames[one]["unit_id"]
             }
-            if merged.issuperset(frames[number]["unit_id"]):
-                self.redundant.append(number)
-                del frames[number], missing[number]
+            if not merged.issuperset(frames[number]["unit_id"]):
+                raise damaged(folder, part_name(missing[number], number), "it is missing")
+            self.redundant.append(number)
+            del frames[number], missing[number]
         # Those that this version knows, and any other that a commit names.
         self.tables = [*self._known, *sorted(present.keys() - self._known.keys())]
         self._schemas: dict[str, pa.Schema] = {}
@@ -122,6 +126,33 @@ class Snapshot:
         """Whether no job has compacted its parts away."""
         return set(self.numbers) <= set(part_numbers(self.folder, "units"))
 
+    def _follow_merges(self) -> None:
+        if not (gone := set(self.numbers).difference(part_numbers(self.folder, "units"))):
+            return
+        later, is_gone = Snapshot(self.folder), pl.col("part").is_in(gone)
+        same_try = ["unit_id", "status", pl.col("earlier_errors").list.len()]
+        moved = later.units.select(*same_try, "part").join(
+            self.units.filter(is_gone).select(same_try),
+            on=["unit_id", "status", "earlier_errors"],
+            how="semi",
+            nulls_equal=True,
+        )
+        if moved.height < self.units.filter(is_gone).height:
+            raise _gone(self.folder, part_name("units", min(gone)))
+        self.units = self.units.update(moved.select("unit_id", "part"), on="unit_id")
+        numbers = set(moved["part"])
+        others = later.units.filter(pl.col("part").is_in(numbers)).join(
+            self.units, on=["unit_id", "part"], how="anti"
+        )
+        ids = dict(others.group_by("part").agg("unit_id").iter_rows())
+        self.superseded = self.superseded | {
+            number: ids.get(number, []) + later.superseded.get(number, []) for number in numbers
+        }
+        self.numbers = sorted(set(self.numbers) - gone | numbers)
+        self._present = {
+            name: own | later._present.get(name, set()) for name, own in self._present.items()
+        }
+
     def check_parts(self) -> None:
         """Names a damaged part, as Polars' own errors do not."""
         for table in self.tables:
@@ -130,6 +161,7 @@ class Snapshot:
     def schema(self, table: str) -> pa.Schema:
         """This version's columns, and then any others that the table's parts have."""
         if table not in self._schemas:
+            self._follow_merges()
             own = self._known.get(table) or pa.schema({"unit_id": pa.string()})
             fields = {field.name: field for field in own}
             for field in chain.from_iterable(dict.fromkeys(self._part_schemas(table).values())):
@@ -168,6 +200,7 @@ class Snapshot:
         return self._scan(table).with_columns(possible)
 
     def _scan(self, table: str) -> pl.LazyFrame:
+        self._follow_merges()
         frames = [(empty := _empty(self.schema(table))).lazy()]
         if not self.folder.is_local:
             return pl.concat(frames + [pl.DataFrame(piece).lazy() for piece in self.pieces(table)])
@@ -191,33 +224,34 @@ class Snapshot:
 
     def pieces(self, table: str, numbers: Collection[int] | None = None) -> Iterator[pa.Table]:
         """The live rows of these parts, or of all, a few at a time."""
+        if numbers is None:
+            self._follow_merges()
+        schema, superseded = self.schema(table), self.superseded
         for number in self._numbers(table):
             if numbers is None or number in numbers:
-                stale = pa.array(self.superseded.get(number, ()), pa.string())
+                stale = pa.array(superseded.get(number, ()), pa.string())
                 for piece in read_part(self.folder, part_name(table, number)):
                     live = piece.filter(pc.invert(pc.is_in(piece["unit_id"], stale)))
-                    yield conformed(live, self.schema(table))
+                    yield conformed(live, schema)
 
     def pieces_of(self, table: str, unit_ids: pl.Series) -> Iterator[pa.Table]:
-        """The rows of these units, read from only the row groups that hold them.
-
-        If a job has merged their part since, they are read from the merged one.
-        """
+        """The rows of these units, read from only the row groups that hold them."""
         found = self.units.select("part", "unit_id")
         found = found.filter(pl.col("unit_id").is_in(unit_ids.implode()))
         for number, ids in found.group_by("part", maintain_order=True).agg("unit_id").iter_rows():
-            if number in self._present.get(table, ()):
+            schema = self.schema(table)
+            if number in self._present.get(table, ()) and number in self.numbers:
                 try:
-                    schema = self.schema(table)
                     with _opened(self.folder, part_name(table, number)) as part:
                         for piece in _rows_of_units(part, pa.array(ids, pa.string())):
                             yield conformed(piece, schema)
+                    continue
                 except PartIsGone:
-                    yield from self._later.pieces_of(table, pl.Series(ids))
-
-    @cached_property
-    def _later(self) -> "Snapshot":
-        return Snapshot(self.folder)
+                    self._follow_merges()
+                    if number in self.numbers:
+                        raise
+            if number not in self.numbers:
+                yield from self.pieces_of(table, pl.Series(ids))
 
     def rows_of(self, table: str, unit_ids: pl.Series) -> Iterator[dict[str, Any]]:
         for piece in self.pieces_of(table, unit_ids):
@@ -280,11 +314,15 @@ def _opened(folder: Folder, name: str) -> Iterator[pq.ParquetFile]:
             yield pq.ParquetFile(file)
     except (pa.ArrowInvalid, OSError) as error:
         if file is None and isinstance(error, FileNotFoundError):
-            raise PartIsGone(
-                f"{folder.label}/{name} was deleted while the run was being read, as happens when "
-                "a job merges its parts. Run this command again."
-            ) from None
+            raise _gone(folder, name) from None
         raise damaged(folder, name, str(error).strip()) from None
+
+
+def _gone(folder: Folder, name: str) -> PartIsGone:
+    return PartIsGone(
+        f"{folder.label}/{name} was deleted while the run was being read, as happens when a job "
+        "merges its parts. Run this command again."
+    )
 
 
 def damaged(folder: Folder, name: str, cause: str) -> InputError:

@@ -82,6 +82,10 @@ class _Queue:
         return bool(self.follow_ups or self.streams)
 
 
+# A queue's rank, the entry's number, the queue, and the seats that it last waited for.
+_Entry = tuple[tuple[float, ...], int, _Queue, tuple[str, int] | None]
+
+
 class Admission:
     """Chooses the next unit to start from streams.
 
@@ -102,11 +106,9 @@ class Admission:
         self._sequences: Counter[str] = Counter()
         # Those with units that wait for models that are up.
         self._open: dict[_Queue, None] = {}
-        self._heap: list[tuple[tuple[float, ...], int, _Queue]] = []
-        # The queues that are out of the heap until a model has a free seat, by that model.
-        self._blocked: dict[str, deque[tuple[int, _Queue]]] = defaultdict(deque)
-        # The models among those on which a unit has ended.
-        self._freed: dict[str, None] = {}
+        self._heap: list[_Entry] = []
+        # Heaps of those that wait for seats, by the model and the number that they need of it.
+        self._blocked: dict[str, dict[int, list[_Entry]]] = defaultdict(lambda: defaultdict(list))
         self._entries = count(1)
         self._rank = self._ranking()
         self._starts_until_ranking = 0
@@ -155,7 +157,7 @@ class Admission:
             self._rank_all()
         if sparingly:
             allowed = (one for one in self._open if one.follow_ups or not one.num_running)
-            ready = (one for one in allowed if not self._full_model(one))
+            ready = (one for one in allowed if not self._lacking(one))
             queue = min(ready, key=self._rank, default=None)
         else:
             queue = self._best()
@@ -178,14 +180,14 @@ class Admission:
 
     def full_models(self) -> set[str]:
         """The models whose `max_seats` keeps a waiting unit from starting."""
-        return {model for model, queues in self._blocked.items() if queues}
+        return {model for model, heaps in self._blocked.items() if any(heaps.values())}
 
     def finish(self, unit: Placed) -> None:
         queue = self._queue_of(unit)
         self._count(queue, -1)
         for model in queue.sequences:
-            if self._blocked.get(model):
-                self._freed[model] = None
+            for sequences in list(self._blocked[model]):
+                self._unblock_one(model, sequences)
         if self._may_be_over and not self._taking_turns.isdisjoint(queue.sequences):
             self._open_queues()
 
@@ -222,32 +224,37 @@ class Admission:
     def _push(self, queue: _Queue) -> None:
         queue.entry = next(self._entries)
         if queue in self._open:
-            heappush(self._heap, (self._rank(queue), queue.entry, queue))
+            heappush(self._heap, (self._rank(queue), queue.entry, queue, None))
 
     def _best(self) -> _Queue | None:
         """The queue of the lowest rank whose models all have room."""
-        self._unblock()
         while self._heap:
-            rank, entry, queue = heappop(self._heap)
-            if entry != queue.entry:
-                continue
-            if model := self._full_model(queue):
-                self._blocked[model].append((entry, queue))
-            elif self._rank(queue) > rank:  # Other queues have taken more of its models' share.
-                self._push(queue)
-            else:
-                return queue
+            rank, _, queue, was_blocked_by = entry = heappop(self._heap)
+            if was_blocked_by:
+                self._unblock_one(*was_blocked_by)
+            if self._is_ready(entry):
+                if self._rank(queue) <= rank:
+                    return queue
+                self._push(queue)  # Other queues have taken more of its models' share.
         return None
 
-    def _unblock(self) -> None:
-        while self._freed:
-            model, _ = self._freed.popitem()
-            for entry, queue in self._blocked.pop(model, ()):
-                if entry == queue.entry:
-                    if other := self._full_model(queue):
-                        self._blocked[other].append((entry, queue))
-                    else:
-                        self._push(queue)
+    def _is_ready(self, entry: _Entry) -> bool:
+        """If it lacks seats, it is put with the others that wait for them."""
+        rank, number, queue, _ = entry
+        if number != queue.entry:
+            return False
+        if need := self._lacking(queue):
+            heappush(self._blocked[need[0]][need[1]], (rank, number, queue, need))
+        return not need
+
+    def _unblock_one(self, model: str, sequences: int) -> None:
+        """The next follows when this one leaves the heap, for as long as the model has room."""
+        blocked = self._blocked[model][sequences]
+        if blocked and self._has_room(model, sequences):
+            while blocked:
+                if self._is_ready(entry := heappop(blocked)):
+                    heappush(self._heap, entry)
+                    return
 
     def _ranking(self) -> Callable[[_Queue], tuple[float, ...]]:
         num_streams = sum(len(queue.streams) for queue in self._open) or 1
@@ -273,12 +280,17 @@ class Admission:
 
         return rank
 
-    def _full_model(self, queue: _Queue) -> str | None:
-        """An idle model always has room, so even a unit that needs more than `max_seats` runs."""
-        for model, sequences in queue.sequences.items():
-            if (taken := self._sequences[model]) and taken + sequences > self.max_seats[model]:
-                return model
+    def _lacking(self, queue: _Queue) -> tuple[str, int] | None:
+        """A model that has no room for the queue's next unit, and the seats that the unit needs."""
+        for need in queue.sequences.items():
+            if not self._has_room(*need):
+                return need
         return None
+
+    def _has_room(self, model: str, sequences: int) -> bool:
+        """An idle model always has room, so even a unit that needs more than `max_seats` runs."""
+        taken = self._sequences[model]
+        return not taken or taken + sequences <= self.max_seats[model]
 
     def _count(self, queue: _Queue, change: int) -> None:
         self.num_running += change

@@ -83,6 +83,7 @@ class Driver:
         except Exception as error:
             self._fail(error)
         monitoring.cancel()
+        await self.runners.close()
         if self.runners.num_running:
             await self._drain()
         await self._halt()
@@ -146,10 +147,10 @@ class Driver:
         self.stop.set()
 
     async def _see_through(self, placed: Placed) -> None:
-        admission, has_place = self._admission, True
+        admission, has_place, is_replay = self._admission, True, False
 
         def on_finish(result: Result, usage: Tallies) -> bool:
-            nonlocal has_place
+            nonlocal has_place, is_replay
             self._count(usage)
             self._changed.set()
             if result.reason in MODEL_DOWN_REASONS and self._error:
@@ -158,7 +159,10 @@ class Driver:
             if has_place and self._is_covered:
                 admission.finish(placed)
                 has_place = False
-            if why := self._stop_rule.why_to_stop(placed, result, admission.num_running):
+            is_news, is_replay = not is_replay or result.reason in MODEL_DOWN_REASONS, True
+            if is_news and (
+                why := self._stop_rule.why_to_stop(placed, result, admission.num_running)
+            ):
                 self._fail(RunError(why))
             return True
 
@@ -225,7 +229,6 @@ class Driver:
         await asyncio.sleep(TICK_S)  # The last replies are on their way to the runners.
 
     async def _halt(self) -> None:
-        await self.runners.close()
         if self.runners.num_running:
             await self._halt_runners()
         await self._committer.close()

@@ -159,7 +159,7 @@ def test_a_new_caller_gets_its_share_and_a_lost_ones_permits_go_to_the_others():
 
 def test_a_restarted_limiter_waits_for_the_callers_that_had_joined():
     allocator = Allocator(Limits(10), 1, 0)
-    assert allocator.lease(0, Report(5, 100, num_callers=2), 0).permits == 0
+    assert allocator.lease(0, Report(3, 100, num_callers=2), 0).permits == 3
     assert allocator.lease(1, Report(5, 100, num_callers=2), 0).permits == 5
 
 

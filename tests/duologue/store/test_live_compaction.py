@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 import msgspec
@@ -160,17 +160,44 @@ def test_a_reader_is_never_given_part_of_a_table(tmp_path):
     assert sorted(lazy.select("unit_id", "score").collect().rows()) == expected
     commit(12)
     assert not early.is_whole()
-    with pytest.raises(InputError, match="merges its parts"):
-        list(early.pieces("calls"))
-    assert [row["unit_id"] for row in early.rows_of("calls", early.ids())] == ["0", "1"]
+    with pytest.raises(FileNotFoundError):
+        lazy.collect()
 
     bursts = iter([12, 0])
 
-    def read_slowly(snapshot):
+    def collect_late(snapshot):
+        frame = snapshot.scan("scores")
         commit(next(bursts))
-        return len(scores(snapshot))
+        return frame.collect().height
 
-    assert read_consistently(folder, read_slowly) == 27
+    assert read_consistently(folder, collect_late) == 27
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_snapshot_gives_the_same_rows_however_often_its_parts_are_merged(tmp_path, seed):
+    job, rng, held = Job(folder := Folder(tmp_path)), random.Random(seed), []
+    for id in range(30):
+        job.commit(result(f"{id:02}", id))
+        if id % 7 == seed:
+            snapshot = Snapshot(folder)
+            held.append((snapshot, scores(snapshot), snapshot.rows_of("calls", snapshot.ids()), []))
+        if id == 29:
+            compact(folder)
+        for snapshot, expected, stream, streamed in rng.sample(held, min(1, len(held))):
+            assert scores(snapshot) == expected
+            assert sum(piece.num_rows for piece in snapshot.pieces("calls")) == len(expected)
+            streamed += islice(stream, 1)
+    for _, expected, stream, streamed in held:
+        assert sorted(row["unit_id"] for row in [*streamed, *stream]) == [id for id, _ in expected]
+
+
+def test_a_snapshot_does_not_follow_a_failed_unit_into_its_next_try(tmp_path):
+    Job(folder := Folder(tmp_path)).commit(result("a", 1, "failed"))
+    early = Snapshot(folder)
+    Job(folder).commit(result("a", 2))
+    compact(folder)
+    with pytest.raises(InputError, match="merges its parts"):
+        scores(early)
 
 
 @pytest.fixture
@@ -199,6 +226,16 @@ def test_a_copy_that_lacks_part_of_a_merge_is_read_from_the_merged_parts(running
     )
     assert copy.redundant == [commits[2].number + 1]
     assert scores(copy) == [(str(n), n) for n in range(4)]
+
+
+def test_a_copy_that_took_too_long_is_refused(running, tmp_path):
+    def commit(numbers):
+        for number in numbers:
+            running.commit(result(str(number)))
+
+    commit(range(2))
+    with pytest.raises(InputError, match="is damaged"):
+        copy_around(running, tmp_path, "calls", lambda: commit(range(2, 8)))
 
 
 def test_a_copy_may_lack_a_slow_commit_but_a_folder_may_not_lose_one(running, tmp_path):
