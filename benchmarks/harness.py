@@ -18,6 +18,13 @@ import psutil
 ROOT = Path(__file__).parents[1]
 SAMPLE_S = 0.5
 FIRST_RELEASE = "bfcb364"
+# A child's peak memory starts from its parent's, so a small process starts the command.
+_LAUNCHER = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(status, used.ru_utime + used.ru_stime, used.ru_maxrss)
+"""
 
 
 @contextmanager
@@ -85,3 +92,20 @@ def peak_memory_of_job(config: dict[str, Any], scratch: Path) -> int:
     if job.returncode:
         raise SystemExit(f"The job failed:\n{log.read_text()}")
     return peak
+
+
+class Used(NamedTuple):
+    """What a command used. `peak_bytes` is the resident memory of its largest process."""
+
+    cpu_s: float
+    peak_bytes: int
+
+
+def measure_python(*arguments: object, status: int = 0) -> Used:
+    """Runs a new Python process, which must exit with `status`."""
+    command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-P", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    exited_with, cpu_s, peak = map(float, done.stdout.split())
+    if exited_with != status:
+        raise SystemExit(f"The command exited with {exited_with:.0f}:\n{done.stderr}")
+    return Used(cpu_s, int(peak) * (1 if sys.platform == "darwin" else 1024))

@@ -100,7 +100,9 @@ class _Grid:
         for stage, name in names.items():
             data["stages"][stage]["out"] = join_path(self._out.replace("${", "\\${"), name)
         data = resolved(data, origin) if "${" in str(data) else plain(data)  # OmegaConf is slow.
-        axes = [axis for axis in read_axes(data.pop("grid", None), origin) if axis.policy_key]
+        # The other keys still decide the variants' names. Their values would only take time.
+        grid = data.pop("grid") | {axis.key: [None] for axis in varied}
+        axes = [axis for axis in read_axes(grid, origin) if axis.policy_key]
         return data, _varied(stage_keys(data, origin), axes, origin)
 
     def _axes_by_stage(self) -> dict[str, set[int]]:

@@ -188,9 +188,10 @@ class Config(Checked):
     def model_users(self) -> Iterator[tuple[str, str]]:
         """Each key that names an entry under `models`, and that name."""
         for key, section in self.sections():
+            if key.partition(".")[0] in ("models", "embedder"):
+                continue
             name = getattr(section, "model", None)
-            is_rules = getattr(section, "is_rules", False)
-            if name and not is_rules and key.partition(".")[0] not in ("models", "embedder"):
+            if name and not getattr(section, "is_rules", False):
                 yield f"{key}.model", name
             if isinstance(section, PolicyConfig):
                 yield from ((f"{key}.other_models", name) for name in section.other_models)
@@ -220,13 +221,14 @@ class Config(Checked):
         is_scripted = self.policies and not any(one.model for one in self.policies.values())
         if not self.models and kind.needs_models and not is_scripted:
             raise ValueError("models: Missing. Add one, such as {small: {model: NAME}}.")
-        for key, model in self.model_users():
+        users = list(self.model_users())
+        for key, model in users:
             if model not in self.models:
                 advice = "Only a game has rules." if model == RULES else suggest(model, self.models)
                 raise ValueError(f"{key}: '{model}' is not a name under models. {advice}")
+        used = {model for _, model in users}
         for name, one in self.models.items() if self.engine == "inline" else ():
-            is_used = len(self.models) == 1 or name in (used for _, used in self.model_users())
-            if one.backend == "vllm" and is_used:
+            if one.backend == "vllm" and (len(self.models) == 1 or name in used):
                 raise ValueError(
                     f"models.{name}: engine: inline cannot host a vllm model. Use backend: local, "
                     "or keep it up with `duologue serve` and name that as an endpoint."

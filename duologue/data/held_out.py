@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from duologue.core.tasks import GameScenario, Scenario
@@ -16,6 +16,7 @@ EVALUATION = Path(__file__).parent / "evaluation_scenarios.txt"
 MAX_NAMED = 3
 
 
+@lru_cache(maxsize=4096)
 def text_hash(scenario: Scenario) -> str:
     """Of the words that a player reads, whatever their case, spacing, punctuation and markup."""
     if isinstance(scenario, GameScenario):  # All of a game's scenarios may read alike.

@@ -1,6 +1,7 @@
 """The tasks and episodes that a job's units are dry-run on: a few usual ones, and the longest."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import polars as pl
@@ -36,6 +37,7 @@ def spread(ordered: Sequence[T]) -> list[T]:
     return [ordered[len(ordered) * (2 * n + 1) // (2 * count)] for n in range(count)]
 
 
+@lru_cache(maxsize=4096)
 def task_chars(task: Task) -> int:
     bios = (field for character in task.characters for field in astuple(character))
     return sum(len(str(part)) for part in (task.scenario.text, *task.scenario.goals, *bios))

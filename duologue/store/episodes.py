@@ -75,6 +75,8 @@ def _without_nulls(piece: pa.Table) -> list[dict[str, Any]]:
 
 def finished_episodes(snapshot: Snapshot) -> pl.DataFrame:
     """The `episode_id` of each, and its `unit_id`: a corpus task plays several."""
+    if snapshot.units.is_empty():  # A query takes long enough to show in a grid of new folders.
+        return pl.DataFrame(schema={"episode_id": pl.String, "unit_id": pl.String})
     finished = (
         snapshot.scan("episodes").filter(status="ok").select("episode_id", "unit_id").collect()
     )

@@ -9,6 +9,7 @@ from duologue.core.questions import MAX_QUOTED_CHARS, retry_note
 from duologue.core.scope import DryRunState
 from duologue.core.tasks import Task
 from duologue.core.units import Unit
+from duologue.jobs.estimate.shapes import shape_of
 from duologue.kinds.base import JobKind
 from duologue.kinds.groups import UnitGroup, prompt_of, traces_of
 from duologue.memo import memoized
@@ -56,12 +57,16 @@ class Tally(dict[tuple[str, str], Use]):
 def use_of_one(job: JobKind, group: UnitGroup, tasks: Sequence[Task], case: Case) -> Tally:
     """The use of a unit and its follow-ups: the mean of its examples or, for a bound, the most."""
     examples, config = group.examples(tasks, case), job.config
+    shape, models = shape_of(examples, config.models)
     served = (
-        (name, one.response_format if one.backend == "openai" else None)
-        for name, one in config.models.items()
+        one.response_format if one.backend == "openai" else None
+        for one in map(config.models.__getitem__, models)
     )
-    key = ("use", job.prompts, config.max_tries, case, *served, *examples)
-    return Tally().add(memoized(key, lambda: _use_of(job, examples, case)), group.times)
+    key = ("use", job.prompts, config.max_tries, case, shape, *served)
+    counted_with, use = memoized(key, lambda: (models, _use_of(job, examples, case)))
+    own = dict(zip(counted_with, models, strict=True))
+    renamed = Tally({(own[model], role): one for (model, role), one in use.items()})
+    return Tally().add(renamed, group.times)
 
 
 def _use_of(job: JobKind, examples: Sequence[Unit], case: Case) -> Tally:

@@ -1,5 +1,7 @@
 from itertools import count
 
+import pytest
+
 from duologue.jobs.estimate.stages import estimate
 from duologue.memo import memoized, memoizing
 
@@ -23,3 +25,22 @@ def test_a_grid_is_planned_as_the_sum_of_its_cells_planned_alone(tmp_path):
         assert tally["m", "agent"].calls == sum(
             x.whole.use[case]["m", "agent"].calls for x in alone
         )
+
+
+@pytest.mark.parametrize("partner", [None, "a"])
+def test_policies_that_share_a_dry_run_are_each_counted_under_their_own_models(
+    tmp_path, monkeypatch, partner
+):
+    model = {"backend": "openai", "model": "m", "base_url": "http://127.0.0.1:1/v1"}
+    search = {"samples": 2, "horizon": 1, "judge": "b", "partner": partner}
+    config = {
+        "out": str(tmp_path / "run"),
+        "models": {"a": model, "b": model, "c": model, "d": model | {"response_format": "never"}},
+        "policies": {"one": {"model": "a", "search": search}},
+        "grid": {"policies.one.model": list("abcd"), "policies.one.temperature": [0.2, 0.4]},
+        "tasks": {"limit": 1},
+        "max_turns": 1,
+    }
+    (shared,) = estimate(config)
+    monkeypatch.setattr("duologue.jobs.estimate.usage.memoized", lambda _, compute: compute())
+    assert shared.whole == estimate(config)[0].whole

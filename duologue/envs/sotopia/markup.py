@@ -7,6 +7,7 @@ named here are markup, an unclosed one runs to the end, and everything else stay
 import re
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
 from duologue.core.tasks import MAX_SEATS
@@ -40,6 +41,12 @@ class _Open(NamedTuple):
 
 def visible_text(text: str, seat: int | None, goal_tags: Collection[str] = GOAL_TAGS) -> str:
     """What `seat` may read of `text`, without the tags. `None` is the judge, who reads it all."""
+    return _visible_text(text, seat, tuple(goal_tags))
+
+
+# Every branch, judging and dry run of a task reads the same few texts.
+@lru_cache(maxsize=4096)
+def _visible_text(text: str, seat: int | None, goal_tags: tuple[str, ...]) -> str:
     kept: list[str] = []
     opened: list[_Open] = []
     position = 0

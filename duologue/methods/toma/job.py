@@ -163,9 +163,10 @@ class LookaheadJob(JobKind):
                 self._unit(one) for one in (real[-1:] if case and case.is_bound else spread(real))
             ]
 
-        return [
-            self._unit(context(*one)) for one in product(tasks, lengths if case else lengths[:2])
-        ]
+        pairs = product(tasks, lengths if case else lengths[:2])
+        # Only a game's calls depend on chance. With one seed, a grid's replicates share dry runs.
+        seed = self.config.seed if self.config.game else 0
+        return [structs.replace(self._unit(context(*one)), run_seed=seed) for one in pairs]
 
     @property
     def has_fractions(self) -> bool:
