@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -86,6 +86,8 @@ class Snapshot:
         return read_journal(self.folder, lambda id: id not in self.done)
 
     def ids(self, status: str | None = None, kind: str | None = None) -> pl.Series:
+        if self.units.is_empty():  # A query takes long enough to show in a grid of new folders.
+            return self.units["unit_id"]
         wanted = {"status": status, "kind": kind}
         matches = [pl.col(column) == value for column, value in wanted.items() if value]
         return self.units.lazy().filter(True, *matches).select("unit_id").collect().to_series()
@@ -243,5 +245,6 @@ def damaged(folder: Folder, name: str, cause: str) -> InputError:
     return InputError(f"{folder.label}/{name} is damaged ({cause}). Restore it from a copy.")
 
 
+@cache
 def _empty(schema: pa.Schema) -> pl.DataFrame:
     return pl.DataFrame(schema.empty_table())

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from itertools import chain
 from platform import python_version
@@ -146,6 +147,7 @@ def finish(folder: Folder, manifest: Manifest) -> None:
     write_manifest(folder, manifest)
 
 
+@cache
 def _versions() -> dict[str, str]:
     versions = {"python": python_version()}
     for package in RECORDED_PACKAGES:
