@@ -2,12 +2,10 @@
 
 import json
 import os
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from functools import partial
-from itertools import groupby
+from itertools import chain, count, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -22,9 +20,10 @@ from duologue.core.episode import Episode, Move
 from duologue.core.tasks import Task
 from duologue.core.views import View
 from duologue.data.imported.episodes import UNKNOWN_MODEL
+from duologue.data.sorted_rows import SortedRows
 from duologue.data.sotopia_shape import Exported, sotopia_row
 from duologue.envs.sotopia.markup import GOAL_TAGS
-from duologue.errors import InputError, RunError, suggest
+from duologue.errors import InputError, suggest
 from duologue.judging.judge import Score
 from duologue.logs import log
 from duologue.store.episodes import stored_environment
@@ -34,13 +33,6 @@ from duologue.store.reserved import refuse_reserved
 from duologue.store.run import read_consistently
 from duologue.store.snapshot import Snapshot
 from duologue.store.task_table import read_tasks
-
-# An episode and its scores lie in different parts, and neither table need fit in memory.
-_SPOOL = """
-DROP TABLE IF EXISTS episodes; DROP TABLE IF EXISTS scores;
-CREATE TABLE episodes (row BLOB);
-CREATE TABLE scores (episode_id TEXT, rows BLOB); CREATE INDEX by_episode ON scores (episode_id);
-"""
 
 
 class _Source(NamedTuple):
@@ -71,17 +63,14 @@ def export_episodes(paths: Sequence[str], judge: str | None, folder: Folder, nam
     sources = [_open(Folder(path), judge) for path in paths]
     _refuse_lookalikes(sources)
     counts = Counter[str]()
-    try:
-        with folder.create(name) as file:
-            for source in sources:
-                for one in _episodes(source, counts):
-                    # In ASCII, since SOTOPIA reads the file in the machine's own encoding.
-                    file.write(json.dumps(sotopia_row(one)).encode() + b"\n")
-                    counts["scored" if one.scores else "unscored"] += 1
-            if not (total := counts["scored"] + counts["unscored"]):
-                raise InputError(f"{', '.join(paths)}: no episode is finished. Play some first.")
-    except sqlite3.Error as error:
-        raise RunError(f"Could not use the temporary folder: {error}. Set TMPDIR.") from None
+    with folder.create(name) as file:
+        for source in sources:
+            for one in _episodes(source, counts):
+                # In ASCII, since SOTOPIA reads the file in the machine's own encoding.
+                file.write(json.dumps(sotopia_row(one)).encode() + b"\n")
+                counts["scored" if one.scores else "unscored"] += 1
+        if not (total := counts["scored"] + counts["unscored"]):
+            raise InputError(f"{', '.join(paths)}: no episode is finished. Play some first.")
     for note in dict.fromkeys(note for source in sources for note in _notes(source.manifest)):
         log.info(note)
     log.info(
@@ -143,42 +132,39 @@ def _refuse_lookalikes(sources: Sequence[_Source]) -> None:
 
 def _episodes(source: _Source, counts: Counter[str]) -> Iterator[Exported]:
     policies, tag = source.manifest.fingerprint.policies, os.path.basename(source.folder.root)
-    with closing(sqlite3.connect("")) as spool:
-        counts["failed"] += read_consistently(source.folder, partial(_fill, spool, source.judge))
-        tasks, env = read_tasks(source.folder), stored_environment(source.manifest.fingerprint)
-        for (packed,) in spool.execute("SELECT row FROM episodes"):
-            row = msgspec.msgpack.decode(packed, type=_Row)
-            task, seated = tasks[row.task_id], row.policies or [row.policy_0, row.policy_1]
-            found = spool.execute("SELECT rows FROM scores WHERE episode_id = ?", [row.episode_id])
-            yield Exported(
-                row.episode_id,
-                tag,
-                (source.judge_model, *(policies[name].marked(name) for name in seated)),
-                Episode(task, row.turns),
-                [_view(env, policies[name], task, seat) for seat, name in enumerate(seated)],
-                row.stop_reason,
-                [
-                    one
-                    for (rows,) in found
-                    for one in msgspec.msgpack.decode(rows, type=list[Score])
-                ],
-            )
+    episodes, scores, num_failed = read_consistently(source.folder, partial(_read, source.judge))
+    counts["failed"] += num_failed
+    tasks, env = read_tasks(source.folder), stored_environment(source.manifest.fingerprint)
+    for row in episodes.distinct():
+        task, seated = tasks[row.task_id], row.policies or [row.policy_0, row.policy_1]
+        yield Exported(
+            row.episode_id,
+            tag,
+            (source.judge_model, *(policies[name].marked(name) for name in seated)),
+            Episode(task, row.turns),
+            [_view(env, policies[name], task, seat) for seat, name in enumerate(seated)],
+            row.stop_reason,
+            list(chain(*scores.get(row.episode_id))),
+        )
 
 
-def _fill(spool: sqlite3.Connection, judge: str | None, snapshot: Snapshot) -> int:
-    """Gives the number of failed episodes."""
-    spool.executescript(_SPOOL)
-    pack, num_failed = msgspec.msgpack.encode, 0
+def _read(
+    judge: str | None, snapshot: Snapshot
+) -> tuple[SortedRows[_Row], SortedRows[list[Score]], int]:
+    """The finished episodes in their stored order, their scores, and the number that failed.
+
+    An episode and its scores lie in different parts, and neither table need fit in memory.
+    """
+    episodes, scores, numbers, num_failed = SortedRows(_Row), SortedRows(list[Score]), count(), 0
     for piece in snapshot.pieces("episodes"):
-        rows: list[dict[str, Any]] = piece.filter(pc.field("status") == "ok").to_pylist()
-        spool.executemany("INSERT INTO episodes VALUES (?)", ([pack(row)] for row in rows))
+        rows: list[Any] = piece.filter(pc.field("status") == "ok").to_pylist()
+        episodes.add((next(numbers), 0, row) for row in rows)
         num_failed += piece.num_rows - len(rows)
     for piece in snapshot.pieces("scores") if judge else ():
         rows = piece.filter(pc.field("judge") == judge).to_pylist()
-        groups = ((id, pack(list(own))) for id, own in groupby(rows, itemgetter("episode_id")))
-        spool.executemany("INSERT INTO scores VALUES (?, ?)", groups)
-    spool.commit()
-    return num_failed
+        groups = groupby(rows, itemgetter("episode_id"))
+        scores.add((id, next(numbers), list(own)) for id, own in groups)
+    return episodes, scores, num_failed
 
 
 def _view(env: Environment, player: Player, task: Task, seat: int) -> View:

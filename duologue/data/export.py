@@ -1,5 +1,6 @@
 """Writes training rows in the shapes that TRL and LLaMA-Factory load."""
 
+import math
 from collections.abc import Iterable, Iterator
 from hashlib import file_digest
 from itertools import islice
@@ -45,6 +46,10 @@ class Row(Struct, frozen=True, kw_only=True):
     rejected_score: float | None = None
     # The JSON of a `TurnHistory`.
     history: str | None = None
+
+    def ranked(self) -> "tuple[str, float, Row]":
+        """As `SortedRows` takes it. Among the rows of a key, the best comes first."""
+        return self.key, math.inf if self.score is None else -self.score, self
 
 
 def schema_of(format: str, *, has_sources: bool = True) -> pa.Schema:

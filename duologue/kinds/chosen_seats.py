@@ -1,9 +1,13 @@
 """Chooses the seats of stored episodes that an export learns from."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
+from statistics import fmean
 from typing import Any, NamedTuple
 
-import polars as pl
+import pyarrow.compute as pc
 
 from duologue.agents.custom_play import EDITED
 from duologue.analysis.stats.seats import OVERALL
@@ -11,23 +15,34 @@ from duologue.config.export import ExportConfig
 from duologue.core.tasks import Task
 from duologue.data.game_tasks import is_in_split
 from duologue.data.held_out import evaluation_scenarios
+from duologue.data.sorted_rows import SortedRows
 from duologue.errors import InputError, suggest
 from duologue.hashing import digest
 from duologue.judging.rules import RULES
 from duologue.kinds.examples import DIGITS, FilterCounts
-from duologue.store.episodes import finished_episodes
+from duologue.store.episodes import finished_rows, policies_of
 from duologue.store.manifest import Fingerprint
 from duologue.store.snapshot import Snapshot
 
-# `top` takes its share within each of these groups, or only the easy scenarios would be kept.
-_GROUP = ("scenario_id", "seat")
 _ALLOW = "If the model will never be tested on them, give --allow-evaluation-scenarios."
 
 
-class ChosenSeats(NamedTuple):
-    """`seats` has `episode_id`, `unit_id`, `seat` and `score`. `source` is for the manifest."""
+class Seat(NamedTuple):
+    """A seat of a finished episode, with its score if it has one."""
 
-    seats: pl.DataFrame
+    episode_id: str
+    unit_id: str
+    seat: int
+    score: float | None
+    task_id: str
+    scenario_id: str
+    policy: str
+
+
+class ChosenSeats(NamedTuple):
+    """The key of `seats` is their `unit_id`. `source` is for the manifest."""
+
+    seats: SortedRows[Seat]
     source: dict[str, Any]
 
 
@@ -68,47 +83,66 @@ def choose_seats(
     label = snapshot.folder.label
     names = chosen_policies(fingerprint, wanted, label)
     judge, dimension = scored_by(fingerprint, wanted, label)
-    seats = _seats(snapshot, judge, dimension)
-    if seats.is_empty():
-        raise InputError(f"{label}: holds no finished episode. Run its job first.")
+    seats: Iterable[Seat] = _seats(snapshot, judge, dimension)
+    # The seats pass through all filters at once, and are counted before each and after the last.
+    sizes, filters = Counter[int](), list[tuple[str, str]]()
 
-    def keep(name: str, condition: pl.Expr, advice: str) -> None:
+    def counted(some: Iterable[Seat], step: int) -> Iterator[Seat]:
+        for one in some:
+            sizes[step] += 1
+            yield one
+
+    def choose(name: str, among: Callable[[Iterable[Seat]], Iterable[Seat]], advice: str) -> None:
         nonlocal seats
-        before, seats = seats.height, seats.filter(condition)
-        counts.add(name, "seats", before, seats.height)
-        if seats.is_empty():
-            raise InputError(f"{label}: none of the {before:,} seats that were left is {advice}")
+        seats = among(counted(seats, len(filters)))
+        filters.append((name, advice))
 
-    keep("of the policy", pl.col("policy").is_in(names), "the policy's. Give another --policy.")
+    def keep(name: str, condition: Callable[[Seat], bool], advice: str) -> None:
+        choose(name, lambda some: filter(condition, some), advice)
+
+    keep("of the policy", lambda one: one.policy in names, "the policy's. Give another --policy.")
     if wanted.seat is not None:
-        keep("in the seat", pl.col("seat") == wanted.seat, "that one. Give another --seat.")
+        keep("in the seat", lambda one: one.seat == wanted.seat, "that one. Give another --seat.")
     if not wanted.allow_evaluation_scenarios:
-        allowed = training_tasks(tasks.values(), fingerprint, label)
+        allowed = set(training_tasks(tasks.values(), fingerprint, label))
         name = f"outside {_held_out(fingerprint)}"
-        keep(name, pl.col("task_id").is_in(allowed), f"{name}. {_ALLOW}")
+        keep(name, lambda one: one.task_id in allowed, f"{name}. {_ALLOW}")
     if wanted.chooses_by_score or wanted.format == "dpo":
-        keep("scored", pl.col("score").is_not_null(), f"scored by {judge}. Judge them first.")
+        keep("scored", lambda one: one.score is not None, f"scored by {judge}. Judge them first.")
     if wanted.chooses_by_score and wanted.format != "dpo":
-        pairs = seats.select("episode_id", "seat").iter_rows()
-        draws = pl.Series([digest(fingerprint.seed, *pair) for pair in pairs])
-        seats = seats.with_columns(draw=draws).sort("score", "draw", descending=[True, False])
         name = "drawn at random" if wanted.choose == "random" else "with the best scores"
-        keep(name, _is_chosen(wanted), "at --min-score. Lower it.")
+        choose(name, partial(_best, wanted, fingerprint.seed), "at --min-score. Lower it.")
+    chosen = SortedRows(Seat, ((one.unit_id, 0, one) for one in counted(seats, len(filters))))
+    if not sizes:
+        raise InputError(f"{label}: holds no finished episode. Run its job first.")
+    for step, (name, advice) in enumerate(filters):
+        before, after = sizes[step], sizes[step + 1]
+        counts.add(name, "seats", before, after)
+        if not after:
+            raise InputError(f"{label}: none of the {before:,} seats that were left is {advice}")
     source = {"policies": names, "judge": judge, "dimension": dimension}
     if judge not in (None, RULES) and wanted.choose == "best":
         is_used = wanted.chooses_by_score or wanted.format == "dpo"
         source["selected_by"] = fingerprint.judges[judge].model["model"] if is_used else None
-    return ChosenSeats(seats.select("episode_id", "unit_id", "seat", "score"), source)
+    return ChosenSeats(chosen, source)
 
 
-def _is_chosen(wanted: ExportConfig) -> pl.Expr:
-    """Of rows that are sorted best first. The control draws as many in each group."""
-    share = (pl.len() * (wanted.top or 1)).round(DIGITS).ceil().clip(1)
-    is_best = pl.int_range(pl.len()) < share
-    if wanted.min_score is not None:
-        is_best &= pl.col("score") >= wanted.min_score
-    is_drawn = pl.col("draw").rank("ordinal") <= is_best.sum()
-    return (is_best if wanted.choose == "best" else is_drawn).over(_GROUP)
+def _best(wanted: ExportConfig, seed: int, seats: Iterable[Seat]) -> Iterator[Seat]:
+    """The best share of each scenario and seat, or only the easy scenarios would be kept.
+
+    Ties are broken by a seeded draw. The control takes as many in each group, by the draw alone.
+    """
+    keyed = (
+        (f"{one.seat}/{one.scenario_id}", digest(seed, one.episode_id, one.seat), one)
+        for one in seats
+    )
+    for group in SortedRows(Seat, keyed).groups():
+        drawn = list(group)
+        share = max(1, math.ceil(round(len(drawn) * (wanted.top or 1), DIGITS)))
+        best = sorted(drawn, key=lambda one: -(one.score or 0))[:share]
+        if wanted.min_score is not None:
+            best = [one for one in best if (one.score or 0) >= wanted.min_score]
+        yield from best if wanted.choose == "best" else drawn[: len(best)]
 
 
 def scored_by(
@@ -139,21 +173,21 @@ def scored_by(
     return judge, dimension
 
 
-def _seats(snapshot: Snapshot, judge: str | None, dimension: str | None) -> pl.DataFrame:
-    """Every seat of the finished episodes, with its score if it has one."""
-    scores = (
-        snapshot.scan("scores")
-        .filter(pl.col("judge") == (judge or ""))
-        .filter(True if dimension == OVERALL else pl.col("dimension") == (dimension or ""))
-        .group_by("episode_id", "seat")
-        .agg(pl.col("score").mean().round(DIGITS))
+def _seats(snapshot: Snapshot, judge: str | None, dimension: str | None) -> Iterator[Seat]:
+    """An episode and its scores lie in different parts, so they are joined on disk."""
+    scores, is_wanted = (
+        SortedRows(float),
+        (pc.field("judge") == judge) & pc.field("score").is_valid(),
     )
-    return (
-        snapshot.scan("episodes")
-        .select("episode_id", "task_id", "scenario_id", policy="policies")
-        .join(finished_episodes(snapshot).lazy(), on="episode_id")
-        .with_columns(seat=pl.int_ranges(pl.col("policy").list.len()))
-        .explode("policy", "seat")
-        .join(scores, on=["episode_id", "seat"], how="left")
-        .collect()
-    )
+    if dimension != OVERALL:
+        is_wanted &= pc.field("dimension") == dimension
+    for piece in snapshot.pieces("scores") if judge else ():
+        rows = piece.filter(is_wanted).select(["episode_id", "seat", "score"]).to_pylist()
+        scores.add((f"{row['episode_id']}/{row['seat']}", 0, row["score"]) for row in rows)
+    columns = ("episode_id", "task_id", "scenario_id", "policies", "policy_0", "policy_1")
+    for row in finished_rows(snapshot, *columns):
+        id, task_id, scenario_id = row["episode_id"], row["task_id"], row["scenario_id"]
+        for seat, policy in enumerate(policies_of(row)):
+            own = scores.get(f"{id}/{seat}")
+            score = round(fmean(own), DIGITS) if own else None
+            yield Seat(id, row["unit_id"], seat, score, task_id, scenario_id, policy)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import structs
 
 from duologue import registry
@@ -19,10 +21,10 @@ from duologue.config.policies import PolicyConfig
 from duologue.core.tasks import Task
 from duologue.data.export import Row
 from duologue.data.held_out import key_of
-from duologue.data.sorted_rows import sorted_rows
+from duologue.data.sorted_rows import SortedRows
 from duologue.errors import InputError
 from duologue.hashing import digest
-from duologue.kinds.chosen_seats import choose_seats, chosen_policies
+from duologue.kinds.chosen_seats import Seat, choose_seats, chosen_policies
 from duologue.kinds.examples import (
     DIGITS,
     Collected,
@@ -123,17 +125,19 @@ class _TurnWriter:
         self._env, self._tasks, self._wanted = stored_environment(fingerprint), tasks, wanted
         self._promptings, self._prompts, self._key_of = promptings, prompts, cache(key_of)
 
-    def rows(self, snapshot: Snapshot, seats: pl.DataFrame) -> Iterator[Row]:
+    def rows(self, snapshot: Snapshot, seats: SortedRows[Seat]) -> Iterator[Row]:
         keeps_hints = self._wanted.hints == "keep"
         policies = {name: one.policy for name, one in self._promptings.items() if keeps_hints}
         changes = _changes(snapshot) if keeps_hints else {}
-        for piece in snapshot.pieces_of("episodes", seats["unit_id"].unique()):
+        for piece in snapshot.pieces("episodes"):
+            own = [one for id in piece["unit_id"].unique().to_pylist() for one in seats.get(id)]
+            chosen = pa.array([one.episode_id for one in own], pa.string())
+            piece = piece.filter(pc.is_in(piece["episode_id"], chosen))
             rows = {row["episode_id"]: row for row in piece.to_pylist()}
             hints: dict[Any, Any] = {}
-            for method in registry.methods():
+            for method in registry.methods() if rows else ():
                 hints |= method.hints(snapshot, list(rows.values()), policies)
-            own = seats.filter(pl.col("episode_id").is_in(list(rows)))
-            for id, _, seat, score in own.iter_rows():
+            for id, _, seat, score, *_ in (one for one in own if one.episode_id in rows):
                 yield from self._turns(rows[id], seat, score, hints, changes.get(id, Changes()))
 
     def _turns(
@@ -178,24 +182,22 @@ def _changes(snapshot: Snapshot) -> dict[str, Changes]:
 
 def _pairs(rows: Iterable[Row], wanted: ExportConfig, counts: FilterCounts) -> Iterator[Row]:
     """The best and the worst reply to each prompt, by the mean score of the episodes with it."""
-    with sorted_rows() as by_prompt:
-        by_prompt.add(rows)
-        for group in by_prompt.groups():
-            by_reply = defaultdict(list)
-            for row in group:
-                by_reply[row.reply].append(row)
-            counts.add("with different replies", "prompts", 1, len(by_reply) > 1)
-            if len(by_reply) == 1:
-                continue
-            means = {
-                reply: round(fmean(one.score or 0 for one in own), DIGITS)
-                for reply, own in by_reply.items()
-            }
-            best, *_, worst = sorted(means, key=lambda reply: -means[reply])
-            margin = round(means[best] - means[worst], DIGITS)
-            is_clear = margin > 0 and margin >= (wanted.min_margin or 0)
-            is_clear &= wanted.min_score is None or means[best] >= wanted.min_score
-            counts.add("margin", "pairs", 1, is_clear)
-            if is_clear:
-                pair = {"score": means[best], "rejected": worst, "rejected_score": means[worst]}
-                yield structs.replace(by_reply[best][0], **pair)
+    for group in SortedRows(Row, map(Row.ranked, rows)).groups():
+        by_reply = defaultdict(list)
+        for row in group:
+            by_reply[row.reply].append(row)
+        counts.add("with different replies", "prompts", 1, len(by_reply) > 1)
+        if len(by_reply) == 1:
+            continue
+        means = {
+            reply: round(fmean(one.score or 0 for one in own), DIGITS)
+            for reply, own in by_reply.items()
+        }
+        best, *_, worst = sorted(means, key=lambda reply: -means[reply])
+        margin = round(means[best] - means[worst], DIGITS)
+        is_clear = margin > 0 and margin >= (wanted.min_margin or 0)
+        is_clear &= wanted.min_score is None or means[best] >= wanted.min_score
+        counts.add("margin", "pairs", 1, is_clear)
+        if is_clear:
+            pair = {"score": means[best], "rejected": worst, "rejected_score": means[worst]}
+            yield structs.replace(by_reply[best][0], **pair)

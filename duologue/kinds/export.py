@@ -16,7 +16,7 @@ from duologue.core.units import Unit
 from duologue.data import card
 from duologue.data.export import Row, llama_factory_entry, schema_of, write_rows
 from duologue.data.held_out import evaluation_scenarios
-from duologue.data.sorted_rows import SortedRows, sorted_rows
+from duologue.data.sorted_rows import SortedRows
 from duologue.errors import InputError
 from duologue.kinds.base import JobKind
 from duologue.kinds.examples import Collected, FilterCounts
@@ -98,8 +98,7 @@ class ExportJob(JobKind):
     def _size(self) -> tuple[Style, int]:
         parts = list(self._parts)
         if stored := tuple(path for path in self.settings.source if not self.awaited(path)):
-            with sorted_rows() as rows:
-                made, _ = _collect(self.settings.model_copy(update={"source": stored}), rows)
+            made, _ = _collect(self.settings.model_copy(update={"source": stored}))
             parts.append((made.style, made.num_rows))
         return parts[0][0], sum(count for _, count in parts)
 
@@ -129,9 +128,8 @@ def export(
     settings: ExportConfig, folder: Folder, name: str, *, has_sources: bool = True
 ) -> DatasetManifest:
     """Writes the file, with its manifest and its data card beside it."""
-    with sorted_rows() as spool:
-        made, rows = _collect(settings, spool)
-        sha256 = write_rows(folder, name, schema_of(made.format, has_sources=has_sources), rows)
+    made, rows = _collect(settings)
+    sha256 = write_rows(folder, name, schema_of(made.format, has_sources=has_sources), rows)
     entry = llama_factory_entry(name, made.format)
     made = structs.replace(made, sha256=sha256, llama_factory=entry, has_sources=has_sources)
     folder.write_json(name + SUFFIX, made)
@@ -149,9 +147,10 @@ def export(
     return made
 
 
-def _collect(settings: ExportConfig, spool: SortedRows) -> tuple[DatasetManifest, Iterator[Row]]:
+def _collect(settings: ExportConfig) -> tuple[DatasetManifest, Iterator[Row]]:
     """The manifest, without the file's hash, and the rows in the order of their keys."""
     tally, sources, credits = FilterCounts(), list[dict[str, Any]](), dict[str | None, None]()
+    spool = SortedRows(Row)
     for path in settings.source:
         manifest = read_manifest(folder := Folder(path))
         own, num_examples = _add_rows(folder, settings, tally, spool)
@@ -207,7 +206,7 @@ def _collected(settings: ExportConfig, tally: FilterCounts, snapshot: Snapshot) 
 
 
 def _add_rows(
-    source: Folder, settings: ExportConfig, tally: FilterCounts, spool: SortedRows
+    source: Folder, settings: ExportConfig, tally: FilterCounts, spool: SortedRows[Row]
 ) -> tuple[Collected, int]:
     before = dict(tally.counts)
 
@@ -222,7 +221,7 @@ def _add_rows(
             return not is_unclean
 
         own = _collected(settings, tally, snapshot)
-        count = spool.add(filter(is_clean, own.rows))
+        count = spool.add(row.ranked() for row in own.rows if is_clean(row))
         if num_unclean:
             tally.add("free of reasoning", "examples", count + num_unclean, count)
         return own, count

@@ -83,6 +83,14 @@ def finished_episodes(snapshot: Snapshot) -> pl.DataFrame:
     return finished.filter(pl.col("unit_id").is_in(snapshot.ids("ok").implode()))
 
 
+def finished_rows(snapshot: Snapshot, *columns: str) -> Iterator[dict[str, Any]]:
+    """These columns of every one of `finished_episodes`, or all, without holding a list of them."""
+    failed = set(snapshot.ids("failed"))
+    for piece in snapshot.pieces("episodes"):
+        rows = piece.select({"status", "unit_id", *(columns or piece.column_names)}).to_pylist()
+        yield from (row for row in rows if row["status"] == "ok" and row["unit_id"] not in failed)
+
+
 def episode_rows(snapshot: Snapshot, episodes: pl.DataFrame) -> Iterator[dict[str, Any]]:
     """The whole rows of some of `finished_episodes`, a few in memory at a time."""
     wanted = set(episodes["episode_id"])

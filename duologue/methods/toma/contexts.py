@@ -1,26 +1,18 @@
 """Where a lookahead starts: the first turns of a stored episode, or of one yet to be played."""
 
-import pickle
 import random
-import sqlite3
-import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
-from typing import Any
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
 from duologue.core.episode import Episode, Move
 from duologue.core.tasks import NUM_SEATS, Task
 from duologue.data.held_out import text_hash
-from duologue.errors import RunError
+from duologue.data.sorted_rows import SortedRows
 from duologue.hashing import derive_seed, digest
-
-_KEEP_FIRST = """
-    INSERT INTO contexts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
-    SET place = excluded.place, fields = excluded.fields WHERE excluded.place < place
-"""
 
 
 class Context(Struct, frozen=True):
@@ -74,47 +66,41 @@ def _as_played(episode_id: str, episode: Episode, max_turns: int) -> list[Contex
     return contexts
 
 
+class _Placed(NamedTuple):
+    """A context's place in the order, and its fields, with its task's id in place of the task."""
+
+    place: str
+    id: str
+    task_id: str
+    others: tuple[int, int, tuple[Move, ...], str, int]
+
+
 class StoredContexts:
     """Episodes' contexts in a seeded order, in which every episode gives one before any gives two.
 
-    They wait in a temporary SQLite file, so a source of any size takes little memory. A context
-    that several episodes share is kept once, at its first place.
+    They wait on disk, so a source of any size takes little memory. A context that several
+    episodes share is kept once, at its first place.
     """
 
     def __init__(self, by_episode: Iterable[Sequence[Context]], seed: int) -> None:
         self.tasks: dict[str, Task] = {}
-        # A job lists its units on another thread than the one that planned it.
-        self._database = sqlite3.connect("", check_same_thread=False)
-        weakref.finalize(self, self._database.close)
-        try:
-            self._database.execute("CREATE TABLE contexts (id PRIMARY KEY, place, task_id, fields)")
-            self._database.executemany(_KEEP_FIRST, self._rows(by_episode, seed))
-            self._database.execute("CREATE INDEX in_order ON contexts (place, task_id)")
-        except sqlite3.OperationalError as error:
-            raise RunError(
-                f"lookahead.source: Its contexts could not be sorted: {error}. That needs room in "
-                "/var/tmp, or where TMPDIR says."
-            ) from None
+        placed = self._placed(by_episode, seed)
+        by_id = SortedRows(_Placed, ((one.id, one.place, one) for one in placed))
+        self._in_order = SortedRows(_Placed, ((one.place, 0, one) for one in by_id.distinct()))
 
-    def _rows(
-        self, by_episode: Iterable[Sequence[Context]], seed: int
-    ) -> Iterator[tuple[Any, ...]]:
+    def _placed(self, by_episode: Iterable[Sequence[Context]], seed: int) -> Iterator[_Placed]:
         for own in by_episode:
             for rank, one in enumerate(sorted(own, key=lambda one: digest(seed, one.id))):
                 self.tasks[one.task.id] = one.task
                 place = f"{rank:09}{digest(seed, one.episode_id)}"
-                yield one.id, place, one.task.id, pickle.dumps(structs.astuple(one)[2:])
+                yield _Placed(place, one.id, one.task.id, structs.astuple(one)[2:])
 
     def of(self, tasks: Iterable[Task], per_scenario: int | None) -> Iterator[Context]:
-        scenarios = {task.id: scenario_key(task) for task in tasks}
-        taken, run = Counter[str](), self._database.execute
-        for row, task_id in run("SELECT rowid, task_id FROM contexts ORDER BY place"):
+        scenarios, taken = {task.id: scenario_key(task) for task in tasks}, Counter[str]()
+        for _, id, task_id, others in self._in_order.distinct():
             if task_id in scenarios and taken[scenarios[task_id]] != per_scenario:
                 taken[scenarios[task_id]] += 1
-                id, fields = run(
-                    "SELECT id, fields FROM contexts WHERE rowid = ?", [row]
-                ).fetchone()
-                yield Context(id, self.tasks[task_id], *pickle.loads(fields))
+                yield Context(id, self.tasks[task_id], *others)
 
 
 def fresh_contexts(

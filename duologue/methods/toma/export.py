@@ -126,10 +126,10 @@ def collect_searches(
 
     def rows() -> Iterator[Row]:
         prompts, scenario_key = Prompts(stored_templates(snapshot.folder, player)), cache(key_of)
-        searched = set(seats.select("episode_id", "seat").iter_rows())
-        for row, candidates, _ in stored_candidates(
-            snapshot, seats["unit_id"].unique(maintain_order=True)
-        ):
+        ids = snapshot.ids("ok")
+        ids = ids.filter([bool(seats.get(id)) for id in ids])
+        for row, candidates, _ in stored_candidates(snapshot, ids):
+            searched = ((one.episode_id, one.seat) for one in seats.get(row["unit_id"]))
             if (row["episode_id"], row["target_seat"]) in searched:
                 task, hint = tasks[row["task_id"]], wanted.hints == "keep" and row["guidance"]
                 start = Start(

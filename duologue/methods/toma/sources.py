@@ -19,7 +19,7 @@ from duologue.methods.toma.contexts import (
     prefixes,
     scenario_key,
 )
-from duologue.store.episodes import episode_rows, finished_episodes, stored_episode
+from duologue.store.episodes import finished_rows, stored_episode
 from duologue.store.folder import Folder
 from duologue.store.manifest import for_record, read_manifest
 from duologue.store.run import read_consistently
@@ -83,7 +83,7 @@ def stored_source(settings: LookaheadConfig, seed: int, game: GameEnvironment | 
     def read(snapshot: Snapshot) -> StoredContexts:
         by_episode = (
             prefixes(row["episode_id"], stored_episode(row, tasks[row["task_id"]]), most_turns)
-            for row in episode_rows(snapshot, finished_episodes(snapshot))
+            for row in finished_rows(snapshot)
         )
         return StoredContexts(by_episode, seed)
 
