@@ -23,7 +23,7 @@ from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.parts import conformed, part_name, part_numbers, siblings_of
 from duologue.store.tables import CORE_TABLES, unit_tables
 
-READ_BATCH_ROWS = 1024
+READ_BATCH_ROWS, READ_BATCH_BYTES = 1024, 2**21
 # What reading a part raises if it is damaged, or has been compacted away.
 UNREADABLE = (InputError, OSError, pl.exceptions.ComputeError)
 
@@ -216,16 +216,22 @@ def _incomplete(
 
 def read_part(folder: Folder, name: str) -> Iterator[pa.Table]:
     with _opened(folder, name) as part:
-        for batch in part.iter_batches(READ_BATCH_ROWS, use_threads=False):
-            yield pa.Table.from_batches([batch])
+        for group in range(part.num_row_groups):
+            yield from (pa.Table.from_batches([batch]) for batch in _batches(part, group))
+
+
+def _batches(part: pq.ParquetFile, group: int) -> Iterator[pa.RecordBatch]:
+    """Of one row group, since pyarrow keeps the bytes of all that it is asked for at once."""
+    size = part.metadata.row_group(group)
+    num_fitting = READ_BATCH_BYTES * size.num_rows // max(1, size.total_byte_size)
+    return part.iter_batches(min(READ_BATCH_ROWS, num_fitting + 1), [group], use_threads=False)
 
 
 def _rows_of_units(part: pq.ParquetFile, unit_ids: pa.Array) -> Iterator[pa.Table]:
     for group in range(part.num_row_groups):
         ids = part.read_row_group(group, ["unit_id"], use_threads=False)["unit_id"]
         num_left = pc.sum(pc.is_in(ids, unit_ids)).as_py()
-        batches = part.iter_batches(READ_BATCH_ROWS, [group], use_threads=False) if num_left else ()
-        for batch in batches:
+        for batch in _batches(part, group) if num_left else ():
             piece = pa.Table.from_batches([batch.filter(pc.is_in(batch["unit_id"], unit_ids))])
             yield piece
             if not (num_left := num_left - piece.num_rows):
