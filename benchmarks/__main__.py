@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
+from benchmarks.bounded_memory import bounded_memory
 from benchmarks.cpu_vllm import measure_vllm
 from benchmarks.endpoint_jobs import Measured, run_duologue, run_peer, run_sweep
 from benchmarks.harness import first_release
@@ -15,6 +16,7 @@ from benchmarks.learning import learning
 from benchmarks.local_cache import measure_local_cache
 from benchmarks.lookahead_jobs import LATENCY_S, play_source, run_lookahead, run_serially
 from benchmarks.pilot import measure_check
+from benchmarks.planning import planning
 from benchmarks.planted_pruning import pruning
 from benchmarks.rows import Row
 from benchmarks.serve_path import measure_serve_path
@@ -338,6 +340,8 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
         vllm,
         prefix_cache,
         check,
+        planning,
+        bounded_memory,
         inline,
         lookahead,
         refits,

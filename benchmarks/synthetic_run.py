@@ -23,6 +23,7 @@ from duologue.judging.dimensions import SOTOPIA_EVAL
 from duologue.judging.judging import judging_id, judging_kind
 from duologue.store.compaction import UNITS_PER_PART
 from duologue.store.folder import Folder
+from duologue.store.manifest import store_templates
 from duologue.store.parts import PartWriter
 from duologue.store.snapshot import Snapshot
 from duologue.store.tables import unit_tables
@@ -58,6 +59,7 @@ def write_synthetic_run(out: Path, repeats: int, num_scenarios: int = 90) -> int
         folder, manifest := run_folder.prepare_manifest(job, {Play.kind: plays.height}), {}
     )
     append_tasks(folder, tasks)
+    store_templates(folder, {name: job.prompts.sources[name] for name in job.templates})
     maker, writer = _Maker(min(plays.height, 100_000)), PartWriter(folder)
     writer.delete(0)
     for some in plays.iter_slices(UNITS_PER_PART // 2):
