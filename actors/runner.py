@@ -151,7 +151,9 @@ class Runner(ChannelServer):
         tables = msgspec.msgpack.decode(result.packed_rows) if observed else {}
         rows = msgspec.msgpack.encode({name: tables[name] for name in observed if name in tables})
         follow_ups = [PackedUnit.of(one) if self._is_an_actor else one for one in result.follow_ups]
-        return structs.replace(result, packed_rows=rows, follow_ups=follow_ups)
+        return structs.replace(
+            result, packed_rows=rows, follow_ups=follow_ups, held_bytes=len(result.packed_rows)
+        )
 
     async def _ask_an_actor(self, ask: Ask) -> Answer:
         role = ask.question.role

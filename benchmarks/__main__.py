@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.admission import admission
 from benchmarks.bare_http import overhead
+from benchmarks.bounded_memory import bounded_memory
 from benchmarks.cpu_vllm import measure_vllm
 from benchmarks.endpoint_jobs import Measured, run_duologue, run_peer, run_sweep
 from benchmarks.harness import first_release
@@ -18,6 +19,7 @@ from benchmarks.live_folder import live_folder
 from benchmarks.local_cache import measure_local_cache
 from benchmarks.lookahead_jobs import LATENCY_S, play_source, run_lookahead, run_serially
 from benchmarks.pilot import measure_check
+from benchmarks.planning import planning
 from benchmarks.planted_pruning import pruning
 from benchmarks.rows import Row
 from benchmarks.scale import scale
@@ -346,6 +348,8 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
         vllm,
         prefix_cache,
         check,
+        planning,
+        bounded_memory,
         inline,
         lookahead,
         refits,

@@ -56,6 +56,8 @@ class Result(Struct, frozen=True):
     packed_rows: bytes
     follow_ups: Sequence[Unit]
     earlier_errors: Sequence[str] = ()
+    # In the driver's copy: the size of the rows that its runner holds.
+    held_bytes: int = 0
 
     def rows(self) -> dict[str, list[dict[str, Any]]]:
         tables = msgspec.msgpack.decode(self.packed_rows)

@@ -75,10 +75,20 @@ def _without_nulls(piece: pa.Table) -> list[dict[str, Any]]:
 
 def finished_episodes(snapshot: Snapshot) -> pl.DataFrame:
     """The `episode_id` of each, and its `unit_id`: a corpus task plays several."""
+    if snapshot.units.is_empty():  # A query takes long enough to show in a grid of new folders.
+        return pl.DataFrame(schema={"episode_id": pl.String, "unit_id": pl.String})
     finished = (
         snapshot.scan("episodes").filter(status="ok").select("episode_id", "unit_id").collect()
     )
     return finished.filter(pl.col("unit_id").is_in(snapshot.ids("ok").implode()))
+
+
+def finished_rows(snapshot: Snapshot, *columns: str) -> Iterator[dict[str, Any]]:
+    """These columns of every one of `finished_episodes`, or all, without holding a list of them."""
+    failed = set(snapshot.ids("failed"))
+    for piece in snapshot.pieces("episodes"):
+        rows = piece.select({"status", "unit_id", *(columns or piece.column_names)}).to_pylist()
+        yield from (row for row in rows if row["status"] == "ok" and row["unit_id"] not in failed)
 
 
 def episode_rows(snapshot: Snapshot, episodes: pl.DataFrame) -> Iterator[dict[str, Any]]:

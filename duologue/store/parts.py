@@ -19,7 +19,7 @@ from duologue.store.tables import CORE_TABLES, unit_tables
 
 # Bounds the memory that writing a part needs, however large the part.
 ROW_GROUP_BYTES = 16 * 2**20
-READ_BATCH_ROWS = 1024
+READ_BATCH_ROWS, READ_BATCH_BYTES = 1024, 2**21
 # Each part names the tables of its commit, so that a reader notices when one has been lost.
 SIBLINGS = b"duologue.tables"
 OLDEST_OPEN, FIRST_MERGED = b"duologue.oldest_open", b"duologue.first_merged"
@@ -101,9 +101,14 @@ def _write_parquet(file: pa.NativeFile, schema: pa.Schema, pieces: Iterable[pa.T
             writer.write_table(group)
 
 
-def pieces_in(part: pq.ParquetFile) -> Iterator[pa.Table]:
-    for batch in part.iter_batches(READ_BATCH_ROWS, use_threads=False):
-        yield pa.Table.from_batches([batch])
+def pieces_in(part: pq.ParquetFile, groups: Iterable[int] | None = None) -> Iterator[pa.Table]:
+    """By row group, since pyarrow keeps the bytes of all that it is asked for at once."""
+    for group in range(part.num_row_groups) if groups is None else groups:
+        size = part.metadata.row_group(group)
+        num_fitting = READ_BATCH_BYTES * size.num_rows // max(1, size.total_byte_size)
+        num_rows = min(READ_BATCH_ROWS, num_fitting + 1)
+        for batch in part.iter_batches(num_rows, [group], use_threads=False):
+            yield pa.Table.from_batches([batch])
 
 
 def _row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:

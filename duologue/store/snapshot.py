@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -21,7 +21,6 @@ from duologue.store.folder import Folder
 from duologue.store.journal import read_journal
 from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.parts import (
-    READ_BATCH_ROWS,
     Commit,
     conformed,
     part_name,
@@ -118,6 +117,8 @@ class Snapshot:
         return read_journal(self.folder, lambda id: id not in self.done)
 
     def ids(self, status: str | None = None, kind: str | None = None) -> pl.Series:
+        if self.units.is_empty():  # A query takes long enough to show in a grid of new folders.
+            return self.units["unit_id"]
         wanted = {"status": status, "kind": kind}
         matches = [pl.col(column) == value for column, value in wanted.items() if value]
         return self.units.lazy().filter(True, *matches).select("unit_id").collect().to_series()
@@ -298,9 +299,8 @@ def _rows_of_units(part: pq.ParquetFile, unit_ids: pa.Array) -> Iterator[pa.Tabl
     for group in range(part.num_row_groups):
         ids = part.read_row_group(group, ["unit_id"], use_threads=False)["unit_id"]
         num_left = pc.sum(pc.is_in(ids, unit_ids)).as_py()
-        batches = part.iter_batches(READ_BATCH_ROWS, [group], use_threads=False) if num_left else ()
-        for batch in batches:
-            piece = pa.Table.from_batches([batch.filter(pc.is_in(batch["unit_id"], unit_ids))])
+        for rows in pieces_in(part, [group] if num_left else []):
+            piece = rows.filter(pc.is_in(rows["unit_id"], unit_ids))
             yield piece
             if not (num_left := num_left - piece.num_rows):
                 break
@@ -329,5 +329,6 @@ def damaged(folder: Folder, name: str, cause: str) -> InputError:
     return InputError(f"{folder.label}/{name} is damaged ({cause}). Restore it from a copy.")
 
 
+@cache
 def _empty(schema: pa.Schema) -> pl.DataFrame:
     return pl.DataFrame(schema.empty_table())

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from duologue.actors.channel import ActorLost
 from duologue.actors.runner import MAX_ACTOR_LOSSES
+from duologue.core.units import Result
 from duologue.errors import RunError
 from duologue.jobs.running.background import TaskSet
 from duologue.jobs.running.cell import Cell
@@ -21,6 +22,8 @@ COMMIT_INTERVAL_S, MAX_COMMIT_INTERVAL_S = 3.0, 30.0
 # at all once they are this share of its unfinished units.
 URGENT_INTERVAL_SHARE, URGENT_UNITS_SHARE = 0.1, 0.2
 MAX_COMMIT_UNITS = 1000
+# A result counts once more towards these limits for each time that it has this size.
+BYTES_PER_UNIT = 16_000
 # Admission pauses while this many results wait for each runner, so a slow disk fills no memory.
 MAX_UNCOMMITTED_UNITS = 2 * MAX_COMMIT_UNITS
 # A folder's commits wait while this many of its merges are behind, so its files cannot pile up.
@@ -45,7 +48,7 @@ class Committer:
         runners: RunnerPool,
         on_done: Callable[[BaseException | None], None],
     ) -> None:
-        self.num_uncommitted = 0
+        self._num_uncommitted = self._uncommitted_size = 0
         self._cells, self._runners = cells, runners
         self._tasks = TaskSet(on_done)
         self._held: dict[RunnerClient, _Held] = {}
@@ -59,22 +62,23 @@ class Committer:
 
     @property
     def is_behind(self) -> bool:
-        return self.num_uncommitted >= MAX_UNCOMMITTED_UNITS * max(1, len(self._runners.ready))
+        return self._uncommitted_size >= MAX_UNCOMMITTED_UNITS * max(1, len(self._runners.ready))
 
-    def stored(self, runner: RunnerClient, cell: int, unit_id: str) -> asyncio.Future[None]:
+    def stored(self, runner: RunnerClient, cell: int, result: Result) -> asyncio.Future[None]:
         """Ends when the result is committed, or with `ActorLost` if its runner dies first."""
         held = self._held.get(runner) or self._held.setdefault(runner, _Held())
         future = asyncio.get_running_loop().create_future()
-        held.units.setdefault(cell, []).append((unit_id, future))
-        held.size += 1
-        self.num_uncommitted += 1
+        held.units.setdefault(cell, []).append((result.unit_id, future))
+        held.size += (size := 1 + result.held_bytes // BYTES_PER_UNIT)
+        self._uncommitted_size += size
+        self._num_uncommitted += 1
         return future
 
     def commit_due(self, num_unfinished: int, *, is_urgent: bool) -> None:
         """It is urgent if these results, or their follow-ups, decide what starts next."""
         interval_s = min(MAX_COMMIT_INTERVAL_S, COMMIT_INTERVAL_S * len(self._runners.ready))
         if is_urgent:
-            are_few = self.num_uncommitted < URGENT_UNITS_SHARE * num_unfinished
+            are_few = self._num_uncommitted < URGENT_UNITS_SHARE * num_unfinished
             interval_s *= URGENT_INTERVAL_SHARE if are_few else 0
         due = time.monotonic() - interval_s
         for runner, held in list(self._held.items()):
@@ -96,6 +100,7 @@ class Committer:
         commits = (self._commit_cell(runner, *one) for one in held.units.items())
         errors = await asyncio.gather(*commits, return_exceptions=True)
         self._committing.remove(runner)
+        self._uncommitted_size -= held.size
         for error in filter(None, errors):
             raise error
 
@@ -113,7 +118,7 @@ class Committer:
         except ActorLost as error:
             loss = error
         self._end(cell, commit.number, tables)
-        self.num_uncommitted -= len(units)
+        self._num_uncommitted -= len(units)
         for _, future in units:
             if not future.done():
                 future.set_exception(loss) if loss else future.set_result(None)

@@ -61,7 +61,7 @@ class Dispatcher:
                     group.num_running -= 1
                 if not on_finish(result, usage):
                     return None
-                await self._committer.stored(runner, number, id)
+                await self._committer.stored(runner, number, result)
             except ActorLost as error:
                 lost = error
                 if group and group.num_running == 1 and not result:
