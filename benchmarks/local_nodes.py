@@ -7,7 +7,7 @@ from typing import Any
 
 from duologue.cluster.connection import Cluster, environment, head_home, lean_nodes
 
-SMALL_NODE = {"object_store_memory": 200 * 2**20, "include_dashboard": False}
+SMALL_NODE: dict[str, Any] = {"object_store_memory": 200 * 2**20, "include_dashboard": False}
 
 
 @contextmanager

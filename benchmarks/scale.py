@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -80,7 +80,7 @@ def _cpu_ms_per_call(cluster: dict[str, Any]) -> dict[str, float]:
                         time.sleep(SAMPLE_S)
                     samples.append((calls, footprint(psutil.Process())))
     (first, before), (last, after) = samples
-    cpu_ms: dict[str, float] = Counter()
+    cpu_ms: dict[str, float] = defaultdict(float)
     for pid in after.cpu_s.keys() - {mock.pid, psutil.Process().pid}:
         named = re.search("|".join(KINDS), Path(after.names[pid]).name)
         kind = "driver" if pid == job.pid else named[0] if named else "other"

@@ -131,7 +131,7 @@ class Snapshot:
         if not (gone := set(self.numbers).difference(part_numbers(self.folder, "units"))):
             return
         later, is_gone = Snapshot(self.folder), pl.col("part").is_in(gone)
-        same_try = ["unit_id", "status", pl.col("earlier_errors").list.len()]
+        same_try = [pl.col("unit_id", "status"), pl.col("earlier_errors").list.len()]
         moved = later.units.select(*same_try, "part").join(
             self.units.filter(is_gone).select(same_try),
             on=["unit_id", "status", "earlier_errors"],
