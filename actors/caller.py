@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from duologue.actors.channel import ChannelServer
 from duologue.actors.handles import LocalActor, get_actor, ray_errors
 from duologue.actors.limiter import Limiter
 from duologue.actors.load import ActorLoad, CpuMeter
@@ -15,6 +14,7 @@ from duologue.core.model import ChatRequest
 from duologue.core.questions import Answer, Ask, answer
 from duologue.prompts import Prompts
 from duologue.serving.backend import Backend
+from duologue.serving.channel import ChannelServer
 from duologue.serving.delivery import ManagedModel
 from duologue.serving.http_client import allow_many_sockets
 from duologue.serving.limits import Lease, Limits, Report

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from duologue.actors.channel import ChannelServer
 from duologue.actors.handles import ActorRef, get_actor
 from duologue.core.decisions import Decide, Decided, decide
 from duologue.core.services import Services
 from duologue.prompts import Prompts
+from duologue.serving.channel import ChannelServer
 from duologue.serving.embedders import Cached
 from duologue.serving.services import (
     FolderSurrogateClient,

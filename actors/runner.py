@@ -10,7 +10,6 @@ from typing import Any
 from msgspec import structs
 
 from duologue.actors.caller import Caller, ModelAccess
-from duologue.actors.channel import ActorLost, Channel, ChannelServer
 from duologue.actors.handles import ActorRef, get_actor, own_actor_id
 from duologue.actors.load import ActorLoad, CpuMeter
 from duologue.actors.tally import Tallies, tally_call
@@ -21,6 +20,7 @@ from duologue.core.units import Result, Unit, run_unit
 from duologue.errors import RunError
 from duologue.plugin import TIMEOUT_S
 from duologue.prompts import Prompts
+from duologue.serving.channel import ActorLost, Channel, ChannelServer
 from duologue.store.journal import Batch
 
 JOURNAL_INTERVAL_S = 0.5

@@ -123,7 +123,8 @@ def serve() -> Iterator[Row]:
     shares = ", ".join(f"{share:.1%}" for share in figures.replica_shares)
     yield Row("Serve: the three replicas' shares of calls", "", shares)
     parts = ", ".join(f"{kind} {ms:.2f}" for kind, ms in sorted(figures.cpu_ms.items()))
-    yield Row("Serve: ms of CPU a call", "", f"{sum(figures.cpu_ms.values()):.1f} ({parts})")
+    cpu_ms = sum(figures.cpu_ms.values())
+    yield Row("Serve: ms of CPU a call", "", f"{cpu_ms:.2f} ({parts})", "1.5", cpu_ms <= 1.5)
 
 
 def vllm() -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""Puts a script where vLLM would be, behind the same Serve options, router and client."""
+"""Puts a script where vLLM would be, behind the same Serve options and client."""
 
 import asyncio
 import json
@@ -19,11 +19,12 @@ from duologue.core.model import ChatReply, ChatRequest
 from duologue.core.usage import CHARS_PER_TOKEN
 from duologue.serving.adapter_upload import UploadedAdapters
 from duologue.serving.engine_stats import EngineStats
+from duologue.serving.replica_base import Replica
 from duologue.serving.replicas import REPLICA_CPUS
 from duologue.serving.vllm import llm_settings
 
 
-class ScriptedReplica:
+class ScriptedReplica(Replica):
     """Gives its process id as the served model's name, so that `calls` shows who answered."""
 
     def __init__(self, latency_s: float, cache_tokens: int) -> None:

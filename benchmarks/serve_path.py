@@ -1,4 +1,4 @@
-"""A whole job through three scripted replicas under Ray Serve, with vLLM's options and router."""
+"""A whole job through three scripted replicas under Ray Serve, with vLLM's options and client."""
 
 import tempfile
 import threading
@@ -16,6 +16,9 @@ from duologue.cluster.connection import Cluster
 
 NUM_REPLICAS = 3
 LATENCY_S = 0.2
+# Parts of the names of processes: Duologue's actors, and then Ray's own.
+KINDS = ["AgentActor", "JudgeActor", "Runner", "Limiter", "Writer", "ServeReplica"]
+KINDS += ["ServeController", "gcs_server", "raylet", "DashboardAgent", "RuntimeEnvAgent"]
 
 
 class ServeFigures(NamedTuple):
@@ -52,8 +55,6 @@ def measure_serve_path(num_episodes: int = 450) -> ServeFigures:
 class _CpuWhileWorking:
     """Adds up CPU time by kind of process while the run's journal exists: not that of starting."""
 
-    KINDS = ("AgentActor", "JudgeActor", "Runner", "Writer", "ServeReplica")
-
     def __init__(self, out: str) -> None:
         self._journal = Path(out, "journal")
         self._cpu_s: dict[str, float] = defaultdict(float)
@@ -74,7 +75,7 @@ class _CpuWhileWorking:
         while not self._is_over.wait(SAMPLE_S):
             now = footprint(me)
             for pid, name in now.names.items() if self._journal.exists() else ():
-                kind = next((kind for kind in self.KINDS if kind in name), "other")
+                kind = next((kind for kind in KINDS if kind in name), "other")
                 used = now.cpu_s[pid] - before.cpu_s.get(pid, now.cpu_s[pid])
                 self._cpu_s["driver" if pid == me.pid else kind] += used
             before = now

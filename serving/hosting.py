@@ -20,11 +20,10 @@ from duologue.serving.device import Device
 from duologue.serving.replica_logs import FETCH_TIMEOUT_S
 from duologue.serving.replicas import (
     REPLICA_CPUS,
-    ServeBackend,
-    affinity_router,
     common_options,
     deployments,
 )
+from duologue.serving.serve_backend import ServeBackend
 from duologue.serving.services import replica_of
 from duologue.serving.sharing import cleanup_actor, pass_on_environment, start_serve
 from duologue.serving.startup import StartupWatch
@@ -96,16 +95,11 @@ def application_of(
     if isinstance(config, VllmModel):
         return vllm_application(section.removeprefix("models."), config, adapters)
     assert isinstance(config, LocalModel | LocalEmbedder | EndpointEmbedder | SurrogateDeployment)
-    options: dict[str, Any] = common_options() | {
+    # This also caps a batch, so it leaves room for a full one to wait behind another.
+    options: dict[str, Any] = common_options(max_ongoing_requests=2 * config.max_batch_size) | {
         "num_replicas": config.replicas if isinstance(config, Replicated) else 1,
-        # This also caps a batch, so it leaves room for a full one to wait behind another.
-        "max_ongoing_requests": 2 * config.max_batch_size,
         "ray_actor_options": {"num_cpus": REPLICA_CPUS, "num_gpus": device.gpus},
     }
-    # An episode's prefix is on one replica, and so are the last weights that a warm start needs.
-    has_prefixes = isinstance(config, LocalModel) and config.prefix_cache_gb
-    if options["num_replicas"] > 1 and (has_prefixes or isinstance(config, SurrogateDeployment)):
-        options["request_router_config"] = affinity_router()
     kind, arguments = replica_of(config, device, saved, adapters.fetch)
     return serve.deployment(**options)(kind).bind(*arguments)
 

@@ -9,6 +9,7 @@ from duologue.errors import ModelError, RunError, last_line
 from duologue.serving.backend import TransientError
 from duologue.serving.device import Device
 from duologue.serving.engine_stats import EngineStats
+from duologue.serving.routing import Affinity
 from duologue.serving.services import EmbedderReplica, replica_of
 from duologue.store.adapter import Adapter
 
@@ -22,7 +23,7 @@ class InlineBackend:
     async def complete(self, request: ChatRequest) -> ChatReply:
         return await self.call("complete", request, request.affinity)
 
-    async def call(self, method: str, request: object, affinity: str) -> Any:
+    async def call(self, method: str, request: object, affinity: Affinity) -> Any:
         try:
             result = await getattr(self._replica, method)(request)
         except Exception as error:

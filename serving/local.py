@@ -10,13 +10,14 @@ from duologue.errors import ModelError
 from duologue.serving.batching import Batcher
 from duologue.serving.device import Device
 from duologue.serving.engine_stats import EngineStats, gpu_readings, gpu_uuid
+from duologue.serving.replica_base import Replica
 from duologue.store.adapter import Adapter
 
 # Long enough for the next turns of the batch just answered to arrive, and short beside a turn.
 BATCH_WAIT_S = 0.1
 
 
-class LocalReplica:
+class LocalReplica(Replica):
     """Holds the weights and a prefix cache. A restart loses the cache and the calls in flight."""
 
     def __init__(

@@ -1,38 +1,31 @@
-"""What all Serve deployments of models share, and the client that calls them."""
+"""What all Serve deployments of models share."""
 
 import sys
-import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import ray
 from filelock import FileLock
-from ray import serve
 from ray._common.tls_utils import add_port_to_grpc_server
-from ray.exceptions import RayError
 from ray.serve._private.constants import SERVE_CONTROLLER_NAME, SERVE_NAMESPACE
-from ray.serve.config import RequestRouterConfig
-from ray.serve.exceptions import RayServeException
-from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import DeploymentDetails, ReplicaDetails
-
-from duologue.core.model import ChatReply, ChatRequest
-from duologue.errors import ModelError, last_line
-from duologue.serving.backend import TransientError
-from duologue.serving.engine_stats import EngineStats
 
 # A fraction, so that several models and the actors all fit on a 2-core machine.
 REPLICA_CPUS = 0.25
 LOOPBACK = "127.0.0.1"
 CONSTRUCTOR_FAILED = "The replica failed to start."
-STATS_TIMEOUT_S = 2.0
+# Serve sees only exchanges, of which a caller keeps one or two open. They must never queue.
+MAX_OPEN_EXCHANGES = 10_000
 
 
-def common_options() -> dict[str, Any]:
+def common_options(max_ongoing_requests: int) -> dict[str, Any]:
+    """The options of a deployment whose class extends `Replica`."""
     return {
+        "max_ongoing_requests": MAX_OPEN_EXCHANGES,
+        "user_config": {"max_ongoing_requests": max_ongoing_requests},
         # This counts all replicas' failures together. `StartupWatch` gives up well before it.
         "max_constructor_retry_count": 10_000,
         # A burst of work can make a live engine miss the default of 10 or 30 s.
@@ -77,14 +70,6 @@ def _follow_node_to_loopback() -> None:
         )
 
 
-def affinity_router() -> RequestRouterConfig:
-    """Sends requests with the same `affinity` to the same replica, unless it is full."""
-    # With the default of 100 points on the ring, replicas' shares differ by about a tenth.
-    ring = {"num_virtual_nodes": 1000}
-    router: Any = "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter"
-    return RequestRouterConfig(request_router_class=router, request_router_kwargs=ring)
-
-
 def deployments(timeout_s: float | None = None) -> dict[str, DeploymentDetails]:
     """The first deployment of each application, by the application's name. Ours have only one."""
     controller = ray.get_actor(SERVE_CONTROLLER_NAME, SERVE_NAMESPACE)
@@ -103,51 +88,3 @@ def call_directly(replica: ReplicaDetails, method: str) -> ray.ObjectRef:
         return getattr(actor._replica_impl._user_callable_wrapper.user_callable, method)()
 
     return ray.get_actor(replica.actor_name or "", SERVE_NAMESPACE).__ray_call__.remote(call)
-
-
-class ServeBackend:
-    """A client of a Serve application whose methods return a result or a `ModelError`."""
-
-    def __init__(self, application: str) -> None:
-        self.application = application
-        self._handle: DeploymentHandle | None = None
-
-    async def complete(self, request: ChatRequest) -> ChatReply:
-        return await self.call("complete", request, request.affinity)
-
-    async def call(self, method: str, request: object, affinity: str) -> Any:
-        try:
-            if self._handle is None:
-                self._handle = serve.get_app_handle(self.application)
-            handle = self._handle.options(method_name=method, session_id=affinity)
-            result = await handle.remote(request)
-        except (RayError, RayServeException) as error:
-            raise TransientError("replica_error", last_line(str(error))) from None
-        if isinstance(result, ModelError):
-            raise result
-        return result
-
-    def engine_stats(self, timeout_s: float = STATS_TIMEOUT_S) -> dict[str, EngineStats]:
-        """The readings of each running replica of a language model, by the replica's id.
-
-        It blocks for up to `timeout_s`, so call it in a thread, and it never raises. A replica that
-        does not answer in time is left out. A replica that restarts gets a new id, and its totals
-        begin again at 0.
-        """
-        if not ray.is_initialized():
-            return {}
-        deadline = time.monotonic() + timeout_s
-        asked, stats = {}, {}
-        # Any replica, or the cluster itself, may be going down. Readings are never worth a job.
-        with suppress(Exception):
-            for replica in deployments(timeout_s)[self.application].replicas:
-                if replica.state == "RUNNING":
-                    with suppress(ValueError):
-                        asked[replica.replica_id] = call_directly(replica, "engine_stats")
-        for id, reference in asked.items():
-            with suppress(Exception):
-                stats[id] = ray.get(reference, timeout=max(0.01, deadline - time.monotonic()))
-        return stats
-
-    async def close(self) -> None:
-        self._handle = None

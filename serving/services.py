@@ -22,21 +22,23 @@ from duologue.serving.device import Device
 from duologue.serving.embedders import Cached, EmbeddingEndpoint, Encoder
 from duologue.serving.faults import THROTTLES, Health, Retries
 from duologue.serving.local import LocalReplica
+from duologue.serving.replica_base import Replica
+from duologue.serving.routing import Affinity, Pinned
 from duologue.store.adapter import Adapter
 
 if TYPE_CHECKING:
     from duologue.serving.inline import InlineBackend
-    from duologue.serving.replicas import ServeBackend
+    from duologue.serving.serve_backend import ServeBackend
 
 # Short beside a turn. Under load, a batch fills while the one before it is at work.
 BATCH_WAIT_S = 0.02
 GB = 10**9
-# A call through a Serve handle costs ten times as much as one more step in a batch does.
+# A shared surrogate takes a batch of steps in one call.
 MAX_SHARED_STEPS = 512
 SHARED_WAIT_S = 0.005
 
 
-class EmbedderReplica:
+class EmbedderReplica(Replica):
     """A replica that embeds texts in batches. A restart loses its cache and open calls."""
 
     def __init__(
@@ -84,7 +86,7 @@ class RunFolder(NamedTuple):
     read: Callable[[str], Awaitable[list[str]]] | None = None
 
 
-class SurrogateReplica:
+class SurrogateReplica(Replica):
     """A replica that refits surrogates in batches.
 
     A restart loses its cache and open calls. It reads shared surrogates back from their folders.
@@ -159,9 +161,9 @@ class _Client:
 
     async def _probe(self) -> None:
         """With a new text each time, which no cache can answer."""
-        await self._attempt("embed", [f"This is a connection check ({uuid4().hex[:8]})."], "any")
+        await self._attempt("embed", [f"This is a connection check ({uuid4().hex[:8]})."], None)
 
-    async def _call(self, method: str, request: object, affinity: str) -> Any:
+    async def _call(self, method: str, request: object, affinity: Affinity) -> Any:
         retries = Retries(self._health)
         while True:
             try:
@@ -177,7 +179,7 @@ class _Client:
                 self._num_answers += 1
                 return result
 
-    async def _attempt(self, method: str, request: object, affinity: str) -> Any:
+    async def _attempt(self, method: str, request: object, affinity: Affinity) -> Any:
         # An endpoint's own limit is kept in the replica, where a call may also wait behind another.
         limit_s = self._config.timeout_s * (3 if isinstance(self._config, EndpointEmbedder) else 1)
         try:
@@ -191,7 +193,7 @@ class EmbedderClient(_Client):
     """A client of the embedder's deployment."""
 
     async def embed(self, texts: Sequence[str]) -> Floats:
-        return await self._call("embed", list(texts), "any")
+        return await self._call("embed", list(texts), None)
 
 
 class SurrogateClient(_Client):
@@ -201,7 +203,7 @@ class SurrogateClient(_Client):
         return await self._call("fit", request, str(request.seed))
 
     async def share(self, folder: RunFolder, requests: list[Any]) -> list[Any]:
-        return await self._call("share", (folder, requests), folder.address or "any")
+        return await self._call("share", (folder, requests), Pinned(folder.address))
 
 
 class FolderSurrogateClient:

@@ -21,7 +21,7 @@ from ray.serve._private.constants import SERVE_CONTROLLER_NAME, SERVE_NAMESPACE
 
 WATCH_INTERVAL_S = 1.0
 GCS_TIMEOUT_S = 30
-# No HTTP proxy: actors call through handles, so nothing more listens on a port.
+# No HTTP proxy: actors call the replicas through Ray, so nothing more listens on a port.
 _NO_PROXY = "Disabled"
 _START_SERVE = f"""
 import sys, ray

@@ -11,7 +11,8 @@ from duologue.config.models import VllmModel
 from duologue.errors import InputError
 from duologue.serving.adapter_upload import NO_ADAPTERS, UploadedAdapters
 from duologue.serving.backend import Backend
-from duologue.serving.replicas import REPLICA_CPUS, ServeBackend, affinity_router, common_options
+from duologue.serving.replicas import REPLICA_CPUS, common_options
+from duologue.serving.serve_backend import ServeBackend
 
 # The share of its gpu_fraction that an engine on a shared GPU may fill.
 GPU_MEMORY_UTILIZATION = 0.9
@@ -34,9 +35,7 @@ def llm_settings(config: VllmModel, adapters: UploadedAdapters = NO_ADAPTERS) ->
         engine["revision"] = config.revision
     if config.gpu_fraction < 1:
         engine["gpu_memory_utilization"] = GPU_MEMORY_UTILIZATION * config.gpu_fraction
-    deployment = common_options() | {
-        "max_ongoing_requests": config.max_ongoing_requests,
-        "request_router_config": affinity_router(),
+    deployment = common_options(config.max_ongoing_requests) | {
         "ray_actor_options": {"num_cpus": REPLICA_CPUS},
     }
     if config.autoscaling:

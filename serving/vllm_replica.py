@@ -29,6 +29,7 @@ from duologue.serving.openai_format import (
     served_name,
     unknown_adapter,
 )
+from duologue.serving.replica_base import Replica
 from duologue.serving.replicas import starting_replica
 from duologue.serving.vllm import WORKER_EXTENSION, check_memory_share
 from duologue.serving.vllm_metrics import StepTotals
@@ -97,7 +98,7 @@ def _shared_gpus(gpu_fraction: float) -> list[Any]:
     )
 
 
-class VllmReplica(LLMServer):
+class VllmReplica(LLMServer, Replica):
     """A replica with a vLLM engine. A restart loses only its prefix cache and open calls.
 
     vLLM keys that cache by an adapter's name, which here holds the hash of its files.

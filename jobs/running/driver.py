@@ -11,7 +11,6 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from duologue.actors.channel import ActorLost, Channel
 from duologue.actors.handles import ray_errors
 from duologue.actors.pools import Pools
 from duologue.actors.runner import MAX_ACTOR_LOSSES
@@ -29,6 +28,7 @@ from duologue.jobs.running.monitor import Monitor
 from duologue.jobs.running.progress import Progress
 from duologue.jobs.running.stopping import StopRule
 from duologue.serving.batching import Batcher
+from duologue.serving.channel import ActorLost, Channel
 from duologue.store.journal import read_journal
 
 T = TypeVar("T")

@@ -10,11 +10,11 @@ from contextlib import suppress
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
-from duologue.actors.channel import ActorLost, Channel
 from duologue.core.scope import History, Ledger
 from duologue.core.units import Result, Unit, run_unit
 from duologue.errors import Failure
 from duologue.plugin import refusing_plugins
+from duologue.serving.channel import ActorLost, Channel
 
 CRASH = "plugin_crash"
 # With four, one unit among 500 is found after five more deaths.

@@ -13,7 +13,6 @@ from duologue.core.forms import Whole, schema_of
 from duologue.core.model import Sampling, Schema
 from duologue.serving import local_engine
 from duologue.serving.device import Device
-from duologue.serving.hosting import application_of
 from duologue.serving.local import LocalReplica
 from duologue.serving.local_engine import LocalEngine
 from duologue.serving.prefix_cache import (
@@ -197,13 +196,3 @@ def test_the_size_is_checked_and_may_change_when_a_run_is_resumed():
     for size in (-1, float("inf"), float("nan")):
         with pytest.raises(ValidationError, match="prefix_cache_gb"):
             LocalModel(**keys, prefix_cache_gb=size)
-
-
-@pytest.mark.parametrize(
-    ("replicas", "gb", "by_hash"), [(2, 1, True), (2, 0, False), (1, 1, False)]
-)
-def test_replicas_with_a_cache_are_chosen_by_affinity(replicas, gb, by_hash):
-    config = LocalModel(backend="local", model=SMOL, replicas=replicas, prefix_cache_gb=gb)
-    application = application_of("models.m", config, CPU, {}, SimpleNamespace(fetch=list))
-    router = application._bound_deployment._deployment_config.request_router_config
-    assert ("ConsistentHashRouter" in str(router.request_router_class)) == by_hash

@@ -1,16 +1,12 @@
 """The vLLM back end as far as it goes without vLLM. `make test-vllm` runs the rest."""
 
-import asyncio
-
 import pytest
 from ray import serve
 
 from benchmarks.scripted_replica import ScriptedReplica
 from duologue.config.models import VllmModel
-from duologue.core.model import ChatRequest, Sampling, Schema
 from duologue.errors import InputError
 from duologue.serving.adapter_upload import UploadedAdapters
-from duologue.serving.replicas import ServeBackend
 from duologue.serving.vllm import check_vllm, llm_settings
 
 
@@ -62,29 +58,3 @@ def test_each_adapter_has_a_slot_of_a_rank_that_vllm_takes():
 def test_a_missing_vllm_is_said_at_once():
     with pytest.raises(InputError, match=r"models.big.backend: vLLM is not installed"):
         check_vllm("big", VllmModel(backend="vllm", model="org/model"))
-
-
-async def test_an_episode_stays_on_one_replica_and_episodes_spread(ray_cluster):
-    serve.start(proxy_location="Disabled")
-    options = settings(replicas=2)["deployment_config"]
-    serve.run(
-        serve.deployment(**options)(ScriptedReplica).bind(0, 0), name="pair", route_prefix=None
-    )
-    try:
-        backend = ServeBackend("pair")
-
-        async def replicas_of(episode):
-            request = ChatRequest(
-                "word", Schema("s", "{}"), "", Sampling(1, 1, 1), 0, f"e{episode}"
-            )
-            return {(await backend.complete(request)).served_model for _ in range(5)}
-
-        used = await asyncio.gather(*map(replicas_of, range(30)))
-        stats = backend.engine_stats(timeout_s=60)
-    finally:
-        serve.delete("pair")
-    assert [one.num_running for one in stats.values()] == [0, 0]
-    assert sum(one.prompt_tokens for one in stats.values()) == 150
-    assert backend.engine_stats() == {}
-    assert {len(replicas) for replicas in used} == {1}
-    assert len(set().union(*used)) == 2

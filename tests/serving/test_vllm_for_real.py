@@ -20,7 +20,7 @@ from duologue.core.model import ChatRequest, Sampling, Schema
 from duologue.errors import ModelError
 from duologue.serving import hosting
 from duologue.serving.local_engine import LocalEngine
-from duologue.serving.replicas import ServeBackend
+from duologue.serving.serve_backend import ServeBackend
 from duologue.store.adapter import read_adapter
 from duologue.store.folder import Folder
 from duologue.store.readings import read_readings

@@ -5,8 +5,8 @@ import signal
 import pytest
 import ray
 
-from duologue.actors.channel import ActorLost, Channel, ChannelServer
 from duologue.errors import RunError
+from duologue.serving.channel import ActorLost, Channel, ChannelServer
 
 
 class Echo(ChannelServer):
@@ -96,3 +96,15 @@ async def test_an_owner_that_comes_back_has_its_old_calls_cancelled(actor):
     assert await Channel(actor, "runner").call("open") == 1
     for task in waiting:
         task.cancel()
+
+
+async def test_a_cancelled_call_is_cancelled_in_the_actor(actor):
+    channel = Channel(actor, "impatient")
+    waiting = [asyncio.create_task(channel.call("wait")) for _ in range(3)]
+    await asyncio.sleep(0)
+    before = await channel.call("open")
+    waiting[0].cancel()
+    await channel.call("a round trip, which carries the cancellation")
+    assert await channel.call("open") == before - 1
+    await channel.call("release")
+    assert await asyncio.gather(*waiting[1:]) == ["wait", "wait"]

@@ -2,20 +2,21 @@
 
 Calls made within a few milliseconds travel together, and replies return as they finish, so a slow
 one delays no other. One Ray call does both: it delivers new calls and waits for finished replies.
-An idle channel sends almost nothing.
+A call that is cancelled is cancelled in the actor too. An idle channel sends almost nothing.
 """
 
 import asyncio
 import gc
 import itertools
 import pickle
+import sys
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from duologue.actors.handles import own_actor_id, ray_errors
 from duologue.errors import DuologueError
 
 # How long a new call, and then its reply, is held for others to join it.
@@ -48,7 +49,7 @@ class _Batch(list[Any]):
 @dataclass
 class _Peer:
     replies: list[Reply] = field(default_factory=list)
-    tasks: set[asyncio.Task[None]] = field(default_factory=set)
+    tasks: dict[int, asyncio.Task[None]] = field(default_factory=dict)
     poll: asyncio.Future[None] | None = None
 
     def wake(self) -> None:
@@ -56,21 +57,25 @@ class _Peer:
             self.poll.set_result(None)
 
     def cancel(self) -> None:
-        for task in self.tasks:
+        for task in self.tasks.values():
             task.cancel()
 
 
 class ChannelServer:
     """The base class of an actor that is called through a `Channel`."""
 
-    def __init__(self, handle: Callable[[Any], Awaitable[Any]]) -> None:
+    def __init__(self, handle: Callable[[Any], Awaitable[Any]], *, tune_gc: bool = True) -> None:
         # Thousands of open units make each pass of the collector slow, and it finds little.
-        if own_actor_id():
+        if tune_gc and own_actor_id():
             gc.freeze()
             gc.set_threshold(GC_ALLOCATIONS)
         self._handle = handle
         self._clients: dict[str, str] = {}
         self._peers: dict[str, _Peer] = {}
+
+    def num_open_elsewhere(self, client: str | None) -> int:
+        """The open calls of every other client."""
+        return sum(len(peer.tasks) for one, peer in self._peers.items() if one != client)
 
     async def connect(self, owner: str) -> str:
         """An owner that connects again has died or given up, so its earlier calls are cancelled."""
@@ -81,16 +86,17 @@ class ChannelServer:
         return client
 
     async def exchange(
-        self, client: str, calls: list[tuple[int, Any]], linger_s: float
+        self, client: str, calls: list[tuple[int, Any]], cancelled: list[int], linger_s: float
     ) -> list[Reply] | None:
         """`None` means that this client is not known here: the actor was restarted."""
         peer = self._peers.get(client)
         if peer is None:
             return None
         for number, payload in calls:
-            task = asyncio.create_task(self._serve(peer, number, payload))
-            peer.tasks.add(task)
-            task.add_done_callback(peer.tasks.discard)
+            task = peer.tasks[number] = asyncio.create_task(self._serve(peer, number, payload))
+            task.add_done_callback(partial(peer.tasks.pop, number))
+        for number in peer.tasks.keys() & cancelled:
+            peer.tasks[number].cancel()
         peer.wake()  # An earlier poll gives way to this one.
         poll = peer.poll = asyncio.get_running_loop().create_future()
         if not peer.replies:
@@ -121,6 +127,7 @@ class _Connection:
     """The calls open with one life of an actor."""
 
     outbox: list[tuple[int, Any]] = field(default_factory=list)
+    cancelled: list[int] = field(default_factory=list)
     waiting: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
     client: str | None = None
     num_polls: int = 0
@@ -152,7 +159,16 @@ class Channel:
         try:
             return await future
         finally:
-            connection.waiting.pop(number, None)
+            # A reply or a failure would have taken it out.
+            if connection.waiting.pop(number, None) and connection is self._connection:
+                connection.cancelled.append(number)
+                self._send_soon(connection)
+
+    async def _connect(self) -> str:
+        return await self._actor.connect.options(max_task_retries=-1).remote(self._owner)
+
+    async def _send(self, *arguments: object) -> list[Reply] | None:
+        return await self._actor.exchange.remote(*arguments)
 
     def _send_soon(self, connection: _Connection) -> None:
         if not connection.is_sending:
@@ -165,13 +181,12 @@ class Channel:
         try:
             await asyncio.sleep(self._linger_s)
             if connection.client is None:
-                connection.client = await self._actor.connect.options(max_task_retries=-1).remote(
-                    self._owner
-                )
+                connection.client = await self._connect()
             calls, connection.outbox = self._batch(connection.outbox), []
+            cancelled, connection.cancelled = connection.cancelled, []
             connection.is_sending = False
             connection.num_polls += 1
-            replies = await self._actor.exchange.remote(connection.client, calls, self._linger_s)
+            replies = await self._send(connection.client, calls, cancelled, self._linger_s)
             connection.num_polls -= 1
             if replies is None:
                 raise ActorLost("the actor was restarted")
@@ -202,3 +217,17 @@ def is_actor_loss(error: Exception) -> bool:
     if isinstance(error, ray_errors("RayActorError")):
         return not error.actor_init_failed
     return isinstance(error, ray_errors("ObjectLostError", "OutOfMemoryError"))
+
+
+def own_actor_id() -> str | None:
+    """Of the Ray actor that this code runs in, if it runs in one."""
+    ray = sys.modules.get("ray")
+    if ray and ray._private.worker.global_worker.mode == ray.WORKER_MODE:
+        return ray.get_runtime_context().get_actor_id()
+    return None
+
+
+def ray_errors(*names: str) -> tuple[Any, ...]:
+    """These classes of `ray.exceptions`, to catch. None can be raised unless Ray is imported."""
+    module = sys.modules.get("ray.exceptions")
+    return tuple(getattr(module, name) for name in names) if module else ()
