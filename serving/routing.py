@@ -32,10 +32,11 @@ Affinity = str | Pinned | None
 
 
 class Share(NamedTuple):
-    """A part of the ring of replicas, between 0 and 1."""
+    """A part of the ring of replicas, between 0 and 1, and the open calls of all callers."""
 
     start: float = 0.0
     end: float = 1.0
+    total_load: int = 0
 
 
 class Shares:
@@ -54,18 +55,19 @@ class Shares:
     def of(self, caller: str) -> Share:
         total = sum(self._loads.values())
         before = sum(load for other, load in self._loads.items() if other < caller)
-        return Share(before / total, (before + self._loads[caller]) / total)
+        return Share(before / total, (before + self._loads[caller]) / total, total)
 
 
 class Target(Protocol):
-    """What a caller knows of a replica. `load` counts the open calls of all callers."""
+    """What a caller knows of a replica. It may not know how many calls others have open there."""
 
     name: str
     is_reachable: bool
     max_ongoing_requests: float
+    num_open_elsewhere: int | None
 
     @property
-    def load(self) -> int: ...
+    def num_open(self) -> int: ...
 
 
 T = TypeVar("T", bound=Target)
@@ -77,15 +79,21 @@ class Router(Generic[T]):
     def __init__(self) -> None:
         self._replicas: dict[str, T] = {}
         self._subset: list[T] = []
+        self._expected_elsewhere: dict[str, float] = {}
         self._homes: LRUCache[str, str] = LRUCache(MAX_KEYS)
 
     def update(self, replicas: Sequence[T], share: Share) -> None:
         """Call it whenever a replica comes, goes, or changes whether it is reachable."""
         self._replicas = {one.name: one for one in replicas}
         ring = sorted((one for one in replicas if one.is_reachable), key=lambda one: one.name)
-        first = math.floor(share.start * len(ring)) - OVERLAP
-        end = math.ceil(share.end * len(ring)) + OVERLAP
-        self._subset = [ring[index % len(ring)] for index in range(first, end)[: len(ring)]]
+        start, end = share.start * len(ring), share.end * len(ring)
+        places = range(math.floor(start) - OVERLAP, math.ceil(end) + OVERLAP)[: len(ring)]
+        self._subset = [ring[place % len(ring)] for place in places]
+        # A job's first calls are all placed before any replica has told its load.
+        self._expected_elsewhere = {}
+        for place, one in enumerate(ring):
+            own_part = max(0, min(end, place + 1) - max(start, place))
+            self._expected_elsewhere[one.name] = (1 - own_part) * share.total_load / len(ring)
 
     def choose(self, affinity: Affinity) -> T | None:
         """`None` means that the call has to wait for the next update."""
@@ -105,11 +113,16 @@ class Router(Generic[T]):
 
     def _is_overloaded(self, replica: T) -> bool:
         """A move costs a cached prefix, so it has to gain more than a slightly shorter queue."""
-        is_full = replica.load >= replica.max_ongoing_requests
-        return is_full and replica.load > 2 * self._least_loaded().load
+        load = self._load(replica)
+        return load >= replica.max_ongoing_requests and load > 2 * self._load(self._least_loaded())
+
+    def _load(self, replica: T) -> float:
+        if (elsewhere := replica.num_open_elsewhere) is None:
+            return replica.num_open + self._expected_elsewhere[replica.name]
+        return replica.num_open + elsewhere
 
     def _least_loaded(self) -> T:
-        return min(self._subset, key=lambda one: one.load)
+        return min(self._subset, key=self._load)
 
     def _take(self, replica: T) -> T:
         """Equally loaded replicas take turns."""

@@ -101,20 +101,20 @@ class ReplicaChannel(Channel):
         self.name, self.is_reachable, self.is_dead = name, True, False
         self.max_ongoing_requests = math.inf
         self._on_change = on_change
-        self._num_open_elsewhere = 0
+        self.num_open_elsewhere: int | None = None
         self._latency_s = 0.0
-
-    @property
-    def load(self) -> int:
-        """Without an open call no news comes, so an old count would keep calls away for ever."""
-        return self.num_open and self.num_open + self._num_open_elsewhere
 
     async def call(self, payload: Any) -> Any:
         # With fewer calls open than this, another is unlikely to come during the wait.
         is_busy = self.num_open * LINGER_SHARE >= 1
         self._linger_s = min(MAX_LINGER_S, LINGER_SHARE * self._latency_s) if is_busy else 0
         began = time.monotonic()
-        result = await super().call(payload)
+        try:
+            result = await super().call(payload)
+        finally:
+            # Without an open call no news comes, and an old count could keep calls away for ever.
+            if not self.num_open:
+                self.num_open_elsewhere = None
         self._latency_s += LATENCY_WEIGHT * (time.monotonic() - began - self._latency_s)
         return result
 
@@ -142,8 +142,8 @@ class ReplicaChannel(Channel):
         return await self._invoke_for_load("exchange", *arguments)
 
     async def _invoke_for_load(self, method: str, *arguments: object) -> Any:
-        result, load = await self.invoke(method, *arguments)
-        self._num_open_elsewhere, self.max_ongoing_requests = load
+        result, (elsewhere, self.max_ongoing_requests) = await self.invoke(method, *arguments)
+        self.num_open_elsewhere = elsewhere if self.num_open else None
         return result
 
     async def _recover(self) -> None:

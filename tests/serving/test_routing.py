@@ -2,6 +2,8 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 
+import pytest
+
 from duologue.serving import routing
 from duologue.serving.routing import Pinned, Router, Share, Shares
 
@@ -11,7 +13,8 @@ EVERY_REPLICA = Share()
 @dataclass(eq=False)
 class Target:
     name: str
-    load: int = 0
+    num_open: int = 0
+    num_open_elsewhere: int | None = None
     is_reachable: bool = True
     max_ongoing_requests: float = 10
 
@@ -38,9 +41,9 @@ def test_a_key_moves_only_from_a_full_replica_to_a_much_emptier_one():
     home = router.choose("e")
     (other,) = set(replicas) - {home}
     for loads, wanted in [((9, 0), home), ((10, 5), home), ((10, 4), other)]:
-        home.load, other.load = loads
+        home.num_open, other.num_open = loads
         assert router.choose("e") is wanted
-    home.load = 0
+    home.num_open = 0
     assert router.choose("e") is other
 
 
@@ -51,7 +54,7 @@ def test_a_lost_replica_moves_only_its_own_keys_and_a_new_one_gets_new_keys():
     router.update(replicas, EVERY_REPLICA)
     for key, home in homes.items():
         assert (router.choose(key) is home) == home.is_reachable
-    replicas[1].load = replicas[2].load = 1
+    replicas[1].num_open = replicas[2].num_open = 1
     router.update([*replicas, added := Target("added")], EVERY_REPLICA)
     assert router.choose("g") is router.choose(None) is added
 
@@ -60,7 +63,7 @@ def test_all_callers_agree_on_a_pinned_key_whatever_their_shares_and_the_load():
     replicas = targets(20)
     one, other = router_of(replicas, Share(0, 0.1)), router_of(replicas[::-1], Share(0.5, 0.6))
     owner = one.choose(Pinned("folder"))
-    owner.load = 1000
+    owner.num_open = 1000
     assert other.choose(Pinned("folder")) is owner
     owner.is_reachable = False
     assert one.choose(Pinned("folder")) is None
@@ -76,25 +79,32 @@ def test_old_keys_and_silent_callers_are_forgotten(monkeypatch):
     shares = Shares()
     shares.report("a", 30)
     shares.report("b", 10)
-    assert (shares.of("a"), shares.of("b")) == (Share(0, 0.75), Share(0.75, 1))
+    assert (shares.of("a"), shares.of("b")) == (Share(0, 0.75, 40), Share(0.75, 1, 40))
     shares._reported_at["a"] -= 2 * routing.REPORT_EXPIRY_S
     shares.report("b", 10)
-    assert shares.of("b") == EVERY_REPLICA
+    assert shares.of("b") == Share(0, 1, 10)
 
 
-def test_128_unequal_callers_each_use_few_of_512_replicas_and_load_them_evenly():
-    rng, replicas, shares = random.Random(0), targets(512), Shares()
-    loads = {f"c{index}": rng.choice([20, 200, 200, 200]) for index in range(128)}
+def test_what_a_replica_tells_of_other_callers_counts_towards_its_load():
+    router = router_of(replicas := targets(2))
+    replicas[0].num_open_elsewhere, replicas[1].num_open = 5, 4
+    assert router.choose("a") is router.choose("b") is replicas[1]
+
+
+@pytest.mark.parametrize(("num_callers", "num_replicas"), [(128, 512), (5, 64), (16, 6)])
+def test_unequal_callers_each_use_few_replicas_and_load_them_evenly(num_callers, num_replicas):
+    rng, shares, placed = random.Random(0), Shares(), Counter()
+    loads = {f"c{index}": rng.choice([20, 180, 200, 220]) for index in range(num_callers)}
     for caller, load in loads.items():
         shares.report(caller, load)
-    routers = {caller: router_of(replicas, shares.of(caller)) for caller in loads}
-    episodes = [caller for caller, load in loads.items() for _ in range(load)]
-    rng.shuffle(episodes)
-    used = {caller: set() for caller in loads}
-    for number, caller in enumerate(episodes):
-        replica = routers[caller].choose(str(number))
-        replica.load += 1
-        used[caller].add(replica)
-    assert max(map(len, used.values())) <= 11
-    mean = len(episodes) / len(replicas)
-    assert all(abs(one.load - mean) < 0.15 * mean for one in replicas)
+    mean = sum(loads.values()) / num_replicas
+    for caller, load in loads.items():
+        # As at the start of a job, when no replica has told its load yet.
+        router = router_of(replicas := targets(num_replicas), shares.of(caller))
+        for episode in range(load):
+            router.choose(str(episode)).num_open += 1
+        used = {one.name: one.num_open for one in replicas if one.num_open}
+        assert len(used) <= load / mean + 2
+        placed.update(used)
+    assert len(placed) == num_replicas
+    assert all(abs(count - mean) <= 3 for count in placed.values())

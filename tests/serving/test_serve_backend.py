@@ -185,10 +185,10 @@ async def test_the_autoscaler_counts_calls_and_replicas_that_come_later_get_work
 
 @pytest.mark.slow
 async def test_callers_divide_many_replicas_among_them(ray_cluster):
-    with deployed("many", replicas=8) as name:
-        backends = [ServeBackend(name) for _ in range(4)]
+    with deployed("many", replicas=6) as name:
+        backends = [ServeBackend(name) for _ in range(3)]
         used = await asyncio.gather(*(pids_of(backend, 40) for backend in backends))
-        assert [len(pids) for pids in used] == [6] * 4
-        assert len(set().union(*used)) == 8
+        assert [len(pids) for pids in used] == [2] * 3
+        assert len(set().union(*used)) == 6
         for backend in backends:
             await backend.close()
