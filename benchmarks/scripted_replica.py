@@ -54,7 +54,7 @@ class ScriptedReplica(Replica):
             generation_tokens=self._generation_tokens,
         )
 
-    async def cache_tokens(self) -> int:
+    async def cache_tokens(self, _: None) -> int:
         return self._cache_tokens
 
 

@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+import time
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -11,13 +12,13 @@ import psutil
 
 import duologue
 from benchmarks.endpoint_jobs import distinct_tasks
-from benchmarks.harness import SAMPLE_S, footprint
+from benchmarks.harness import SAMPLE_S, Footprint, footprint
 from duologue.cluster.connection import Cluster
 
 NUM_REPLICAS = 3
 LATENCY_S = 0.2
-# Parts of the names of processes: Duologue's actors, and then Ray's own.
-KINDS = ["AgentActor", "JudgeActor", "Runner", "Limiter", "Writer", "ServeReplica"]
+# Parts of the titles of processes, which Ray changes with each method that an actor runs.
+KINDS = ["AgentActor", "JudgeActor", "Runner", "Limiter", "Writer", "Replica"]
 KINDS += ["ServeController", "gcs_server", "raylet", "DashboardAgent", "RuntimeEnvAgent"]
 
 
@@ -71,11 +72,17 @@ class _CpuWhileWorking:
 
     def _sample(self) -> None:
         me = psutil.Process()
-        before = footprint(me)
+        before = self._footprint(me)
         while not self._is_over.wait(SAMPLE_S):
-            now = footprint(me)
+            now = self._footprint(me)
             for pid, name in now.names.items() if self._journal.exists() else ():
                 kind = next((kind for kind in KINDS if kind in name), "other")
                 used = now.cpu_s[pid] - before.cpu_s.get(pid, now.cpu_s[pid])
                 self._cpu_s["driver" if pid == me.pid else kind] += used
             before = now
+
+    def _footprint(self, me: psutil.Process) -> Footprint:
+        """Without this thread's own CPU time, which would count as the driver's."""
+        found = footprint(me)
+        found.cpu_s[me.pid] -= time.thread_time()
+        return found

@@ -106,13 +106,13 @@ class Router(Generic[T]):
             owner = max(self._replicas.values(), key=lambda one: _rank(affinity.key, one.name))
             return owner if owner.is_reachable else None
         home = self._replicas.get(self._homes.get(affinity, ""))
-        if not home or not home.is_reachable or self._is_overloaded(home):
+        if not home or not home.is_reachable:
             home = self._take(self._least_loaded())
             self._homes[affinity] = home.name
-        return home
+        return self._take(self._least_loaded()) if self._is_overloaded(home) else home
 
     def _is_overloaded(self, replica: T) -> bool:
-        """A move costs a cached prefix, so it has to gain more than a slightly shorter queue."""
+        """A call that spills misses its cached prefix, which a slightly shorter queue is not worth."""
         load = self._load(replica)
         return load >= replica.max_ongoing_requests and load > 2 * self._load(self._least_loaded())
 

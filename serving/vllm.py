@@ -13,6 +13,7 @@ from duologue.serving.adapter_upload import NO_ADAPTERS, UploadedAdapters
 from duologue.serving.backend import Backend
 from duologue.serving.replicas import REPLICA_CPUS, common_options
 from duologue.serving.serve_backend import ServeBackend
+from duologue.threads import run_async
 
 # The share of its gpu_fraction that an engine on a shared GPU may fill.
 GPU_MEMORY_UTILIZATION = 0.9
@@ -146,5 +147,4 @@ def vllm_application(name: str, config: VllmModel, adapters: UploadedAdapters) -
 def cache_tokens(backend: Backend) -> int | None:
     """The size of one replica's KV cache."""
     assert isinstance(backend, ServeBackend)
-    handle: Any = serve.get_app_handle(backend.application)
-    return handle.cache_tokens.remote().result()
+    return run_async(backend.call("cache_tokens", None, None))

@@ -153,7 +153,7 @@ class VllmReplica(LLMServer, Replica):
             body["structured_outputs"] = {"regex": prose_pattern(schema.max_chars)}
         return body
 
-    async def cache_tokens(self) -> int | None:
+    async def cache_tokens(self, _: None) -> int | None:
         cache = self._client.vllm_config.cache_config
         return cache.kv_cache_size_tokens or (cache.num_gpu_blocks or 0) * cache.block_size or None
 

@@ -36,15 +36,15 @@ def test_keys_take_turns_on_idle_replicas_and_stay():
     assert [router.choose(f"e{index}") for index in range(9)] == homes
 
 
-def test_a_key_moves_only_from_a_full_replica_to_a_much_emptier_one():
+def test_a_call_spills_only_from_a_full_replica_to_a_much_emptier_one():
     router = router_of(replicas := targets(2))
     home = router.choose("e")
     (other,) = set(replicas) - {home}
     for loads, wanted in [((9, 0), home), ((10, 5), home), ((10, 4), other)]:
         home.num_open, other.num_open = loads
         assert router.choose("e") is wanted
-    home.num_open = 0
-    assert router.choose("e") is other
+    home.num_open = 9
+    assert router.choose("e") is home
 
 
 def test_a_lost_replica_moves_only_its_own_keys_and_a_new_one_gets_new_keys():
