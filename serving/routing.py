@@ -112,7 +112,7 @@ class Router(Generic[T]):
         return self._take(self._least_loaded()) if self._is_overloaded(home) else home
 
     def _is_overloaded(self, replica: T) -> bool:
-        """A call that spills misses its cached prefix, which a slightly shorter queue is not worth."""
+        """A call that spills misses its cached prefix, so it must gain much in return."""
         load = self._load(replica)
         return load >= replica.max_ongoing_requests and load > 2 * self._load(self._least_loaded())
 
