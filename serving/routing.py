@@ -19,6 +19,8 @@ OVERLAP = 2
 MAX_KEYS = 2**16
 # A caller that has not reported for this long is idle or dead, and loses its share.
 REPORT_EXPIRY_S = 10.0
+# What is left after a second of a replica's recent peak of open calls.
+PEAK_DECAY = 0.9
 
 
 class Pinned(NamedTuple):
@@ -80,11 +82,14 @@ class Router(Generic[T]):
         self._replicas: dict[str, T] = {}
         self._subset: list[T] = []
         self._expected_elsewhere: dict[str, float] = {}
+        self._peaks: dict[str, float] = {}
+        self._decayed_at = time.monotonic()
         self._homes: LRUCache[str, str] = LRUCache(MAX_KEYS)
 
     def update(self, replicas: Sequence[T], share: Share) -> None:
         """Call it whenever a replica comes, goes, or changes whether it is reachable."""
         self._replicas = {one.name: one for one in replicas}
+        self._peaks = {name: self._peaks.get(name, 0) for name in self._replicas}
         ring = sorted((one for one in replicas if one.is_reachable), key=lambda one: one.name)
         start, end = share.start * len(ring), share.end * len(ring)
         places = range(math.floor(start) - OVERLAP, math.ceil(end) + OVERLAP)[: len(ring)]
@@ -105,10 +110,13 @@ class Router(Generic[T]):
             # Other callers may still reach it, so this one must not turn to a second replica.
             owner = max(self._replicas.values(), key=lambda one: _rank(affinity.key, one.name))
             return owner if owner.is_reachable else None
+        self._decay_peaks()
         home = self._replicas.get(self._homes.get(affinity, ""))
         if not home or not home.is_reachable:
-            home = self._take(self._least_loaded())
+            home = self._take(min(self._subset, key=self._peak_load))
             self._homes[affinity] = home.name
+            self._peaks[home.name] += 1
+        self._peaks[home.name] = max(self._peaks[home.name], home.num_open + 1)
         return self._take(self._least_loaded()) if self._is_overloaded(home) else home
 
     def _is_overloaded(self, replica: T) -> bool:
@@ -120,6 +128,15 @@ class Router(Generic[T]):
         if (elsewhere := replica.num_open_elsewhere) is None:
             return replica.num_open + self._expected_elsewhere[replica.name]
         return replica.num_open + elsewhere
+
+    def _peak_load(self, replica: T) -> float:
+        """A replica that has just returned a batch looks idle, but those episodes will be back."""
+        return self._load(replica) + max(0, self._peaks[replica.name] - replica.num_open)
+
+    def _decay_peaks(self) -> None:
+        if (seconds := time.monotonic() - self._decayed_at) >= 1:
+            self._decayed_at += seconds
+            self._peaks = {name: peak * PEAK_DECAY**seconds for name, peak in self._peaks.items()}
 
     def _least_loaded(self) -> T:
         return min(self._subset, key=self._load)

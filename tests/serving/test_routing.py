@@ -36,6 +36,14 @@ def test_keys_take_turns_on_idle_replicas_and_stay():
     assert [router.choose(f"e{index}") for index in range(9)] == homes
 
 
+def test_a_replica_whose_episodes_are_between_calls_gets_no_more_than_its_share():
+    router = router_of(replicas := targets(3))
+    for index in range(9):
+        router.choose(f"early{index}").num_open += 1
+    replicas[0].num_open = 0
+    assert {router.choose(f"late{index}") for index in range(3)} == set(replicas)
+
+
 def test_a_call_spills_only_from_a_full_replica_to_a_much_emptier_one():
     router = router_of(replicas := targets(2))
     home = router.choose("e")
@@ -88,7 +96,7 @@ def test_old_keys_and_silent_callers_are_forgotten(monkeypatch):
 def test_what_a_replica_tells_of_other_callers_counts_towards_its_load():
     router = router_of(replicas := targets(2))
     replicas[0].num_open_elsewhere, replicas[1].num_open = 5, 4
-    assert router.choose("a") is router.choose("b") is replicas[1]
+    assert router.choose(None) is router.choose("a") is replicas[1]
 
 
 @pytest.mark.parametrize(("num_callers", "num_replicas"), [(128, 512), (5, 64), (16, 6)])
