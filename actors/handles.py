@@ -1,7 +1,6 @@
 """Handles to actors. With `engine: inline` an actor is a plain object, and Ray is not imported."""
 
 import asyncio
-import sys
 from collections.abc import Callable
 from inspect import isawaitable
 from typing import Any, NamedTuple
@@ -38,17 +37,3 @@ def get_actor(actor: ActorRef) -> Any:
     import ray
 
     return ray.get_actor(actor)
-
-
-def own_actor_id() -> str | None:
-    """Of the Ray actor that this code runs in, if it runs in one."""
-    ray = sys.modules.get("ray")
-    if ray and ray._private.worker.global_worker.mode == ray.WORKER_MODE:
-        return ray.get_runtime_context().get_actor_id()
-    return None
-
-
-def ray_errors(*names: str) -> tuple[Any, ...]:
-    """These classes of `ray.exceptions`, to catch. None can be raised unless Ray is imported."""
-    module = sys.modules.get("ray.exceptions")
-    return tuple(getattr(module, name) for name in names) if module else ()

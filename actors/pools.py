@@ -23,8 +23,6 @@ from duologue.store.folder import Folder
 ACTOR_CPUS = 0.01
 # More than any pool has a use for.
 MANY_CORES = 10**6
-# A caller's loop never blocks, so Serve's router needs no thread of its own to hop to.
-SERVE_CALLER_ENVIRONMENT = {"env_vars": {"RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0"}}
 
 
 class ActorArguments(NamedTuple):
@@ -98,7 +96,6 @@ class _RayPools:
         arguments: ActorArguments,
         sizes_for: Callable[[float], PoolSizes],
         num_writers: int | None,
-        environment: Mapping[str, Any] | None,
     ) -> None:
         self.callers: list[Any] = []
         self.can_isolate = bool(arguments.runner.plugin_timeout_s)
@@ -106,7 +103,7 @@ class _RayPools:
         # Each actor's handle, role and node, by its name.
         self.started: dict[str, tuple[Any, str, str]] = {}
         self._arguments, self._sizes_for = arguments, sizes_for
-        self._num_writers, self._environment = num_writers, environment
+        self._num_writers = num_writers
         self._cores: dict[str, float] = {}
         self._sizes = sizes_for(0)
         self._names: dict[str, list[str]] = {"agent": [], "judge": [], "controller": []}
@@ -125,12 +122,10 @@ class _RayPools:
         ):
             while len(self._names[role]) < size:
                 caller = (len(self.callers), sizes.callers, prompts, models, self._limiter())
-                self.callers.append(self._add(kind, role, *caller, runtime_env=self._environment))
+                self.callers.append(self._add(kind, role, *caller))
         while services and len(self._names["controller"]) < sizes.controllers:
             controller = (prompts, services, self._writer(0), settings.storage.addresses)
-            self._add(
-                ControllerActor, "controller", *controller, runtime_env=SERVE_CALLER_ENVIRONMENT
-            )
+            self._add(ControllerActor, "controller", *controller)
         return sizes.runners
 
     async def start_runner(self, index: int, shard: str, *, is_spare: bool = False) -> Any:
@@ -141,12 +136,12 @@ class _RayPools:
             _share(self._names[role], index, sizes.runners)
             for role in ("controller", "agent", "judge")
         )
-        peers, environment = Peers(controllers, agents, judges), None
+        peers = Peers(controllers, agents, judges)
         if not agents:
             caller = partial(Caller, index, sizes.callers, prompts, models, self._limiter())
-            peers, environment = Peers(controllers, make_caller=caller), self._environment
+            peers = Peers(controllers, make_caller=caller)
         arguments = (name if is_spare else f"slot-{index}", shard, sizes.runners, settings, peers)
-        runner = self._start(Runner, name, *arguments, max_restarts=0, runtime_env=environment)
+        runner = self._start(Runner, name, *arguments, max_restarts=0)
         if self._num_writers or not await runner.can_write.remote(self.job):
             count = self._num_writers
             writer = self._writer(index % count if count else index // RUNNERS_PER_WRITER)
@@ -182,9 +177,9 @@ class _RayPools:
             self._start(kind, name, *arguments, scheduling_strategy=here, num_cpus=0, **options)
         return self._full(name)
 
-    def _add(self, kind: type, role: str, *arguments: Any, **options: Any) -> Any:
+    def _add(self, kind: type, role: str, *arguments: Any) -> Any:
         self._names[role].append(self._full(name := f"{role}-{len(self._names[role])}"))
-        return self._start(kind, name, *arguments, **options)
+        return self._start(kind, name, *arguments)
 
     def _start(self, kind: type, name: str, *arguments: Any, **options: Any) -> Any:
         import ray
@@ -216,9 +211,7 @@ class _RayPools:
 async def actor_pools(
     arguments: ActorArguments,
     sizes_for: Callable[[float], PoolSizes],
-    *,
     num_writers: int | None = None,
-    uses_serve: bool = False,
 ) -> AsyncIterator[Pools]:
     """Kills the actors on exit. `sizes_for` takes the number of the cluster's cores.
 
@@ -231,8 +224,7 @@ async def actor_pools(
     if not all(folder.is_local for folder in folders):
         storage = storage._replace(keys=object_store_variables())
         arguments = arguments._replace(runner=arguments.runner._replace(storage=storage))
-    environment = SERVE_CALLER_ENVIRONMENT if uses_serve else None
-    pools = _RayPools(arguments, sizes_for, num_writers, environment)
+    pools = _RayPools(arguments, sizes_for, num_writers)
     folders[0].write(WRITE_CHECK, pools.job.encode())
     try:
         yield pools

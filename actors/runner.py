@@ -11,8 +11,7 @@ import msgspec
 from msgspec import structs
 
 from duologue.actors.caller import Caller
-from duologue.actors.channel import ActorLost, Channel, ChannelServer
-from duologue.actors.handles import ActorRef, get_actor, own_actor_id
+from duologue.actors.handles import ActorRef, get_actor
 from duologue.actors.load import ActorLoad, CpuMeter
 from duologue.actors.packed_unit import PackedUnit
 from duologue.actors.shard import Shard
@@ -24,6 +23,7 @@ from duologue.core.scope import Entry, History, Ledger
 from duologue.core.units import Result, Unit, run_unit
 from duologue.errors import Failure, RunError
 from duologue.plugin import TIMEOUT_S, refusing_plugins
+from duologue.serving.channel import ActorLost, Channel, ChannelServer, own_actor_id
 from duologue.store.live_compaction import Merge
 from duologue.store.parts import Commit
 

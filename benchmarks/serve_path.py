@@ -1,7 +1,8 @@
-"""A whole job through three scripted replicas under Ray Serve, with vLLM's options and router."""
+"""A whole job through three scripted replicas under Ray Serve, with vLLM's options and client."""
 
 import tempfile
 import threading
+import time
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +12,14 @@ import psutil
 
 import duologue
 from benchmarks.endpoint_jobs import distinct_tasks
-from benchmarks.harness import SAMPLE_S, footprint
+from benchmarks.harness import SAMPLE_S, Footprint, footprint
 from duologue.cluster.connection import Cluster
 
 NUM_REPLICAS = 3
 LATENCY_S = 0.2
+# Parts of the titles of processes, which Ray changes with each method that an actor runs.
+KINDS = ["AgentActor", "JudgeActor", "Runner", "Limiter", "Writer", "Replica"]
+KINDS += ["ServeController", "gcs_server", "raylet", "DashboardAgent", "RuntimeEnvAgent"]
 
 
 class ServeFigures(NamedTuple):
@@ -52,8 +56,6 @@ def measure_serve_path(num_episodes: int = 450) -> ServeFigures:
 class _CpuWhileWorking:
     """Adds up CPU time by kind of process while the run's journal exists: not that of starting."""
 
-    KINDS = ("AgentActor", "JudgeActor", "Runner", "Writer", "ServeReplica")
-
     def __init__(self, out: str) -> None:
         self._journal = Path(out, "journal")
         self._cpu_s: dict[str, float] = defaultdict(float)
@@ -70,11 +72,17 @@ class _CpuWhileWorking:
 
     def _sample(self) -> None:
         me = psutil.Process()
-        before = footprint(me)
+        before = self._footprint(me)
         while not self._is_over.wait(SAMPLE_S):
-            now = footprint(me)
+            now = self._footprint(me)
             for pid, name in now.names.items() if self._journal.exists() else ():
-                kind = next((kind for kind in self.KINDS if kind in name), "other")
+                kind = next((kind for kind in KINDS if kind in name), "other")
                 used = now.cpu_s[pid] - before.cpu_s.get(pid, now.cpu_s[pid])
                 self._cpu_s["driver" if pid == me.pid else kind] += used
             before = now
+
+    def _footprint(self, me: psutil.Process) -> Footprint:
+        """Without this thread's own CPU time, which would count as the driver's."""
+        found = footprint(me)
+        found.cpu_s[me.pid] -= time.thread_time()
+        return found

@@ -11,7 +11,9 @@ from duologue.config.models import VllmModel
 from duologue.errors import InputError
 from duologue.serving.adapter_upload import NO_ADAPTERS, UploadedAdapters
 from duologue.serving.backend import Backend
-from duologue.serving.replicas import REPLICA_CPUS, ServeBackend, affinity_router, common_options
+from duologue.serving.replicas import REPLICA_CPUS, common_options
+from duologue.serving.serve_backend import ServeBackend
+from duologue.threads import run_async
 
 # The share of its gpu_fraction that an engine on a shared GPU may fill.
 GPU_MEMORY_UTILIZATION = 0.9
@@ -34,9 +36,7 @@ def llm_settings(config: VllmModel, adapters: UploadedAdapters = NO_ADAPTERS) ->
         engine["revision"] = config.revision
     if config.gpu_fraction < 1:
         engine["gpu_memory_utilization"] = GPU_MEMORY_UTILIZATION * config.gpu_fraction
-    deployment = common_options() | {
-        "max_ongoing_requests": config.max_ongoing_requests,
-        "request_router_config": affinity_router(),
+    deployment = common_options(config.max_ongoing_requests) | {
         "ray_actor_options": {"num_cpus": REPLICA_CPUS},
     }
     if config.autoscaling:
@@ -147,5 +147,4 @@ def vllm_application(name: str, config: VllmModel, adapters: UploadedAdapters) -
 def cache_tokens(backend: Backend) -> int | None:
     """The size of one replica's KV cache."""
     assert isinstance(backend, ServeBackend)
-    handle: Any = serve.get_app_handle(backend.application)
-    return handle.cache_tokens.remote().result()
+    return run_async(backend.call("cache_tokens", None, None))

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from duologue.actors.channel import ActorLost
 from duologue.actors.runner import MAX_ACTOR_LOSSES
 from duologue.core.units import Result
 from duologue.errors import RunError
 from duologue.jobs.running.background import TaskSet
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.running.runner_pool import RunnerClient, RunnerPool
+from duologue.serving.channel import ActorLost
 from duologue.store.live_compaction import Merge
 
 # For the whole job: each of several runners waits that many times as long, up to the maximum.

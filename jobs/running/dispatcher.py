@@ -5,7 +5,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from duologue.actors.channel import ActorLost
 from duologue.actors.runner import MAX_ACTOR_LOSSES
 from duologue.actors.tally import Tallies
 from duologue.core.scope import History
@@ -16,6 +15,7 @@ from duologue.jobs.running.committer import MAX_COMMIT_UNITS, Committer
 from duologue.jobs.running.isolation import Isolation, crash_of, has_crashed
 from duologue.jobs.running.runner_pool import MIN_LINGER_S, RunnerPool
 from duologue.serving.batching import Batcher
+from duologue.serving.channel import ActorLost
 
 # For a dead runner's last entries, which a writer actor may still be writing.
 RECOVERY_WAIT_S = 0.25

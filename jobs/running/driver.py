@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from duologue.actors.channel import ActorLost
 from duologue.actors.pools import Pools
 from duologue.actors.sizes import report_interval_s
 from duologue.actors.tally import Tallies, add_tallies
@@ -26,6 +25,7 @@ from duologue.jobs.running.monitor import Monitor
 from duologue.jobs.running.progress import Progress
 from duologue.jobs.running.runner_pool import RunnerClient, RunnerPool
 from duologue.jobs.running.stopping import StopRule
+from duologue.serving.channel import ActorLost
 
 TICK_S = 0.25
 CHORES_INTERVAL_S = 0.5

@@ -8,11 +8,11 @@ import asyncio
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from duologue.actors.channel import ActorLost
 from duologue.core.scope import History
 from duologue.errors import Failure
 from duologue.jobs.running.background import TaskSet
 from duologue.jobs.running.runner_pool import RunnerClient, RunnerPool
+from duologue.serving.channel import ActorLost
 
 CRASH = "plugin_crash"
 # With four, one unit among 500 is found after five more deaths.

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from statistics import fmean
 from typing import Any
 
-from duologue.actors.handles import ray_errors
 from duologue.actors.load import ActorLoad, CpuMeter
 from duologue.actors.pools import Pools
 from duologue.config.models import HostedModel
@@ -19,6 +18,7 @@ from duologue.jobs.running.models import Ready
 from duologue.jobs.running.progress import Progress
 from duologue.jobs.running.recorder import Recorder
 from duologue.jobs.running.runner_pool import RunnerPool
+from duologue.serving.channel import ray_errors
 from duologue.store.readings import Reading
 
 # The interval grows with the job's age, so that a pilot of seconds has readings too.

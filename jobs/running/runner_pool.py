@@ -7,13 +7,13 @@ from contextlib import suppress
 from itertools import count, filterfalse, islice
 from typing import Any
 
-from duologue.actors.channel import ActorLost, Channel, is_actor_loss
 from duologue.actors.pools import Pools
 from duologue.actors.runner import MAX_ACTOR_LOSSES, Work
 from duologue.actors.tally import Tallies
 from duologue.core.units import Result
 from duologue.errors import RunError
 from duologue.jobs.running.background import TaskSet
+from duologue.serving.channel import ActorLost, Channel, is_actor_loss
 from duologue.store.journal import new_shard_name
 
 RESIZE_INTERVAL_S = 5.0

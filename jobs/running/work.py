@@ -163,12 +163,8 @@ def _run_wave(
         job.activity.step("Starting the actors.")
         num_sequences = sum(ready.max_seats.values()) or config.concurrency
         num_in_flight = min(config.concurrency, progress.total, num_sequences)
-        opening = actor_pools(
-            arguments,
-            partial(pool_sizes, config.cluster, num_in_flight, has_plugins=has_plugins),
-            num_writers=config.cluster.writers,
-            uses_serve=any(config.models[name].backend != "openai" for name in arguments.models),
-        )
+        sizes_for = partial(pool_sizes, config.cluster, num_in_flight, has_plugins=has_plugins)
+        opening = actor_pools(arguments, sizes_for, config.cluster.writers)
 
     async def drive() -> None:
         async with opening as pools:
