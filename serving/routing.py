@@ -21,6 +21,8 @@ MAX_KEYS = 2**16
 REPORT_EXPIRY_S = 10.0
 # What is left after a second of a replica's recent peak of open calls.
 PEAK_DECAY = 0.9
+# In units of max_ongoing_requests. Calls come in batches, so a shorter queue soon passes by itself.
+SPILL_LOAD = 1.5
 
 
 class Pinned(NamedTuple):
@@ -122,7 +124,8 @@ class Router(Generic[T]):
     def _is_overloaded(self, replica: T) -> bool:
         """A call that spills misses its cached prefix, so it must gain much in return."""
         load = self._load(replica)
-        return load >= replica.max_ongoing_requests and load > 2 * self._load(self._least_loaded())
+        has_queue = load >= SPILL_LOAD * replica.max_ongoing_requests
+        return has_queue and load > 2 * self._load(self._least_loaded())
 
     def _load(self, replica: T) -> float:
         if (elsewhere := replica.num_open_elsewhere) is None:

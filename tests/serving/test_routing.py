@@ -44,11 +44,11 @@ def test_a_replica_whose_episodes_are_between_calls_gets_no_more_than_its_share(
     assert {router.choose(f"late{index}") for index in range(3)} == set(replicas)
 
 
-def test_a_call_spills_only_from_a_full_replica_to_a_much_emptier_one():
+def test_a_call_spills_only_from_a_long_queue_to_a_much_emptier_replica():
     router = router_of(replicas := targets(2))
     home = router.choose("e")
     (other,) = set(replicas) - {home}
-    for loads, wanted in [((9, 0), home), ((10, 5), home), ((10, 4), other)]:
+    for loads, wanted in [((14, 0), home), ((16, 8), home), ((15, 7), other)]:
         home.num_open, other.num_open = loads
         assert router.choose("e") is wanted
     home.num_open = 9
