@@ -157,12 +157,12 @@ class Runner(ChannelServer):
 
     async def _ask_an_actor(self, ask: Ask) -> Answer:
         role = ask.question.role
-        return await _call(self._judges if role in JUDGE_ROLES else self._agents, ask, role)
+        return await _call(
+            self._judges if role in JUDGE_ROLES else self._agents, ask.unit_id, ask, role
+        )
 
     async def _decide(self, cell: int, request: Decide) -> Decided:
-        """A unit keeps to one controller, whose cache holds its embeddings."""
-        channel = self._controllers[hash(request.unit_id) % len(self._controllers)]
-        return await _call([channel], (request, cell), "controller")
+        return await _call(self._controllers, request.unit_id, (request, cell), "controller")
 
     def _note(self, cell: int, journal: Callable[[Entry], None], entry: Entry) -> None:
         journal(entry)
@@ -189,10 +189,12 @@ async def _exit_if_blocked(limit_s: float) -> None:
         await asyncio.sleep(BLOCKED_GRACE_S / 3)
 
 
-async def _call(pool: Sequence[Channel], payload: object, role: str) -> Any:
+async def _call(pool: Sequence[Channel], unit_id: str, payload: object, role: str) -> Any:
+    """A unit keeps to one actor, which knows its replica or holds its embeddings."""
+    channel = pool[hash(unit_id) % len(pool)]
     for _ in range(MAX_ACTOR_LOSSES):
         try:
-            return await min(pool, key=lambda channel: channel.num_open).call(payload)
+            return await channel.call(payload)
         except ActorLost as error:
             lost = error
     raise RunError(f"The {role} actors keep dying: {lost}")
