@@ -2,6 +2,7 @@
 
 import asyncio
 import faulthandler
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -35,6 +36,7 @@ MAX_ACTOR_LOSSES = 20
 # Beyond plugin_timeout_s, so that a busy machine is not taken for a plug-in that blocks.
 BLOCKED_GRACE_S = 3.0
 MAX_PLUGIN_THREADS = 10_000
+USAGE_INTERVAL_S = 0.25
 
 # A unit with its cell and its history, and the failure to record if it must not be run again.
 Work = tuple[int, Unit, History | None, Failure | None]
@@ -50,6 +52,7 @@ class RunnerSettings(NamedTuple):
     max_tries: int
     plugin_timeout_s: float | None = None
     observed_tables: Sequence[str] = ()
+    has_budget: bool = False
 
 
 class Peers(NamedTuple):
@@ -79,6 +82,7 @@ class Runner(ChannelServer):
         self._shard = Shard(shard, settings.storage, num_runners)
         self._is_an_actor = bool(own_actor_id())
         self._usage: Tallies = {}
+        self._usage_taken_at = 0.0
         self._cpu = CpuMeter()
         if timeout_s := settings.plugin_timeout_s:
             # In the default pool, a few threads that hang would hold up every other unit's.
@@ -102,7 +106,7 @@ class Runner(ChannelServer):
     async def take_usage(self) -> Tallies:
         """The calls and tokens since this was last asked. Raises if journalling has failed."""
         self._shard.check()
-        usage, self._usage = self._usage, {}
+        usage, self._usage, self._usage_taken_at = self._usage, {}, time.monotonic()
         return usage
 
     async def take_load(self) -> ActorLoad:
@@ -125,7 +129,7 @@ class Runner(ChannelServer):
             await self._caller.close()
 
     async def _run(self, work: Work) -> tuple[Result, Tallies]:
-        """Usage travels with the result, so no place is given away before its cost is known."""
+        """With a budget, usage travels with each result, so its cost is known before the next."""
         cell, unit, history, crash = work
         settings = self._settings
         if settings.plugin_timeout_s:
@@ -144,7 +148,8 @@ class Runner(ChannelServer):
             )
             result = await run_unit(unit, ledger)
         self._shard.hold(cell, result)
-        return self._for_driver(result), await self.take_usage()
+        is_due = settings.has_budget or time.monotonic() - self._usage_taken_at > USAGE_INTERVAL_S
+        return self._for_driver(result), await self.take_usage() if is_due else {}
 
     def _for_driver(self, result: Result) -> Result:
         observed = self._settings.observed_tables

@@ -92,6 +92,7 @@ class Prompts:
             trim_blocks=True,
             lstrip_blocks=True,
             auto_reload=False,
+            cache_size=-1,  # A plain dict, where the default takes a lock for each include.
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

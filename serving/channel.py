@@ -19,7 +19,6 @@ from uuid import uuid4
 
 from duologue.errors import DuologueError
 
-# How long a new call, and then its reply, is held for others to join it.
 LINGER_S = 0.005
 LONG_POLL_S = 5.0
 RECONNECT_WAIT_S = 0.25
@@ -140,7 +139,8 @@ class Channel:
     def __init__(self, actor: Any, owner: str, linger_s: float = LINGER_S) -> None:
         self._actor = actor
         self._owner = owner
-        self.linger_s = linger_s
+        # How long a call, and then its reply, is held for others to join it.
+        self.linger_s = self.reply_linger_s = linger_s
         self._batch = _Batch if own_actor_id() else list
         self._connection = _Connection()
         self._numbers = itertools.count()
@@ -186,7 +186,7 @@ class Channel:
             cancelled, connection.cancelled = connection.cancelled, []
             connection.is_sending = False
             connection.num_polls += 1
-            replies = await self._send(connection.client, calls, cancelled, self.linger_s)
+            replies = await self._send(connection.client, calls, cancelled, self.reply_linger_s)
             connection.num_polls -= 1
             if replies is None:
                 raise ActorLost("the actor was restarted")

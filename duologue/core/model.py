@@ -1,9 +1,13 @@
 """The one protocol that every model back end speaks, in the shape of OpenAI chat completions."""
 
+import copyreg
 import json
 from typing import Any, Protocol
 
 from msgspec import UNSET, Struct, UnsetType
+
+# Or pickle would search every loaded module for it, which takes over a millisecond each time.
+copyreg.pickle(UnsetType, lambda _: (UnsetType, ()))
 
 # A mistake in a user's template or class, which may or may not affect other units.
 USER_CODE_REASONS = frozenset({"template_error", "plugin_error", "plugin_timeout", "plugin_crash"})

@@ -20,7 +20,8 @@ from duologue.jobs.running.cell import Placed
 
 MAX_QUEUED_IN_MEMORY = 1000
 RESERVED_SHARE = 0.5
-QUEUES_RANKED_PER_START = 2
+# All queues are ranked anew after this share of them, or of the places, have had a start.
+RANKING_QUEUES_SHARE, RANKING_PLACES_SHARE = 0.5, 0.02
 
 
 class SpillingQueue:
@@ -111,7 +112,7 @@ class Admission:
         self._blocked: dict[str, dict[int, list[_Entry]]] = defaultdict(lambda: defaultdict(list))
         self._entries = count(1)
         self._rank = self._ranking()
-        self._starts_until_ranking = 0
+        self._starts_until_ranking = 0.0
         self.use_models(max_seats)
         self.add(streams)
 
@@ -219,7 +220,9 @@ class Admission:
         self._blocked.clear()
         for queue in self._open:
             self._push(queue)
-        self._starts_until_ranking = max(1, len(self._open) // QUEUES_RANKED_PER_START)
+        self._starts_until_ranking = max(
+            RANKING_QUEUES_SHARE * len(self._open), RANKING_PLACES_SHARE * self._concurrency
+        )
 
     def _push(self, queue: _Queue) -> None:
         queue.entry = next(self._entries)

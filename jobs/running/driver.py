@@ -1,6 +1,7 @@
 """Admits units and keeps their counts. Neither a call nor a row passes through it."""
 
 import asyncio
+import gc
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -25,7 +26,7 @@ from duologue.jobs.running.monitor import Monitor
 from duologue.jobs.running.progress import Progress
 from duologue.jobs.running.runner_pool import RunnerClient, RunnerPool
 from duologue.jobs.running.stopping import StopRule
-from duologue.serving.channel import ActorLost
+from duologue.serving.channel import GC_ALLOCATIONS, ActorLost
 
 TICK_S = 0.25
 CHORES_INTERVAL_S = 0.5
@@ -78,10 +79,14 @@ class Driver:
     async def run(self, monitor: Monitor, on_tick: Callable[[], None]) -> None:
         """Ends when all is done, the budget is spent or `stop` is set, with all results stored."""
         monitoring = asyncio.create_task(monitor.run())
+        # Thousands of open units make each pass of the collector slow, and it finds little.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(GC_ALLOCATIONS)
         try:
             await self._work(monitor, on_tick)
         except Exception as error:
             self._fail(error)
+        gc.set_threshold(*thresholds)
         monitoring.cancel()
         await self.runners.close()
         if self.runners.num_running:
@@ -122,7 +127,7 @@ class Driver:
     @property
     def _is_covered(self) -> bool:
         """Whether the budget is likely to cover one more unit, and all follow-ups."""
-        return self._budget.covers(self._num_unfinished + 1)
+        return not self._budget or self._budget.covers(self._num_unfinished + 1)
 
     def _admit(self) -> None:
         while not self._committer.is_behind:
@@ -194,7 +199,7 @@ class Driver:
     def _ask_quiet_runners(self) -> None:
         now = time.monotonic()
         for runner in self.runners.every:
-            if now - runner.heard_at >= report_interval_s(len(self.runners.ready)) - TICK_S:
+            if now - runner.heard_at > report_interval_s(len(self.runners.ready)):
                 runner.heard_at = now
                 self._others.spawn(self._collect_usage(runner))
 

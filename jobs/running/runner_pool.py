@@ -9,6 +9,7 @@ from typing import Any
 
 from duologue.actors.pools import Pools
 from duologue.actors.runner import MAX_ACTOR_LOSSES, Work
+from duologue.actors.sizes import report_interval_s
 from duologue.actors.tally import Tallies
 from duologue.core.units import Result
 from duologue.errors import RunError
@@ -19,10 +20,11 @@ from duologue.store.journal import new_shard_name
 RESIZE_INTERVAL_S = 5.0
 # A cell keeps to its own few runners, and so has few files, until they have this much more to do.
 MAX_LOAD_OVER_MEAN = 1.25
-# Units and results wait this share of a unit's time, so that many of them travel in one message.
-LINGER_SHARE = 0.02
-MIN_LINGER_S, MAX_LINGER_S = 0.02, 0.5
-# In a large pool they always wait long enough that the driver sends no more than this.
+# A runner reports its results at intervals of this share of a unit's time, and gets the next
+# units in return. So a message holds many of each, and places are idle for half of that share.
+LINGER_SHARE = 0.05
+MIN_LINGER_S = 0.02
+# However short the units are, the driver sends no more than this.
 MAX_MESSAGES_PER_S = 400
 # The number of latest units over which a unit's time is averaged.
 LINGER_WINDOW = 100
@@ -108,10 +110,11 @@ class RunnerPool:
         return next(one for one in ready[first:] + ready[:first] if _load(one) <= mean)
 
     def pace(self, *, is_urgent: bool) -> None:
-        usual_s = 0 if is_urgent else min(MAX_LINGER_S, LINGER_SHARE * self.unit_s)
-        linger_s = max(usual_s, MIN_LINGER_S, len(self.ready) / MAX_MESSAGES_PER_S)
+        size = len(self.ready)
+        least_s = max(MIN_LINGER_S, size / MAX_MESSAGES_PER_S)
+        usual_s = 0 if is_urgent else min(report_interval_s(size), LINGER_SHARE * self.unit_s)
         for runner in self.ready:
-            runner.channel.linger_s = linger_s
+            runner.channel.linger_s, runner.channel.reply_linger_s = least_s, max(least_s, usual_s)
 
     async def start(self, index: int | None = None) -> RunnerClient:
         for _ in range(MAX_ACTOR_LOSSES):
