@@ -6,8 +6,8 @@ from typing import NamedTuple
 from duologue.config.schema import ClusterConfig
 
 UNITS_PER_RUNNER = 500
-# A runner that calls the models can fill one core. The other is for the models and Ray itself.
-CORES_PER_RUNNER = 2
+# A runner can fill one core, and its agent another.
+CORES_PER_RUNNER, CORES_PER_CONTROLLER = 1, 2
 MAX_DEFAULT_RUNNERS = 128
 UNITS_PER_CONTROLLER = 150
 MAX_DEFAULT_CONTROLLERS = 384
@@ -46,7 +46,8 @@ def pool_sizes(
         given.runners or runners,
         agents,
         given.judges or math.ceil(agents / AGENTS_PER_JUDGE),
-        given.controllers or size(UNITS_PER_CONTROLLER, CORES_PER_RUNNER, MAX_DEFAULT_CONTROLLERS),
+        given.controllers
+        or size(UNITS_PER_CONTROLLER, CORES_PER_CONTROLLER, MAX_DEFAULT_CONTROLLERS),
     )
 
 

@@ -18,11 +18,11 @@ from tests.helpers.support import built_in_prompts
 @pytest.mark.parametrize(
     ("num_in_flight", "num_cores", "has_plugins", "sizes"),
     [
-        (5000, 2, False, (1, 0, 0, 1)),
+        (5000, 2, False, (2, 0, 0, 1)),
         (100, 512, False, (1, 0, 0, 1)),
         (100, 512, True, (1, 1, 1, 1)),
         (4000, 64, False, (8, 0, 0, 27)),
-        (4000, 20, True, (5, 5, 2, 10)),
+        (4000, 10, True, (5, 5, 2, 5)),
         (61_440, 1222, False, (123, 0, 0, 384)),
     ],
 )

@@ -21,13 +21,13 @@ def main(nodes, out):
     from tests.helpers.servers import ScriptedServer
 
     def actors_on(node):
-        own = (one for one in live_actors("duologue-") if one["Address"]["NodeID"] == node.node_id)
+        own = (one for one in live_actors("-runner-") if one["Address"]["NodeID"] == node.node_id)
         return [actor["Name"].split("-", 2)[2] for actor in own]
 
     def shards():
         return {name.partition("-")[0] for name in os.listdir(f"{out}/journal")}
 
-    first, is_quick = add_node(nodes, 2), threading.Event()
+    first, is_quick = add_node(nodes, 1), threading.Event()
     ray.init(address=nodes.address, log_to_driver=False)
     sizes.UNITS_PER_RUNNER = 2
     with ScriptedServer() as server:
@@ -36,7 +36,7 @@ def main(nodes, out):
         try:
             job.start()
             wait_for(lambda: len(server.bodies) > 10)
-            second = add_node(nodes, 2)
+            second = add_node(nodes, 1)
             wait_for(lambda: len(shards()) > 1)
             seen = {"first": actors_on(first), "second": actors_on(second)}
             seen["num_shards"] = len(shards())
