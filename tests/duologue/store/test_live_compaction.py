@@ -262,11 +262,11 @@ live_compaction.COMMITS_PER_MERGE, live_compaction.MAX_RETIRED_FILES = 2, 0
 steps_left, here = [int(sys.argv[2])], threading.local()
 
 def or_die(real):
-    def step(*arguments):
+    def step(*arguments, **options):
         steps_left[0] -= getattr(here, "is_merging", False)
         if not steps_left[0]:
             os.kill(os.getpid(), 9)
-        return real(*arguments)
+        return real(*arguments, **options)
     return step
 
 def merge(*arguments, real=live_compaction.Merge.write):
