@@ -26,7 +26,7 @@ from benchmarks.harness import (
 )
 from benchmarks.local_nodes import local_nodes
 from benchmarks.rows import Row
-from duologue.actors.sizes import UNITS_PER_RUNNER
+from duologue.actors.sizes import RUNNERS_PER_WRITER, UNITS_PER_RUNNER
 
 FEW_RUNNERS, MANY_RUNNERS = 2, 8
 # Episodes that start together end together, so the measured span holds whole rounds of them.
@@ -34,9 +34,9 @@ ROUND = MANY_RUNNERS * UNITS_PER_RUNNER * CALLS_PER_EPISODE
 WARM_UP_CALLS, MEASURED_CALLS = ROUND // 2, ROUND
 SETTLE_S, IDLE_S = 3, 12
 MIN_CALLS_PER_S = 50_000
-# The kinds of which a job has only one. A job of up to 32 runners has at most one writer.
-SINGLE = ("driver", "Limiter", "Writer", "gcs_server")
-KINDS = (*SINGLE, "Runner", "raylet")
+# The kinds of which a job has only one, however many runners it has.
+SINGLE = ("driver", "Limiter", "gcs_server")
+KINDS = (*SINGLE, "Writer", "Runner", "raylet")
 
 
 class Cost(NamedTuple):
@@ -73,6 +73,11 @@ def scale() -> Iterator[Row]:
             yield row(
                 f"ms of CPU a call in {kind} (and over idle)",
                 (f"{one.ms_per_call[kind]:.4f} ({one.added_ms(kind):z.4f})" for one in both),
+            )
+        if "Writer" in few.ms_per_call:
+            yield row(
+                f"calls a second that would fill the writer of {RUNNERS_PER_WRITER} runners",
+                (f"{one.ceiling('Writer'):,.0f}" for one in both),
             )
         ceilings = [min(map(one.ceiling, one.ms_per_call.keys() & SINGLE)) for one in both]
         yield row(

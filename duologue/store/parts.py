@@ -18,7 +18,7 @@ from duologue.store.folder import Folder
 from duologue.store.tables import CORE_TABLES, unit_tables
 
 # Bounds the memory that writing a part needs, however large the part.
-ROW_GROUP_BYTES = 16 * 2**20
+ROW_GROUP_BYTES = 8 * 2**20
 READ_BATCH_ROWS, READ_BATCH_BYTES = 1024, 2**21
 # Each part names the tables of its commit, so that a reader notices when one has been lost.
 SIBLINGS = b"duologue.tables"

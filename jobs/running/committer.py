@@ -23,7 +23,7 @@ COMMIT_INTERVAL_S, MAX_COMMIT_INTERVAL_S = 3.0, 30.0
 URGENT_INTERVAL_SHARE, URGENT_UNITS_SHARE = 0.1, 0.2
 MAX_COMMIT_UNITS = 1000
 # A result counts once more towards these limits for each time that it has this size.
-BYTES_PER_UNIT = 16_000
+BYTES_PER_UNIT = 8000
 # Admission pauses while this many results wait for each runner, so a slow disk fills no memory.
 MAX_UNCOMMITTED_UNITS = 2 * MAX_COMMIT_UNITS
 # A folder's commits wait while this many of its merges are behind, so its files cannot pile up.
