@@ -114,14 +114,22 @@ def open_run(path: str | PathLike[str]) -> Run:
 
 
 def compare(
-    *runs: str | PathLike[str] | Run, baseline: str | None = None, dimension: str | None = None
+    *runs: str | PathLike[str] | Run,
+    baseline: str | None = None,
+    dimension: str | None = None,
+    drop: str | Sequence[str] = (),
+    labels: Mapping[str, str] | None = None,
 ) -> dict[str, DataFrame]:
     """The statistics of `duologue compare`, as polars frames by name.
 
     They are `leaderboard`, `means`, `pairings`, `differences`, `effects`, `benchmark`,
-    `outcomes` and `notes`. Rows of different `judge`s are not comparable.
+    `outcomes` and `notes`. Rows of different `judge`s are not comparable. `drop` and `labels`
+    are the command's `--drop` and `--label`.
     """
+    from duologue.analysis.selection import PolicySelection
     from duologue.analysis.stats.results import frames
     from duologue.analysis.study import Study
 
-    return frames(Study.open([getattr(one, "path", one) for one in runs]), baseline, dimension)
+    selection = PolicySelection([drop] if isinstance(drop, str) else drop, labels or {})
+    study = Study.open([getattr(one, "path", one) for one in runs], selection)
+    return frames(study, baseline, dimension)

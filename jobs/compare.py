@@ -1,6 +1,5 @@
 """`duologue compare`: a study's statistics on a terminal."""
 
-from collections.abc import Sequence
 
 import polars as pl
 from rich.console import Console
@@ -15,13 +14,14 @@ SMALLEST_P_SHOWN = 0.001
 
 
 def print_comparison(
-    runs: Sequence[str], baseline: str | None, dimension: str | None, console: Console
+    study: Study, baseline: str | None, dimension: str | None, console: Console
 ) -> None:
-    study = Study.open(runs)
     require_judge(study)
     found = sections(study, baseline, dimension, brief=True)
     for warning in dict.fromkeys(one for run in study.runs for one in run.manifest.warnings):
         console.print(plain(f"Warning: {warning}", "yellow"))
+    for note in study.notes:
+        print_block(note, console)
     for section in found:
         console.print(plain(section.title, "bold underline"), end="\n\n")
         for block in section.blocks:

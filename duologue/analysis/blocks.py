@@ -18,6 +18,8 @@ class Table:
     title: str
     frame: pl.DataFrame
     caption: str = ""
+    # Those that the page shows elsewhere, for the table's own files to carry.
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from typing import Self
 import polars as pl
 
 from duologue import registry
+from duologue.analysis.blocks import Note
+from duologue.analysis.selection import PolicySelection, leave_out
 from duologue.analysis.stats.identity import StudyPolicy, name_policies, player_hash, unused
 from duologue.analysis.stats.pooling import JudgedRun, pool
 from duologue.analysis.stats.seats import OVERALL, counted_seats, with_scores
@@ -33,6 +35,8 @@ class StudyRun:
     manifest: Manifest
     snapshot: Snapshot
     policies: Mapping[str, StudyPolicy]
+    # All of the folder's, also those of the policies that the snapshot leaves out.
+    units: pl.DataFrame
 
     @property
     def policy_names(self) -> dict[str, str]:
@@ -42,7 +46,7 @@ class StudyRun:
 
     def unit_counts(self, kind: str) -> Counts:
         planned = self.manifest.counts[kind].planned if kind in self.manifest.counts else 0
-        return count_units(self.snapshot.units, [(kind, planned)])[kind]
+        return count_units(self.units, [(kind, planned)])[kind]
 
 
 def of_job(runs: Iterable[StudyRun], job: str) -> list[StudyRun]:
@@ -91,9 +95,21 @@ class Study:
 
     runs: Sequence[StudyRun]
     panels: Sequence[Panel]
+    # The names of the policies that are left out.
+    dropped: Sequence[str] = ()
+
+    @property
+    def notes(self) -> list[Note]:
+        text = (
+            f"Left out, with every episode that they played in: {', '.join(self.dropped)}. Only "
+            "the counts of units and the throughput still include them."
+        )
+        return [Note(text)] if self.dropped else []
 
     @classmethod
-    def open(cls, paths: Iterable[str | PathLike[str]]) -> Self:
+    def open(
+        cls, paths: Iterable[str | PathLike[str]], selection: PolicySelection | None = None
+    ) -> Self:
         """A pipeline's or a grid's folder stands for its stages that have started."""
         named = [Folder(path) for path in paths]
         found = {one.root: one for folder in named for one in _run_folders(folder)}
@@ -108,15 +124,24 @@ class Study:
             if registry.kind_of(one).has_episodes
             and (folders[name].root in roots or one.config.get("out") not in learnt_from)
         }
-        policies = name_policies(counted)
+        selection, unlabelled = selection or PolicySelection(), name_policies(counted)
+        dropped, policies = selection.dropped(unlabelled), selection.labelled(unlabelled)
         runs, members = [], defaultdict(list)
         for name, folder in folders.items():
-            read = partial(_read_run, name, manifests[name], policies.get(name, {}))
+            read = partial(
+                _read_run, name, manifests[name], policies.get(name, {}), dropped.get(name)
+            )
             run, judged = read_consistently(folder, read)
             runs.append(run)
             for key, member in judged.items():
                 members[key].append(member)
-        return cls(runs, list(_panels(list(members.values()))))
+        panels = list(_panels(list(members.values())))
+        names = sorted({unlabelled[run][own].name for run in dropped for own in dropped[run]})
+        if names and panels and not any(panel.counts.height for panel in panels):
+            raise InputError(
+                f"drop: Every episode has {', '.join(names)} in some seat, so none would be left."
+            )
+        return cls(runs, panels, names)
 
 
 def _run_folders(folder: Folder) -> list[Folder]:
@@ -151,10 +176,16 @@ def _short_names(roots: Sequence[str]) -> list[str]:
 
 
 def _read_run(
-    name: str, manifest: Manifest, policies: Mapping[str, StudyPolicy], snapshot: Snapshot
+    name: str,
+    manifest: Manifest,
+    policies: Mapping[str, StudyPolicy],
+    dropped: set[str] | None,
+    snapshot: Snapshot,
 ) -> tuple[StudyRun, dict[str, JudgedRun]]:
     """With its seats under each judge, by a key that is the same where they may be pooled."""
-    run = StudyRun(name, snapshot.folder, manifest, snapshot, policies)
+    units = snapshot.units
+    manifest = leave_out(snapshot, manifest, dropped) if dropped else manifest
+    run = StudyRun(name, snapshot.folder, manifest, snapshot, policies, units)
     fingerprint = manifest.fingerprint
     judges = {
         name: one for name, one in fingerprint.judges.items() if one.settings.get("dimensions")

@@ -118,6 +118,8 @@ class PolicyConfig(PlayerConfig, KnowsGame):
     other_models: Annotated[tuple[Text, ...], LISTED] = ()
     controller: Annotated[Any, BeforeValidator(_controller)] = None
     search: Annotated[Any, BeforeValidator(_search)] = None
+    # For `duologue table`. They change no result, so they can be edited at any time.
+    tags: dict[Text, Text | int | float] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _options_are_used(self) -> Self:

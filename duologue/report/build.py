@@ -1,12 +1,13 @@
 """Reads runs into the sections and transcripts of a report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from duologue import registry
-from duologue.analysis.blocks import Note, Section
+from duologue.analysis.blocks import Note, Section, Table
 from duologue.analysis.judges.sections import sections as judge_sections
+from duologue.analysis.selection import PolicySelection
 from duologue.analysis.stats.identity import unused
 from duologue.analysis.stats.sections import sections as statistics
 from duologue.analysis.study import Study
@@ -29,14 +30,18 @@ class Report(NamedTuple):
 
 
 def build_report(
-    paths: Sequence[str], num_transcripts: int, baseline: str | None, dimension: str | None
+    paths: Sequence[str],
+    num_transcripts: int,
+    baseline: str | None,
+    dimension: str | None,
+    selection: PolicySelection | None = None,
 ) -> Report:
     """From one snapshot of each run, and again if a job compacted its parts away meanwhile."""
     while True:
-        study = Study.open(paths)
+        study = Study.open(paths, selection)
         try:
             sections = [
-                overview(study.runs),
+                overview(study),
                 *statistics(study, baseline=baseline, dimension=dimension),
                 *method_sections(study, baseline),
                 *judge_sections(study),
@@ -53,7 +58,9 @@ def build_report(
             for run in study.runs:
                 run.snapshot.check_parts()
             raise
-        return Report(_title(study), list(_with_unique_names(sections)), transcripts)
+        return Report(
+            _title(study), list(_with_unique_names(_with_warnings(sections))), transcripts
+        )
 
 
 def method_sections(study: Study, baseline: str | None = None) -> list[Section]:
@@ -67,7 +74,24 @@ def _title(study: Study) -> str:
     return f"{first} and {len(others)} more runs" if others[2:] else ", ".join([first, *others])
 
 
-def _with_unique_names(sections: Sequence[Section]) -> Iterator[Section]:
+def _with_warnings(sections: Sequence[Section]) -> Iterator[Section]:
+    """Gives each table the warnings of its section, and those about the runs, which come first."""
+
+    def warnings_in(section: Section) -> list[str]:
+        return [one.text for one in section.blocks if isinstance(one, Note) and one.is_warning]
+
+    for section in sections:
+        general = [*warnings_in(sections[0]), *warnings_in(section)]
+        blocks = [
+            replace(one, warnings=list(dict.fromkeys([*general, *one.warnings])))
+            if isinstance(one, Table)
+            else one
+            for one in section.blocks
+        ]
+        yield replace(section, blocks=blocks)
+
+
+def _with_unique_names(sections: Iterable[Section]) -> Iterator[Section]:
     taken = {"contents", "transcripts"}
     for section in sections:
         if section.blocks:

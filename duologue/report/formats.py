@@ -13,6 +13,7 @@ from duologue.report.cells import MINUS, MISSING, as_words, format_table
 from duologue.spreadsheet import as_text
 
 MAX_ROWS_IN_A_FLOAT = 36
+LATEX_PACKAGES = "% Needs \\usepackage{booktabs} and \\usepackage{graphicx}.\n"
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]|~$&<>]")
 _LATEX = str.maketrans(
@@ -34,6 +35,7 @@ _LATEX = str.maketrans(
         "\u03b3": r"$\gamma$",
         "\u03c1": r"$\rho$",
         "±": r"$\pm$",
+        "†": r"\dag{}",
         "≤": r"$\leq$",
         "≥": r"$\geq$",
         "→": r"$\rightarrow$",
@@ -72,12 +74,13 @@ def to_markdown(table: Table) -> str:
         return f"| {' | '.join(cells)} |\n"
 
     headers, is_numeric, rows = format_table(table.frame)
+    caption = with_warnings(table.caption, table.warnings)
     return "".join(
         [
             line(map(markdown_text, headers)),
             line("---:" if is_right else "---" for is_right in is_numeric),
             *(line(map(markdown_text, row)) for row in rows),
-            f"\n**{markdown_text(table.title)}.** {markdown_text(table.caption)}".rstrip() + "\n",
+            f"\n**{markdown_text(table.title)}.** {markdown_text(caption)}".rstrip() + "\n",
         ]
     )
 
@@ -86,31 +89,44 @@ def to_latex(table: Table) -> str:
     """A float cannot span pages and would lose its last rows, so a long table becomes several."""
     headers, is_numeric, rows = format_table(table.frame)
 
-    def line(cells: Iterable[str]) -> str:
-        return "    " + " & ".join(map(_latex_text, cells)) + r" \\"
+    head, *lines = (latex_row(map(latex_text, row)) for row in (headers, *rows))
+    columns = "".join("r" if one else "l" for one in is_numeric)
 
     def piece(start: int) -> str:
-        caption = f"{table.title}, continued." if start else f"{table.title}. {table.caption}"
-        lines = [
-            r"\begin{table}",
-            r"  \centering",
-            rf"  \caption{{{_latex_text(caption)}}}",
-            *([] if start else [rf"  \label{{tab:{file_stem(table.name)}}}"]),
-            r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"  \begin{{tabular}}{{{''.join('r' if one else 'l' for one in is_numeric)}}}",
-            r"    \toprule",
-            line(headers),
-            r"    \midrule",
-            *map(line, rows[start : start + MAX_ROWS_IN_A_FLOAT]),
-            r"    \bottomrule",
-            r"  \end{tabular}}",
-            r"\end{table}",
-        ]
-        return "\n".join(lines) + "\n"
+        body = [head, r"    \midrule", *lines[start : start + MAX_ROWS_IN_A_FLOAT]]
+        if start:
+            return latex_float(body, columns, f"{table.title}, continued.")
+        caption = with_warnings(f"{table.title}. {table.caption}", table.warnings)
+        return latex_float(body, columns, caption, file_stem(table.name))
 
     pieces = map(piece, range(0, len(rows) or 1, MAX_ROWS_IN_A_FLOAT))
-    needs = "% Needs \\usepackage{booktabs} and \\usepackage{graphicx}.\n"
-    return needs + "\\clearpage\n".join(pieces)
+    return LATEX_PACKAGES + "\\clearpage\n".join(pieces)
+
+
+def latex_row(cells: Iterable[str]) -> str:
+    return "    " + " & ".join(cells) + r" \\"
+
+
+def latex_float(body: Iterable[str], columns: str, caption: str, label: str = "") -> str:
+    lines = [
+        r"\begin{table}",
+        r"  \centering",
+        rf"  \caption{{{latex_text(caption)}}}",
+        *([rf"  \label{{tab:{label}}}"] if label else []),
+        r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"  \begin{{tabular}}{{{columns}}}",
+        r"    \toprule",
+        *body,
+        r"    \bottomrule",
+        r"  \end{tabular}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def with_warnings(caption: str, warnings: Iterable[str]) -> str:
+    """A table that leaves the report takes its warnings along."""
+    return " ".join([caption, *(f"Warning: {one}" for one in warnings)])
 
 
 def file_stem(name: str) -> str:
@@ -122,7 +138,7 @@ def markdown_text(text: str) -> str:
     return _MARKDOWN_SIGNS.sub(r"\\\g<0>", _one_line(text))
 
 
-def _latex_text(text: str) -> str:
+def latex_text(text: str) -> str:
     """Hyphens are kept apart, or they would be set as one dash."""
     return "-{}".join(part.translate(_LATEX) for part in re.split("-(?=-)", _one_line(text)))
 

@@ -7,18 +7,19 @@ import polars as pl
 
 from duologue import registry
 from duologue.analysis.blocks import Block, Note, Section, Table
-from duologue.analysis.study import StudyRun
+from duologue.analysis.study import Study, StudyRun
 from duologue.report.cells import frame_of, without_lone_run
 from duologue.store.lock import is_locked
 from duologue.store.manifest import Counts, Player
 
 
-def overview(runs: Sequence[StudyRun]) -> Section:
+def overview(study: Study) -> Section:
+    runs = study.runs
     counts = {
         run.name: {kind: run.unit_counts(kind) for kind in run.manifest.counts} for run in runs
     }
     states = {run.name: _state(run, counts[run.name]) for run in runs}
-    blocks: list[Block] = [*_warnings(runs, states)]
+    blocks: list[Block] = [*_warnings(runs, states), *study.notes]
     units = frame_of(
         {"Run": run, "Units": kind}
         | {"Planned": n.planned, "OK": n.ok, "Failed": n.failed, "Pending": n.pending}

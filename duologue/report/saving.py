@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
 
@@ -15,6 +16,7 @@ from duologue.store.folder import Folder, split_path
 from duologue.store.reserved import refuse_reserved
 
 CONTENTS = "contents.md"
+PAPER_HASHES = ".duologue-table"
 _CONTENTS_HEADING = "# Exported by `duologue report`\n"
 _LISTED = re.compile(r"\[`([\w.-]+)`\]\(\1\)")
 
@@ -59,6 +61,31 @@ def save_export(path: str, report: Report, files_by_block: Mapping[str, Mapping[
     for name, text in texts.items():
         _write(folder, name, text)
     return len(texts)
+
+
+def check_paper(path: str) -> None:
+    if not path:
+        raise InputError("--out: is empty. Name a folder.")
+    _check_folder(Folder(path), "--out")
+
+
+def save_paper(path: str, texts: Mapping[str, str]) -> None:
+    """Replaces a file only if it is as an earlier `duologue table` wrote it."""
+    folder = Folder(path)
+    written = (
+        folder.read(PAPER_HASHES).decode(errors="replace") if folder.exists(PAPER_HASHES) else ""
+    )
+    for name in filter(folder.exists, texts):
+        if not _is_free(folder, name, "") or sha256(folder.read(name)).hexdigest() not in written:
+            raise InputError(
+                f"--out: {folder.label} has a {name} that you wrote or edited. Move it, or name "
+                "another folder."
+            )
+    hashes = [sha256(text.encode(errors="replace")).hexdigest() for text in texts.values()]
+    # With the earlier ones, in case this command is stopped midway.
+    _write(folder, PAPER_HASHES, "\n".join([*written.split()[-len(texts) :], *hashes]) + "\n")
+    for name, text in texts.items():
+        _write(folder, name, text)
 
 
 def _contents(

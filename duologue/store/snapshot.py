@@ -123,6 +123,15 @@ class Snapshot:
         matches = [pl.col(column) == value for column, value in wanted.items() if value]
         return self.units.lazy().filter(True, *matches).select("unit_id").collect().to_series()
 
+    def hide(self, unit_ids: pl.Series) -> None:
+        """From here on, these units and their rows are left out."""
+        is_hidden = pl.col("unit_id").is_in(unit_ids.implode())
+        hidden = self.units.filter(is_hidden).group_by("part").agg("unit_id").iter_rows()
+        self.superseded = self.superseded | {
+            number: self.superseded.get(number, []) + ids for number, ids in hidden
+        }
+        self.units = self.units.filter(~is_hidden)
+
     def is_whole(self) -> bool:
         """Whether no job has compacted its parts away."""
         return set(self.numbers) <= set(part_numbers(self.folder, "units"))

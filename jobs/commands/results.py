@@ -1,4 +1,4 @@
-"""The commands that present a run's results: show, report, compare and hard."""
+"""The commands that present a run's results: show, report, compare, table and hard."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -16,6 +16,14 @@ NUM_TRANSCRIPTS, MAX_TRANSCRIPTS = 300, 20_000
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run, pipeline or grid folders.")]
 Dimension = Annotated[
     str | None, typer.Option(help="Such as relationship, or overall.", show_default="goal")
+]
+Drop = Annotated[
+    list[str] | None,
+    typer.Option(metavar="POLICY", help="Leave out this policy, and every episode that it played."),
+]
+Label = Annotated[
+    list[str] | None,
+    typer.Option(metavar="POLICY=TEXT", help="Show this policy under another name."),
 ]
 
 
@@ -118,9 +126,12 @@ def report(
             help="Also write tables as CSV, Markdown and LaTeX, and charts as SVG.",
         ),
     ] = None,
+    drop: Drop = None,
+    label: Label = None,
 ) -> None:
     """Write one HTML file of tables, charts and transcripts, also while a run is going."""
     from duologue.analysis.blocks import Note
+    from duologue.analysis.selection import PolicySelection
     from duologue.report import saving
     from duologue.report.build import build_report
     from duologue.report.document import to_html
@@ -132,7 +143,8 @@ def report(
         saving.check_page(out)
     if export is not None:
         saving.check_export(export)
-    built = build_report(runs, transcripts, baseline, dimension)
+    selection = PolicySelection.from_options(drop, label)
+    built = build_report(runs, transcripts, baseline, dimension, selection)
     if out is None:
         saving.check_page(out := join_path(runs[0], "report.html"))
     blocks = [block for section in built.sections for block in section.blocks]
@@ -154,11 +166,66 @@ def compare(
         typer.Option(metavar="POLICY", help="What to subtract.", show_default="the plainest"),
     ] = None,
     dimension: Dimension = None,
+    drop: Drop = None,
+    label: Label = None,
 ) -> None:
     """Print a leaderboard, the pairing matrix and paired differences, with 95% intervals."""
+    from duologue.analysis.selection import PolicySelection
+    from duologue.analysis.study import Study
     from duologue.jobs.compare import print_comparison
 
-    print_comparison(runs, baseline, dimension, Console())
+    study = Study.open(runs, PolicySelection.from_options(drop, label))
+    print_comparison(study, baseline, dimension, Console())
+
+
+@app.command()
+def table(
+    runs: Runs,
+    out: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Write LaTeX, Markdown and CSV files here.")
+    ] = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="A tag, a config key, or none.", show_default="model"),
+    ] = None,
+    rows: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KEY", help="A tag or a config key.", show_default="the tag method, or the name"
+        ),
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="ROW", help="Each group's baseline.", show_default="its plainest"),
+    ] = None,
+    dimension: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A column. Repeat it for more.", show_default="all"),
+    ] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose scores.", show_default="the first")
+    ] = None,
+    drop: Drop = None,
+    label: Label = None,
+) -> None:
+    """Make a paper's main table and its methods paragraph."""
+    from duologue.analysis.selection import PolicySelection
+    from duologue.analysis.study import Study
+    from duologue.jobs.table import print_main_table
+    from duologue.report.saving import check_paper
+
+    if out is not None:
+        check_paper(out)
+    print_main_table(
+        Study.open(runs, PolicySelection.from_options(drop, label)),
+        Console(),
+        groups=groups,
+        rows=rows,
+        baseline=baseline,
+        dimensions=dimension or (),
+        judge=judge,
+        out=out,
+    )
 
 
 @app.command()

@@ -84,7 +84,8 @@ def benchmark_table(panel: Panel) -> pl.DataFrame:
         .collect()
     )
     t = pl.Series(stdtrit(table["n"].to_numpy() - 1, 1 - ALPHA / 2), nan_to_null=True)
-    half_width = (pl.col("variance") / pl.col("n")).sqrt() * t
+    # One episode in each group leaves no spread to measure, which is not certainty.
+    half_width = pl.when(pl.col("variance") > 0).then((pl.col("variance") / pl.col("n")).sqrt() * t)
     return table.select(*keys, "mean", half_width.alias("half_width"), "groups", "n", *COUNTS)
 
 

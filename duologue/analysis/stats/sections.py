@@ -43,7 +43,12 @@ def sections(
     found = [Section("stopping", "Early stopping", stopped)] if stopped else []
     for results in every:
         for (name, title), make in parts.items():
-            blocks = list(make(results, brief))
+            # The page shows the panel's warnings once, above the leaderboard.
+            warnings = [note.text for note in results.notes if note.is_warning]
+            blocks = [
+                replace(one, warnings=warnings) if isinstance(one, Table) else one
+                for one in make(results, brief)
+            ]
             if len(every) > 1:
                 panel = results.panel
                 if name == "leaderboard":
@@ -88,7 +93,10 @@ def _leaderboard(results: Results, brief: bool) -> Iterator[Block]:
     caption = f"Judge: {results.panel.label}. {_INTERVALS}"
     if overlap:
         where = "in self-play" if overlap.is_self_play else "with the same partners"
-        caption += f" The ranked policies are compared on the same tasks and seats, {where}."
+        caption += (
+            f" The rank is by the mean on the same tasks and seats, {where}, and is no test: see "
+            "the paired differences."
+        )
     if shared:
         yield Note(
             "These policies have not all met the same tasks, seats and partners, so their plain "

@@ -1,0 +1,1 @@
+"""What goes into a paper: the main table and a methods paragraph."""
