@@ -16,10 +16,10 @@ from scipy.stats import norm
 from duologue.analysis.stats.intervals import ALPHA
 from duologue.analysis.stats.means import mean_table
 from duologue.analysis.stats.paired import SAME_PARTNER, differences
-from duologue.analysis.stats.seats import OVERALL, PARTNER_SEED, SEED
+from duologue.analysis.stats.seats import PARTNER_SEED, SEED
 from duologue.analysis.stats.skill import effects
 from duologue.analysis.study import Panel
-from duologue.analysis.summary import PAIRING
+from duologue.analysis.summary import OVERALL, PAIRING
 from duologue.store.manifest import Player
 
 LEVEL = 6.0

@@ -24,10 +24,10 @@ from benchmarks.rows import Row
 from duologue.analysis.stats.intervals import ALPHA
 from duologue.analysis.stats.looks import block_ends
 from duologue.analysis.stats.paired import differences
-from duologue.analysis.stats.seats import OVERALL, PARTNER_SEED, SEED
+from duologue.analysis.stats.seats import PARTNER_SEED, SEED
 from duologue.analysis.stats.sequential import SequentialTest, Slot, in_random_order
 from duologue.analysis.study import Panel
-from duologue.analysis.summary import PAIRING
+from duologue.analysis.summary import OVERALL, PAIRING
 from duologue.store.manifest import Player
 from duologue.store.stopping import StoppingRule
 

@@ -1,6 +1,5 @@
 """`duologue compare`: a study's statistics on a terminal."""
 
-
 import polars as pl
 from rich.console import Console
 

@@ -20,13 +20,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from duologue.analysis.frames import HIGH, LOW
+from duologue.hashing import digest
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
 SEQUENTIAL = "viridis"
 # As many as have a colour of their own. Tables hold them all.
 MAX_SERIES = len(PALETTE)
-MAX_NAME_CHARS = 60
+MAX_NAME_CHARS = 120
 MAX_LABEL_CHARS = 48
 MUTED = "#6B7280"
 WIDTH_INCHES = 6.5
@@ -93,7 +94,15 @@ def first_names(names: pl.Series | Sequence[str], most: int = MAX_SERIES) -> tup
 
 
 def wrapped(name: str, width: int = 28) -> str:
-    return fill(name if len(name) <= MAX_NAME_CHARS else f"{name[:MAX_NAME_CHARS]}...", width)
+    return fill(shortened(name, MAX_NAME_CHARS), width)
+
+
+def shortened(name: str, limit: int = MAX_LABEL_CHARS) -> str:
+    """A name that is cut ends in its hash, so that two long names never get the same label."""
+    if len(name) <= limit:
+        return name
+    half = (limit - len("… #1234")) // 2
+    return f"{name[:half]}…{name[-half:]} #{digest(ascii(name))[:4]}"
 
 
 def style(index: int) -> dict[str, Any]:

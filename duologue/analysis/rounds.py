@@ -18,8 +18,9 @@ from duologue.analysis.frames import (
     whole_panels,
     with_headers,
 )
-from duologue.analysis.stats.seats import OVERALL, counted_seats, with_scores
+from duologue.analysis.stats.seats import counted_seats, with_scores
 from duologue.analysis.study import Panel, Study, StudyRun
+from duologue.analysis.summary import OVERALL
 from duologue.store.episodes import episode_rows, finished_episodes
 from duologue.store.task_table import read_tasks
 

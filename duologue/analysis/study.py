@@ -15,7 +15,8 @@ from duologue.analysis.blocks import Note
 from duologue.analysis.selection import PolicySelection, leave_out
 from duologue.analysis.stats.identity import StudyPolicy, name_policies, player_hash, unused
 from duologue.analysis.stats.pooling import JudgedRun, pool
-from duologue.analysis.stats.seats import OVERALL, counted_seats, with_scores
+from duologue.analysis.stats.seats import counted_seats, with_scores
+from duologue.analysis.summary import OVERALL
 from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.judging.rules import RULES

@@ -9,6 +9,7 @@ PAIRING = ["policy", "partner"]
 PLAYERS = "players"
 # Joins the policies of a group's other seats, as one partner.
 MIXED = " + "
+OVERALL = "overall"
 # False for the copies that a session's branches keep of the calls that they share.
 WAS_MADE = ~(pl.col("answered") & (pl.col("attempts") == 0)).fill_null(False)
 
@@ -43,6 +44,15 @@ def seats(episodes: pl.LazyFrame, *columns: str, every: bool = False) -> pl.Lazy
         .filter(every | (pl.col("tested_seat").fill_null(pl.col("seat")) == pl.col("seat")))
         .select("episode_id", *columns, "seat", *PAIRING)
     )
+
+
+def counted_scores(
+    episodes: pl.LazyFrame, scores: pl.LazyFrame, judge: str, dimension: str
+) -> pl.LazyFrame:
+    """`seats` with one judge's `score`, for those that have it."""
+    own = scores.filter((pl.col("dimension") == dimension) | (dimension == OVERALL), judge=judge)
+    keys = ["episode_id", "seat"]
+    return seats(episodes).join(own.group_by(keys).agg(pl.col("score").mean()), on=keys)
 
 
 def mean_scores(episodes: pl.LazyFrame, scores: pl.LazyFrame, judge: str) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow.compute as pc
 
 from duologue.agents.custom_play import EDITED
-from duologue.analysis.stats.seats import OVERALL
+from duologue.analysis.summary import OVERALL
 from duologue.config.export import ExportConfig
 from duologue.core.tasks import Task
 from duologue.data.game_tasks import is_in_split

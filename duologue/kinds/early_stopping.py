@@ -11,7 +11,6 @@ import polars as pl
 
 from duologue.agents.play import Play
 from duologue.analysis.stats.looks import block_ends
-from duologue.analysis.stats.seats import OVERALL
 from duologue.analysis.stats.sequential import (
     Pairing,
     SequentialTest,
@@ -20,6 +19,7 @@ from duologue.analysis.stats.sequential import (
     links_to,
 )
 from duologue.analysis.stats.stopped import describe_look
+from duologue.analysis.summary import OVERALL
 from duologue.config.schema import Config
 from duologue.config.stopping import StoppingConfig
 from duologue.core.model import MODEL_DOWN_REASONS

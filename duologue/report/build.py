@@ -27,6 +27,7 @@ class Report(NamedTuple):
     title: str
     sections: Sequence[Section]
     transcripts: dict[str, Any]
+    study: Study
 
 
 def build_report(
@@ -49,7 +50,7 @@ def build_report(
                 throughput(study.runs),
                 failures(study.runs),
             ]
-            transcripts = read_transcripts(study, num_transcripts)
+            transcripts = read_transcripts(study, num_transcripts, dimension)
         except UNREADABLE as error:
             if not all(run.snapshot.is_whole() for run in study.runs):
                 continue
@@ -58,9 +59,8 @@ def build_report(
             for run in study.runs:
                 run.snapshot.check_parts()
             raise
-        return Report(
-            _title(study), list(_with_unique_names(_with_warnings(sections))), transcripts
-        )
+        named = list(_with_unique_names(_with_warnings(sections)))
+        return Report(_title(study), named, transcripts, study)
 
 
 def method_sections(study: Study, baseline: str | None = None) -> list[Section]:

@@ -16,7 +16,7 @@ from duologue.report.cells import format_table
 # How a report begins, so that one is replaced and no other file is.
 SIGNATURE = '<!doctype html>\n<!-- Written by "duologue report" -->'
 MAX_ROWS_SHOWN, MAX_ROWS_UNFOLDED = 500, 24
-SCRIPTS = ("dom.js", "tables.js", "transcript.js", "browser.js")
+SCRIPTS = ("dom.js", "tables.js", "transcript.js", "sources.js", "browser.js")
 _MEDIA = {"csv": "text/csv", "md": "text/markdown", "tex": "text/x-tex", "svg": "image/svg+xml"}
 
 
@@ -26,6 +26,8 @@ def to_html(report: Report, files_by_block: Mapping[str, Mapping[str, str]]) -> 
         f"default-src 'none'; script-src '{_hash(script)}'; style-src '{_hash(style)}'; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
+    if "choices" in report.transcripts:  # It is served, and asks its server for transcripts.
+        policy += "; connect-src 'self'"
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from duologue.analysis.blocks import Chart, Table
+from duologue.analysis.blocks import Chart, Note, Section, Table
 from duologue.analysis.charts import to_svg
 from duologue.report.cells import MINUS, MISSING, as_words, format_table
 from duologue.spreadsheet import as_text
@@ -47,6 +47,11 @@ _LATEX = str.maketrans(
         "τ": r"$\tau$",
     }
 )
+
+
+def files_by_block(sections: Iterable[Section]) -> dict[str, dict[str, str]]:
+    blocks = (block for section in sections for block in section.blocks)
+    return {block.name: files_of(block) for block in blocks if not isinstance(block, Note)}
 
 
 def files_of(block: Table | Chart) -> dict[str, str]:

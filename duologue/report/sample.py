@@ -4,20 +4,30 @@ import polars as pl
 
 SEED = 0
 SHARE_FOR_FAILURES = 0.1
+# Those of the leading dimension are taken in any case.
+SHARE_FOR_EXTREMES = 0.4
 EPISODES_PER_DRAW = 6
 # Episodes that agree in these met the same task and the same random draws.
 _DRAW = ["task_id", "repeat", "tested_seat"]
 
 
-def choose_episodes(episodes: pl.DataFrame, limit: int) -> pl.DataFrame:
-    """Failures first, then several episodes of one draw at a time, scenario after scenario.
+def choose_episodes(
+    episodes: pl.DataFrame, limit: int, extremes: pl.DataFrame | None = None
+) -> pl.DataFrame:
+    """Failures, then `extremes`, then several episodes of a draw at a time, scenario by scenario.
 
     Those of a draw share a partner where they can, so that they are worth reading side by side.
     `episodes` has `run`, `has_failure`, and the short columns of that table.
     """
     if episodes.height <= limit:
         return episodes
-    failed = _failures(episodes, "episode_id", limit)
+    first = [_failures(episodes, "episode_id", limit)]
+    if extremes is not None:
+        keys = ["run", "episode_id"]
+        has_room = pl.col("is_leading") | (pl.int_range(pl.len()) < limit * SHARE_FOR_EXTREMES)
+        wanted = extremes.unique(keys, keep="first", maintain_order=True).filter(has_room)
+        chosen = wanted.select(keys).join(episodes, on=keys, maintain_order="left")
+        first.append(chosen.select(episodes.columns))
     draws = (
         episodes.group_by(draw=pl.struct(_DRAW).hash(SEED))
         .agg(pl.col("scenario_id").min())
@@ -35,7 +45,7 @@ def choose_episodes(episodes: pl.DataFrame, limit: int) -> pl.DataFrame:
         .sort(pl.col("rank") // EPISODES_PER_DRAW, "order", "rank")
         .select(episodes.columns)
     )
-    return pl.concat([failed, matched]).unique(["run", "episode_id"], maintain_order=True)[:limit]
+    return pl.concat([*first, matched]).unique(["run", "episode_id"], maintain_order=True)[:limit]
 
 
 def choose_contexts(contexts: pl.DataFrame, limit: int) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from duologue.analysis.blocks import Block, Chart, Note, Section, Table
 from duologue.analysis.bottleneck import bottleneck_shares
-from duologue.analysis.charts import MAX_LABEL_CHARS, MAX_SERIES, MUTED, colour, new_figure
+from duologue.analysis.charts import MAX_SERIES, MUTED, colour, new_figure, shortened
 from duologue.analysis.study import StudyRun
 from duologue.errors import InputError
 from duologue.report.cells import frame_of
@@ -134,7 +134,7 @@ def _chart(frame: pl.DataFrame, suffix: str) -> Iterator[Chart]:
             axes.set_xlabel(f"{unit} of work")
     figure.legend(
         [Line2D([], [], color=colour(index)) for index in range(len(models))],
-        [model[:MAX_LABEL_CHARS] for model in models],
+        list(map(shortened, models)),
         loc="outside upper center",
         ncols=min(4, len(models)),
     )

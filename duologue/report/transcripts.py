@@ -11,6 +11,7 @@ import polars as pl
 from duologue import registry
 from duologue.analysis.annotations import annotate, annotated_tables
 from duologue.analysis.blocks import Annotation
+from duologue.analysis.stats.results import find_dimension
 from duologue.analysis.study import Study, StudyRun
 from duologue.core.tasks import Task
 from duologue.envs.sotopia.views import judge_view
@@ -25,21 +26,64 @@ Row = Mapping[str, Any]
 SHARE_FOR_CONTEXTS = 0.25
 
 
-def read_transcripts(study: Study, limit: int) -> dict[str, Any]:
-    episodes = pl.concat(_episode_index(study, run) for run in study.runs)
+def read_transcripts(study: Study, limit: int, dimension: str | None = None) -> dict[str, Any]:
+    episodes = pl.concat(episode_index(study, run) for run in study.runs)
     contexts = pl.concat(map(_context_index, study.runs))
     room = max(int(limit * SHARE_FOR_CONTEXTS), limit - episodes.height)
     some_contexts = choose_contexts(contexts, room)
-    some_episodes = choose_episodes(episodes, limit - some_contexts.height)
+    leading = [find_dimension(one, dimension) or one.main_score for one in study.panels]
+    room, extremes = limit - some_contexts.height, _extremes(study, leading)
+    some_episodes = choose_episodes(episodes, room, extremes)
+    lacking = extremes.join(some_episodes, on=["run", "episode_id"], how="anti")
+    scores = ["judge", "dimension"]
+    return items_of(study, some_episodes, some_contexts) | {
+        "totals": {"episodes": episodes.height, "contexts": contexts.height},
+        "num_runs": len(study.runs),
+        "abbreviations": list(ABBREVIATIONS.items()),
+        "dimension": next(iter(leading), None),
+        # The scores of which the sample has every policy's lowest and highest.
+        "extremes": extremes.join(lacking, on=scores, how="anti").select(scores).unique().rows(),
+    }
+
+
+def _extremes(study: Study, leading: Sequence[str]) -> pl.DataFrame:
+    """An episode with each policy's lowest and highest score, in the leading dimensions first."""
+    columns = dict.fromkeys(["run", "episode_id", "judge", "dimension"], pl.String)
+    found = [pl.LazyFrame(schema=columns | {"is_leading": pl.Boolean})]
+    for panel, first in zip(study.panels, leading, strict=True):
+        for name in panel.score_names:
+            ends = pl.col(name).arg_min().append(pl.col(name).arg_max())
+            seats = panel.scored_seats.select("policy", "run", "episode_id", name)
+            found.append(
+                seats.group_by("policy", maintain_order=True)
+                .agg(pl.col("run", "episode_id").gather(ends))
+                .explode("run", "episode_id")
+                .select(
+                    "run",
+                    "episode_id",
+                    judge=pl.col("run").replace(panel.judge_names),
+                    dimension=pl.lit(name),
+                    is_leading=pl.lit(name == first),
+                )
+            )
+    every = pl.concat(one.collect() for one in found)
+    return every.sort("is_leading", descending=True, maintain_order=True)
+
+
+def items_of(
+    study: Study, episodes: pl.DataFrame, contexts: pl.DataFrame | None = None
+) -> dict[str, list[dict[str, Any]]]:
+    """These transcripts as `items`, each with its place among the `tasks`."""
     numbers: dict[Task, int] = {}
     items = []
     for run in study.runs:
         found = [
-            *_episodes(run, some_episodes.filter(run=run.name)),
+            *_episodes(run, episodes.filter(run=run.name)),
             *(
                 one
                 for method in registry.methods()
-                for one in method.branches(run.snapshot, some_contexts.filter(run=run.name))
+                if contexts is not None
+                for one in method.branches(run.snapshot, contexts.filter(run=run.name))
             ),
         ]
         for task, item in found:
@@ -48,16 +92,10 @@ def read_transcripts(study: Study, limit: int) -> dict[str, Any]:
                 ["duologue", "show", run.folder.label, item.pop("shown_by", item["id"])]
             )
             items.append(item | {"run": run.name, "task": number, "command": command})
-    return {
-        "totals": {"episodes": episodes.height, "contexts": contexts.height},
-        "items": items,
-        "tasks": list(map(_task, numbers)),
-        "num_runs": len(study.runs),
-        "abbreviations": list(ABBREVIATIONS.items()),
-    }
+    return {"items": items, "tasks": list(map(_task, numbers))}
 
 
-def _episode_index(study: Study, run: StudyRun) -> pl.DataFrame:
+def episode_index(study: Study, run: StudyRun) -> pl.DataFrame:
     has_failure = pl.col("status") != "ok"
     for panel in study.panels:
         is_failed = (pl.col("run") == run.name) & (pl.col("status") == "failed")

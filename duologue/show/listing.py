@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import polars as pl
 from rich.console import Console
 
+from duologue.analysis.summary import OVERALL, counted_scores
 from duologue.core.tasks import NUM_SEATS
 from duologue.errors import InputError, suggest
+from duologue.judging.dimensions import ABBREVIATIONS
 from duologue.judging.judging import judging_id, judging_kind
+from duologue.judging.rules import RULES
 from duologue.store.folder import Folder
 from duologue.store.manifest import Fingerprint, read_manifest
 from duologue.store.run import read_consistently
@@ -28,10 +31,16 @@ class Wanted(NamedTuple):
     status: str | None
     skip: int
     limit: int
+    # `lowest` or `highest`, and the score to sort by if it is not the run's main one.
+    sort: str | None = None
+    dimension: str | None = None
+    judge: str | None = None
 
     @property
     def is_narrowed(self) -> bool:
-        return bool(self.policies or self.scenario is not None or self.status or self.skip)
+        return bool(
+            self.policies or self.scenario is not None or self.status or self.skip or self.sort
+        )
 
 
 def find_episodes(folder: Folder, wanted: Wanted) -> pl.DataFrame:
@@ -44,14 +53,50 @@ def find_episodes(folder: Folder, wanted: Wanted) -> pl.DataFrame:
 
     def read(now: Snapshot) -> pl.DataFrame:
         episodes = now.scan("episodes").select(*_ORDER, *_LISTED).filter(filters).collect()
-        return _with_status(episodes, wanted.status, fingerprint, now).sort(_ORDER)
+        episodes = _with_status(episodes, wanted.status, fingerprint, now).sort(_ORDER)
+        return _by_score(episodes, wanted, fingerprint, now) if wanted.sort else episodes
 
     return read_consistently(folder, read)
 
 
+def _sort_score(wanted: Wanted, fingerprint: Fingerprint) -> tuple[str, str]:
+    """The judge and the dimension."""
+    judges = {
+        name: [own["name"] for own in one.settings["dimensions"]]
+        for name, one in fingerprint.judges.items()
+        if one.settings.get("dimensions")
+    }
+    if not judges:
+        raise InputError(
+            "--sort: This run has no judge, and so no scores. Add some with job: judge."
+        )
+    if (judge := wanted.judge or next(iter(judges))) not in judges:
+        raise InputError(f"--judge: Unknown judge '{judge}'. {suggest(judge, judges)}")
+    names = [*judges[judge], OVERALL]
+    is_by_rule = fingerprint.judges[judge].model.get("model") == RULES
+    asked = wanted.dimension or (names[0] if is_by_rule else "goal" if "goal" in names else OVERALL)
+    for name in names:
+        if asked.lower() in (name.lower(), ABBREVIATIONS.get(name, name).lower()):
+            return judge, name
+    raise InputError(f"--dimension: {judge} does not score '{asked}'. {suggest(asked, names)}")
+
+
+def _by_score(
+    episodes: pl.DataFrame, wanted: Wanted, fingerprint: Fingerprint, now: Snapshot
+) -> pl.DataFrame:
+    """By the lowest or the highest of its counted seats, or of the first named policy's."""
+    score, is_highest = pl.col("score"), wanted.sort == "highest"
+    scores = counted_scores(episodes.lazy(), now.scan("scores"), *_sort_score(wanted, fingerprint))
+    own = scores.filter(policy=wanted.policies[0]) if wanted.policies else scores
+    ends = own.group_by("episode_id").agg(score.max() if is_highest else score.min()).collect()
+    scored = episodes.join(ends, on="episode_id", how="left", maintain_order="left")
+    return scored.sort("score", descending=is_highest, nulls_last=True, maintain_order=True)
+
+
 def list_episodes(path: str, wanted: Wanted, console: Console) -> None:
     episodes = find_episodes(folder := Folder(path), wanted)
-    names, policies = scenario_names(folder), read_manifest(folder).fingerprint.marked_names
+    fingerprint = read_manifest(folder).fingerprint
+    names, policies = scenario_names(folder), fingerprint.marked_names
     size = episodes.select(pl.col("policies").list.len().max()).item()
     rows = [
         [
@@ -61,11 +106,14 @@ def list_episodes(path: str, wanted: Wanted, console: Console) -> None:
             *[""] * (size - len(row["policies"])),
             row["stop_reason"] if row["status"] == "ok" else f"failed: {row['stop_reason']}",
             row["num_turns"],
+            *([row["score"]] if wanted.sort else []),
         ]
         for row in episodes.slice(wanted.skip, wanted.limit).iter_rows(named=True)
     ]
     if rows:
         headers = ["Episode", "Scenario", *(f"Seat {n}" for n in range(size)), "Ending", "Turns"]
+        if wanted.sort:
+            headers.append("{1} by {0}".format(*_sort_score(wanted, fingerprint)))
         print_table(make_table(headers, rows, 3 + size), console)
     printer(console)(footer(path, "episode", "a transcript", rows, episodes.height, wanted))
 

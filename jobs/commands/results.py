@@ -1,4 +1,4 @@
-"""The commands that present a run's results: show, report, compare, table and hard."""
+"""The commands that present a run's results: show, report, browse, compare, table and hard."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -48,6 +48,13 @@ class Status(StrEnum):
     FAILED = "failed"
 
 
+class Sort(StrEnum):
+    """Which scores `--sort` lists first."""
+
+    LOWEST = "lowest"
+    HIGHEST = "highest"
+
+
 @app.command()
 def show(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")],
@@ -75,6 +82,13 @@ def show(
     ] = False,
     limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to list.")] = 50,
     skip: Annotated[int, typer.Option(min=0, help="How many to pass over first.")] = 0,
+    sort: Annotated[Sort | None, typer.Option(help="List these scores first.")] = None,
+    dimension: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What --sort goes by.", show_default="goal")
+    ] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose scores --sort goes by.")
+    ] = None,
 ) -> None:
     """List a run's episodes or lookahead contexts, or show one with its scores."""
     from duologue.show.listing import Wanted, find_episodes
@@ -82,7 +96,18 @@ def show(
     from duologue.store.manifest import read_manifest
 
     kind = registry.kind_of(read_manifest(Folder(run)))
-    wanted = Wanted(policy or (), scenario, status and str(status), skip, limit)
+    wanted = Wanted(
+        policy or (),
+        scenario,
+        status and str(status),
+        skip,
+        limit,
+        sort and str(sort),
+        dimension,
+        judge,
+    )
+    if (dimension or judge) and not sort:
+        raise InputError("--dimension and --judge say what --sort goes by. Add --sort lowest.")
     readers = [str(reader) for reader in ([seat] if seat else Reader)] if prompts or seat else None
     if episode is None and readers:
         raise InputError(f"Name an episode. `duologue show {run}` lists them.")
@@ -96,7 +121,8 @@ def show(
         kind.list_items(run, wanted, Console())
     elif wanted.is_narrowed:
         raise InputError(
-            "--policy, --scenario, --status and --skip are for the list. Drop them or the id."
+            "--policy, --scenario, --status, --sort and --skip are for the list. Drop them or "
+            "the id."
         )
     else:
         kind.show_item(run, episode, readers, Console())
@@ -135,7 +161,7 @@ def report(
     from duologue.report import saving
     from duologue.report.build import build_report
     from duologue.report.document import to_html
-    from duologue.report.formats import files_of
+    from duologue.report.formats import files_by_block
     from duologue.store.folder import join_path
 
     echo = printer(Console())
@@ -148,7 +174,7 @@ def report(
     if out is None:
         saving.check_page(out := join_path(runs[0], "report.html"))
     blocks = [block for section in built.sections for block in section.blocks]
-    files = {block.name: files_of(block) for block in blocks if not isinstance(block, Note)}
+    files = files_by_block(built.sections)
     if export is not None:
         echo(f"Wrote {saving.save_export(export, built, files):,} files to {export}")
     saving.save_page(out, to_html(built, files))
@@ -156,6 +182,27 @@ def report(
     echo(f"Wrote {out}" + (f", with {num_shown:,} of {total:,} transcripts" if total else ""))
     if num_warnings := sum(isinstance(block, Note) and block.is_warning for block in blocks):
         echo(f"Warnings in it, to read before quoting its numbers: {num_warnings}")
+
+
+@app.command()
+def browse(
+    runs: Runs,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8642,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="What the others are compared with.")
+    ] = None,
+    dimension: Dimension = None,
+    drop: Drop = None,
+    label: Label = None,
+) -> None:
+    """Serve the report on this machine alone, with a search of every episode."""
+    from duologue.analysis.selection import PolicySelection
+    from duologue.jobs.browse import listen, serve_report
+    from duologue.report.build import build_report
+
+    selection = PolicySelection.from_options(drop, label)
+    with listen(port) as listening:
+        serve_report(build_report(runs, 0, baseline, dimension, selection), listening, Console())
 
 
 @app.command()

@@ -17,7 +17,7 @@ from duologue.analysis.judges.estimates import (
     table_of,
 )
 from duologue.analysis.judges.plots import dot_plot
-from duologue.analysis.stats.seats import OVERALL
+from duologue.analysis.summary import OVERALL
 
 _PAIR = ["First", "Second", "Dimension"]
 _FIGURES = ["First mean", "Second mean", "Difference", "Difference low", "Difference high"]

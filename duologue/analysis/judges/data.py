@@ -11,9 +11,8 @@ from typing import NamedTuple
 import polars as pl
 
 from duologue.analysis.stats.identity import player_hash, unused
-from duologue.analysis.stats.seats import OVERALL
 from duologue.analysis.study import StudyRun
-from duologue.analysis.summary import renamed
+from duologue.analysis.summary import OVERALL, renamed
 from duologue.analysis.summary import seats as seats_of
 from duologue.core.tasks import MAX_SEATS
 from duologue.data.ratings.stored import read_ratings

@@ -21,7 +21,7 @@ from duologue.analysis.judges.estimates import (
     table_of,
 )
 from duologue.analysis.judges.plots import dot_plot, score_scatter
-from duologue.analysis.stats.seats import OVERALL
+from duologue.analysis.summary import OVERALL
 from duologue.store.manifest import Player
 
 PEOPLE = "People"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import polars as pl
 from matplotlib.figure import Figure
 
-from duologue.analysis.charts import MAX_LABEL_CHARS, MUTED, WIDTH_INCHES, colour, new_figure
+from duologue.analysis.charts import MUTED, WIDTH_INCHES, colour, new_figure, shortened
 from duologue.judging.dimensions import SOTOPIA_EVAL
 
 _MARKERS = "osD^v<>P"
@@ -37,8 +37,8 @@ def dot_plot(panels: Mapping[str, pl.DataFrame], *, is_correlation: bool = False
         axes.set(xlabel=label, ylim=(len(dimensions) - 0.5, -0.5))
         if is_correlation:
             axes.set_xlim(right=1.03)
-    all_axes[0].set_yticks(range(len(dimensions)), [_truncated(name) for name in dimensions])
-    labels = [_truncated(name) for name in handles]
+    all_axes[0].set_yticks(range(len(dimensions)), [shortened(name) for name in dimensions])
+    labels = [shortened(name) for name in handles]
     figure.legend(handles.values(), labels, loc="outside upper center", ncols=2)
     return figure
 
@@ -59,9 +59,5 @@ def score_scatter(by_judge: Mapping[str, pl.DataFrame]) -> Figure:
             range(int(goal.low), int(goal.high) + 1, 2),
         )
         axes.set(xlim=limits, ylim=limits, xticks=ticks, yticks=ticks, aspect="equal")
-        axes.set(title=_truncated(name, 26), xlabel="People's mean", ylabel="Judge")
+        axes.set(title=shortened(name, 26), xlabel="People's mean", ylabel="Judge")
     return figure
-
-
-def _truncated(name: str, limit: int = MAX_LABEL_CHARS) -> str:
-    return name if len(name) <= limit else f"{name[: limit // 2]}…{name[1 - limit // 2 :]}"

@@ -10,7 +10,12 @@ from duologue.analysis.stats.flags import flags, listed
 from duologue.analysis.stats.leaderboard import leaderboard
 from duologue.analysis.stats.means import COUNTS, mean_table
 from duologue.analysis.stats.paired import SAME_PARTNER, holm, sweep_differences
-from duologue.analysis.stats.results import against_baseline, find_dimension, find_policy
+from duologue.analysis.stats.results import (
+    against_baseline,
+    explain_headings,
+    find_dimension,
+    find_policy,
+)
 from duologue.analysis.stats.stopped import stopped_runs
 from duologue.errors import InputError, suggest
 
@@ -47,7 +52,9 @@ def main_table(
     runs = {run.name: run for group in groups for run in group.panel.runs}.values()
     warnings += (one for run in runs for one in run.manifest.warnings)
     cells = pl.concat(frames)
-    return MainTable(cells, _caption(groups, cells), list(dict.fromkeys(warnings)))
+    return MainTable(
+        cells, _caption(groups, cells) + explain_headings(columns), list(dict.fromkeys(warnings))
+    )
 
 
 def _columns(groups: Sequence[Group], wanted: Sequence[str]) -> list[str]:

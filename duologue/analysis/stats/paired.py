@@ -16,9 +16,10 @@ from duologue.analysis.stats.intervals import (
     with_interval,
 )
 from duologue.analysis.stats.means import COUNTS, SLOT, keyed_seats, ranges_of
-from duologue.analysis.stats.seats import OVERALL, SEED
+from duologue.analysis.stats.seats import SEED
 from duologue.analysis.stats.stopped import difference_alpha, look_share, with_looks
 from duologue.analysis.study import Panel
+from duologue.analysis.summary import OVERALL
 
 POWER = 0.8
 SAME_PARTNER, SELF_PLAY, HEAD_TO_HEAD = "same partner", "self-play", "head to head"

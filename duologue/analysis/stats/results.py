@@ -11,11 +11,10 @@ from duologue.analysis.stats.identity import StudyPolicy
 from duologue.analysis.stats.leaderboard import leaderboard
 from duologue.analysis.stats.means import benchmark_table, mean_table
 from duologue.analysis.stats.paired import sweep_differences
-from duologue.analysis.stats.seats import OVERALL
 from duologue.analysis.stats.skill import effects
 from duologue.analysis.stats.stopped import named_looks, stopped_runs
 from duologue.analysis.study import Panel, Study
-from duologue.analysis.summary import PAIRING
+from duologue.analysis.summary import OVERALL, PAIRING
 from duologue.errors import InputError, suggest
 from duologue.judging.dimensions import ABBREVIATIONS
 from duologue.store.manifest import ORACLE_MARK
@@ -119,6 +118,13 @@ def find_dimension(panel: Panel, name: str | None) -> str | None:
 
 def heading(dimension: str) -> str:
     return ABBREVIATIONS.get(dimension, "Overall" if dimension == OVERALL else dimension)
+
+
+def explain_headings(dimensions: Iterable[str]) -> str:
+    """A sentence for a caption, or nothing if no heading is an abbreviation."""
+    short = [name for name in dimensions if name in ABBREVIATIONS and name != "goal"]
+    meanings = ", ".join(f"{heading(name)} {name.replace('_', ' ')}" for name in short)
+    return f" The dimensions are abbreviated: {meanings}." if short else ""
 
 
 def _simplest_first(panel: Panel) -> list[str]:

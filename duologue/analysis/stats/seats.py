@@ -5,11 +5,10 @@ from collections.abc import Mapping
 import polars as pl
 
 from duologue.analysis.stats.identity import StudyPolicy
-from duologue.analysis.summary import MIXED, PAIRING, seats
+from duologue.analysis.summary import MIXED, OVERALL, PAIRING, seats
 from duologue.judging.judging import judging_id, judging_kind
 from duologue.store.snapshot import Snapshot
 
-OVERALL = "overall"
 # The training seeds of the adapters in this seat and the other, or null.
 SEED, PARTNER_SEED = "training_seed", "partner_training_seed"
 # Joins and groups need far less memory with 64 bits than with an id's text.

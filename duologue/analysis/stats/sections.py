@@ -9,7 +9,7 @@ from duologue.analysis.blocks import Block, Chart, Note, Section, Table
 from duologue.analysis.stats.flags import listed
 from duologue.analysis.stats.headers import pivot, select_columns
 from duologue.analysis.stats.means import COUNTS
-from duologue.analysis.stats.results import Results, heading, results_of
+from duologue.analysis.stats.results import Results, explain_headings, heading, results_of
 from duologue.analysis.stats.stopped import describe_rule, for_display, named_looks, stopped_runs
 from duologue.analysis.study import Study
 from duologue.analysis.summary import PLAYERS
@@ -126,7 +126,8 @@ def _leaderboard(results: Results, brief: bool) -> Iterator[Block]:
         "dimensions",
         "Every dimension",
         pivot(named, "dimension", "mean", COUNTS),
-        "Means over all of a policy's scored seats. Overall is the mean of the dimensions.",
+        "Means over all of a policy's scored seats. Overall is the mean of the dimensions."
+        + explain_headings(results.panel.dimensions),
     )
     if not brief:
         columns = ["policy", "dimension", *_MEAN, *COUNTS, *bounds]

@@ -94,6 +94,37 @@ class FilterRule(Struct, frozen=True):
         return self.within_caps(self.passing(candidates))
 
 
+def why_kept_or_dropped(
+    candidates: Sequence[Candidate], kept: Sequence[bool], rule: FilterRule | None
+) -> list[str]:
+    """A sentence for each candidate of a context. `kept` is as it was stored."""
+    if not any(kept):
+        return ["Dropped: the context failed, so none is kept."] * len(candidates)
+    if rule is None:
+        return [f"{'Kept' if one else 'Dropped'}: one pair is chosen at random." for one in kept]
+    reaching, threshold = rule.at_threshold(candidates), f"the threshold of {rule.threshold:g}"
+    states = {one.mental_state for one, is_kept in zip(candidates, kept, strict=True) if is_kept}
+
+    def why(candidate: Candidate, is_kept: bool) -> str:
+        if is_kept and reaching:
+            return f"Kept: it reaches {threshold}."
+        if is_kept:
+            return f"Kept as the fallback: none reaches {threshold}, and it is the best."
+        if candidate.pruned:
+            return "Dropped: it was pruned before it had all of its rollouts."
+        if candidate.score(rule.goal) is None:
+            return "Dropped: it has no score."
+        if candidate not in reaching:
+            return f"Dropped: it is below {threshold}."
+        if candidate.mental_state in states:
+            return (
+                f"Dropped by a cap: it reaches {threshold}, but max_actions is {rule.max_actions}."
+            )
+        return f"Dropped by a cap: it reaches {threshold}, but max_states is {rule.max_states}."
+
+    return list(map(why, candidates, kept))
+
+
 def default_threshold(judge: Judge) -> float:
     """As far up the judge's scale as ToMA's 9 is on a scale to 10."""
     scale = judge.dimensions[0]

@@ -11,7 +11,7 @@ from duologue.core.tasks import Task
 from duologue.core.transcript import quote
 from duologue.envs.sotopia.views import judge_view
 from duologue.errors import InputError
-from duologue.methods.toma.stored import stored_lookahead
+from duologue.methods.toma.stored import stored_lookahead, with_reasons
 from duologue.show.listing import Wanted, footer, in_scenario, scenario_names
 from duologue.show.replay import RebuiltCall, replay
 from duologue.show.transcript import find_row, print_call, print_indented, print_move
@@ -51,9 +51,9 @@ def show_context(path: str, prefix: str, prompts_of: list[str] | None, console: 
     console.print()
     for move in row["turns"]:
         print_move(move, task.names, console)
-    for piece in snapshot.pieces_of("candidates", pl.Series([row["context_id"]])):
-        for candidate in piece.to_pylist():
-            _print_candidate(candidate, row, task, console)
+    candidates = list(snapshot.rows_of("candidates", pl.Series([row["context_id"]])))
+    for candidate in with_reasons(candidates, read_manifest(folder).fingerprint):
+        _print_candidate(candidate, row, task, console)
 
 
 def _print_candidate(
@@ -63,6 +63,7 @@ def _print_candidate(
     title = f"State {candidate['state']}, utterance {candidate['utterance']}: {score}"
     title += ", kept" * candidate["kept"] + ", pruned" * bool(candidate["pruned"])
     console.print(plain(f"\n===== {title} =====", "bold"))
+    console.print(plain(candidate["why"], "dim"))
     if candidate["action_type"]:
         place = {"turn": stored_episode(context, task).num_turns, "seat": context["target_seat"]}
         print_move(candidate | place | {"thought": candidate["mental_state"]}, task.names, console)
@@ -82,9 +83,15 @@ def _print_candidate(
 
 
 def list_contexts(path: str, wanted: Wanted, console: Console) -> None:
-    if wanted.policies or wanted.status not in (None, "ok", "failed"):
+    if (
+        wanted.policies
+        or wanted.dimension
+        or wanted.judge
+        or wanted.status not in (None, "ok", "failed")
+    ):
         raise InputError(
-            f"{path} holds contexts, which are chosen by --scenario, and --status ok or failed."
+            f"{path} holds contexts, which are chosen by --scenario, and --status ok or failed. "
+            "--sort goes by their best candidates."
         )
     folder = Folder(path)
     filters = [in_scenario(wanted.scenario, folder)]
@@ -100,6 +107,11 @@ def list_contexts(path: str, wanted: Wanted, console: Console) -> None:
         return contexts.join(results, on="context_id").sort("task_id", "context_id").collect()
 
     contexts = read_consistently(folder, read)
+    if wanted.sort:
+        is_highest = wanted.sort == "highest"
+        contexts = contexts.sort(
+            "score", descending=is_highest, nulls_last=True, maintain_order=True
+        )
     names = scenario_names(folder)
     rows = [
         [

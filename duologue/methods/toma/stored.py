@@ -13,7 +13,7 @@ from duologue.agents.policy import Policy
 from duologue.core.tasks import Task
 from duologue.judging.judge import Judge
 from duologue.methods.toma.contexts import Context
-from duologue.methods.toma.filtering import Candidate
+from duologue.methods.toma.filtering import Candidate, why_kept_or_dropped
 from duologue.methods.toma.lookahead import Lookahead, Search
 from duologue.store.episodes import stored_environment, stored_episode
 from duologue.store.manifest import Fingerprint, read_manifest
@@ -57,6 +57,14 @@ def stored_candidates(
             yield rows[id], [one for one, _ in pairs], [one for one, is_kept in pairs if is_kept]
 
 
+def with_reasons(rows: list[dict[str, Any]], fingerprint: Fingerprint) -> list[dict[str, Any]]:
+    """One context's rows of `candidates`, each with `why` it was kept or dropped."""
+    rule = msgspec.convert(fingerprint.method, Search).keep
+    candidates, kept = msgspec.convert(rows, list[Candidate]), [row["kept"] for row in rows]
+    reasons = why_kept_or_dropped(candidates, kept, rule)
+    return [row | {"why": why} for row, why in zip(rows, reasons, strict=True)]
+
+
 def candidate_counts(candidates: pl.LazyFrame, threshold: float | None) -> pl.DataFrame:
     score, is_whole = pl.col("score"), pl.col("pruned").ne_missing(True)
     return candidates.select(
@@ -77,7 +85,8 @@ def browser_items(
         return
     candidates, tasks = defaultdict(list), read_tasks(snapshot.folder)
     ids, wanted = chosen["unit_id"].unique(), set(chosen["id"])
-    policies = read_manifest(snapshot.folder).fingerprint.policies
+    fingerprint = read_manifest(snapshot.folder).fingerprint
+    policies = fingerprint.policies
     for row in snapshot.rows_of("candidates", ids):
         candidates[row["context_id"]].append(row)
     for row in (one for one in snapshot.rows_of("contexts", ids) if one["context_id"] in wanted):
@@ -94,7 +103,7 @@ def browser_items(
             "tested_seat": target,
             "status": "failed" if row["status"] != "ok" else "scored" if is_scored else "unjudged",
             "turns": row["turns"],
-            "candidates": branches,
+            "candidates": branches if row["policy"] else with_reasons(branches, fingerprint),
             "shown_by": row["episode_id"] if row["policy"] else row["context_id"],
         }
         yield tasks[row["task_id"]], item

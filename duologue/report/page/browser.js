@@ -1,51 +1,19 @@
-// Filters and lists the transcripts, and shows one, or two of the same task.
+// Lists the transcripts that match the filters, and shows one, or two of the same task.
+// The address after # holds the filters and what is shown, so it can be linked to.
 
-const LOOKAHEAD = "best candidate";
-const unique = (values) => [...new Set(values)];
-const sorted = (values) => unique(values).sort((a, b) => a.localeCompare(b, undefined, { numeric: true }));
-const scenarioOf = (item) => data.tasks[item.task].name;
+const PREFIX = "#transcripts?";
+const form = document.getElementById("filters");
+const source = data.choices ? served : embedded;
+const keyOf = (item) => (data.num_runs > 1 ? `${item.run}/${item.id}` : item.id);
+const defaultOf = (field) => (field.options ? ([...field.options].find((one) => one.defaultSelected) ?? field.options[0])?.value ?? "" : "");
+const fields = () => [...form.elements].filter((field) => field.name);
+const stateInAddress = () => Object.fromEntries(new URLSearchParams(location.hash.startsWith(PREFIX) ? location.hash.slice(PREFIX.length) : ""));
+const addressOf = (state) => PREFIX + new URLSearchParams(Object.entries(state).filter(([, value]) => value));
 
-/** Those of the seats that count and that `policy` plays. A missing score is not among them. */
-function scoresOf(item, { policy, judge, dimension }) {
-  if (item.candidates) {
-    const scores = item.candidates.map((one) => one.score).filter((score) => score != null);
-    return dimension === LOOKAHEAD && scores.length > 0 ? [Math.max(...scores)] : [];
-  }
-  const seats = item.verdicts.find((verdict) => verdict.judge === judge)?.seats ?? [];
-  return seats
-    .filter((_, seat) => (item.tested_seat ?? seat) === seat && (!policy || item.policies[seat] === policy))
-    .flatMap((scores) => scores.filter(([own]) => own === dimension).map(([, score]) => score));
-}
-
-function matches(item, wanted) {
-  const low = wanted.low === "" ? -Infinity : Number(wanted.low);
-  const high = wanted.high === "" ? Infinity : Number(wanted.high);
-  const words = wanted.words.toLowerCase();
-  return (
-    (!wanted.run || item.run === wanted.run) &&
-    (!wanted.policy || item.policies.includes(wanted.policy)) &&
-    (!wanted.scenario || scenarioOf(item) === wanted.scenario) &&
-    (!wanted.status || item.status === wanted.status) &&
-    ((wanted.low === "" && wanted.high === "") || scoresOf(item, wanted).some((score) => low <= score && score <= high)) &&
-    (!words || item.id.startsWith(words) || [...item.turns, ...(item.candidates ?? [])].some((move) => move.argument?.toLowerCase().includes(words)))
-  );
-}
-
-function inOrder(items, wanted) {
-  const sign = Number(wanted.order);
-  if (!sign) return items;
-  const rank = (item) => Math.min(...scoresOf(item, wanted).map((score) => sign * score));
-  return items.toSorted((a, b) => rank(a) - rank(b) || 0);
-}
-
-/** The same draw comes first, and then the same partner. */
-function othersOfTask(item) {
-  const distance = (other) =>
-    4 * (other.repeat !== item.repeat || other.tested_seat !== item.tested_seat) +
-    item.policies.reduce((sum, policy, seat) => sum + (seat > 0 ? 3 : 2) * (other.policies[seat] !== policy), 0);
-  return data.items
-    .filter((other) => other !== item && other.task === item.task && !other.candidates === !item.candidates)
-    .sort((a, b) => distance(a) - distance(b));
+/** `replaces` is for the next letter of a word, which needs no step of its own in the history. */
+function go(state, replaces = false) {
+  history[replaces ? "replaceState" : "pushState"](null, "", addressOf(state));
+  show();
 }
 
 function describe(item) {
@@ -54,72 +22,139 @@ function describe(item) {
   return [...details, data.num_runs > 1 && item.run].filter(Boolean).join(", ");
 }
 
-function read(item) {
-  const others = othersOfTask(item);
+/** The same draw comes first, and then the same partner. */
+function nearestFirst(item, others) {
+  const distance = (other) =>
+    4 * (other.repeat !== item.repeat || other.tested_seat !== item.tested_seat) +
+    item.policies.reduce((sum, policy, seat) => sum + (seat > 0 ? 3 : 2) * (other.policies[seat] !== policy), 0);
+  return others
+    .filter((other) => keyOf(other) !== keyOf(item) && other.task.key === item.task.key && !other.candidates === !item.candidates)
+    .sort((a, b) => distance(a) - distance(b));
+}
+
+const notHere = (key) => el("p.warning", `This page has no transcript ${key}. duologue browse reaches every episode of a run.`);
+
+function drawReader(item, others, beside, state) {
   const choice = el("select", new Option(others.length > 0 ? "nothing" : "no other of this task is here", ""));
-  choice.append(...others.map((other, index) => new Option(describe(other), index)));
-  Object.assign(choice, { id: "beside", disabled: others.length === 0 });
-  const columns = el("div.columns");
-  const draw = () => {
-    const shown = choice.value === "" ? [item] : [item, others[choice.value]];
-    columns.replaceChildren(...shown.map(drawTranscript));
-    document.getElementById("browser").classList.toggle("side-by-side", shown.length > 1);
+  choice.append(...others.map((other) => new Option(describe(other), keyOf(other))));
+  Object.assign(choice, { id: "beside", disabled: others.length === 0, value: beside ? keyOf(beside) : "" });
+  choice.addEventListener("change", () => go({ ...state, episode: keyOf(item), beside: choice.value }));
+  const link = Object.assign(el("a", "Link to this view"), { id: "link", href: addressOf({ ...state, episode: keyOf(item) }) });
+  return [
+    drawScene(item.task),
+    el("div.compare", el("label", "Side by side with ", choice), " ", link),
+    Boolean(state.beside) && !beside && notHere(state.beside),
+    el("div.columns", [item, beside].filter(Boolean).map(drawTranscript)),
+  ];
+}
+
+function drawEntry(item, wanted, state) {
+  const scores = scoresOf(item, wanted).map(figure).join(" / ");
+  const entry = el("button", el("strong", item.task.name), scores ? el("span.score", scores) : statusTag(item), el("span.quiet", describe(item)));
+  entry.dataset.key = keyOf(item);
+  entry.addEventListener("click", () => go({ ...state, episode: keyOf(item), beside: "" }));
+  return entry;
+}
+
+function drawCount(found, wanted, state) {
+  const skip = Number(state.skip) || 0;
+  const count = (number) => number.toLocaleString("en");
+  const step = (text, to) => {
+    const button = el("button", text);
+    button.addEventListener("click", () => go({ ...state, skip: to, episode: "", beside: "" }));
+    return [" ", button];
   };
-  choice.addEventListener("change", draw);
-  draw();
-  const reader = document.getElementById("reader");
-  reader.replaceChildren(drawScene(data.tasks[item.task]), el("label.compare", "Side by side with ", choice), columns);
-  reader.scrollTop = 0;
+  const isPaged = found.items.length < found.num_matches;
+  return [
+    `${count(found.num_matches)} of ${count(found.total)} match.`,
+    isPaged && found.items.length > 0 && ` These are ${count(skip + 1)} to ${count(skip + found.items.length)}.`,
+    skip > 0 && step("Previous", Math.max(0, skip - data.page_size)),
+    isPaged && skip + found.items.length < found.num_matches && step("Next", skip + found.items.length),
+    Boolean(wanted.order) && found.num_matches > 0 && ` ${aboutOrder(found, wanted)}`,
+  ];
 }
 
-function list(wanted) {
-  const items = inOrder(data.items.filter((item) => matches(item, wanted)), wanted);
-  const box = document.getElementById("list");
-  const entries = document.createDocumentFragment();
-  for (const item of items) {
-    const scores = scoresOf(item, wanted).map(figure).join(" / ");
-    const entry = el("button", el("strong", scenarioOf(item)), scores ? el("span.score", scores) : statusTag(item), el("span.quiet", describe(item)));
-    entry.addEventListener("click", () => {
-      box.querySelector("[aria-current]")?.removeAttribute("aria-current");
-      entry.ariaCurrent = "true";
-      read(item);
-    });
-    entries.append(entry);
+function aboutOrder(found, wanted) {
+  const score = `${wanted.dimension} score${wanted.dimension === LOOKAHEAD ? "" : ` by ${wanted.judge}`}`;
+  if (found.num_unscored === found.num_matches) return `None of them has a ${score}, so they are not ordered.`;
+  const last = found.num_unscored > 0 ? `Those without a ${score} come last. ` : "";
+  if (source === served || data.items.length === data.totals.episodes + data.totals.contexts) return last;
+  const hasExtremes = data.extremes.some(([judge, dimension]) => judge === wanted.judge && dimension === wanted.dimension);
+  return `${last}This orders only the sample, which ${hasExtremes ? "holds" : "may lack"} each policy's lowest and highest ${score} of the whole run.`;
+}
+
+let listed = { query: null };
+let numShown = 0;
+
+async function show() {
+  const state = stateInAddress();
+  for (const field of fields()) {
+    const value = state[field.name] ?? defaultOf(field);
+    // A link from another report may name what this one lacks. It must then match nothing.
+    if (field.options && value && ![...field.options].some((one) => one.value === value)) field.append(new Option(value, value));
+    if (field.value !== value) field.value = value;
   }
-  box.replaceChildren(entries);
-  box.scrollTop = 0;
-  document.getElementById("matches").textContent = `${items.length} of ${data.items.length} match.`;
-  if (items.length > 0) box.firstChild.click();
-  else document.getElementById("reader").replaceChildren(el("p.quiet", "Nothing matches these filters."));
+  const wanted = { ...Object.fromEntries(fields().map(({ name, value }) => [name, value])), skip: state.skip ?? "" };
+  const [query, turn] = [JSON.stringify(wanted), ++numShown];
+  const [box, reader, count] = ["list", "reader", "matches"].map((id) => document.getElementById(id));
+  const fill = (node, ...children) => node.replaceChildren(...el("div", children).childNodes);
+  try {
+    const found = query === listed.query ? listed.found : await source.find(wanted);
+    const byKey = async (key, known) => known.find((one) => keyOf(one) === key) ?? (await source.withId(key.split("/").at(-1))).find((one) => keyOf(one) === key);
+    const item = state.episode ? await byKey(state.episode, found.items) : found.items[0];
+    const others = item ? nearestFirst(item, await source.ofTask(item.task)) : [];
+    const beside = item && state.beside ? await byKey(state.beside, others) : null;
+    if (turn !== numShown) return;
+    if (query !== listed.query) {
+      listed = { query, found };
+      box.replaceChildren();
+      for (const one of found.items) box.append(drawEntry(one, wanted, state));
+      box.scrollTop = 0;
+      fill(count, drawCount(found, wanted, state));
+    }
+    for (const entry of box.children) entry.ariaCurrent = item && entry.dataset.key === keyOf(item) ? "true" : null;
+    if (beside && !others.includes(beside)) others.push(beside);
+    fill(reader, item ? drawReader(item, others, beside, state) : state.episode ? notHere(state.episode) : el("p.quiet", "Nothing matches these filters."));
+    reader.scrollTop = 0;
+    document.getElementById("browser").classList.toggle("side-by-side", Boolean(beside));
+  } catch (error) {
+    listed = { query: null };
+    if (turn === numShown) fill(count, el("span.warning", `The search failed: ${error.message}`));
+  }
 }
 
-function startBrowser(form) {
-  const offer = (name, values, any) => {
+async function followAddress() {
+  // A link to a section of the page leaves the transcripts as they are.
+  if (location.hash && !location.hash.startsWith("#transcripts") && listed.query) return;
+  await show();
+  if (location.hash.startsWith("#transcripts")) document.getElementById("transcripts").scrollIntoView();
+}
+
+function startBrowser() {
+  const choices = source.choices();
+  for (const [name, values] of Object.entries(choices)) {
     const select = form.elements[name];
-    select.append(...(any ? [new Option(any, "")] : []), ...values.map((value) => new Option(value, value)));
+    const any = ["judge", "dimension"].includes(name) ? [] : [new Option("any", "")];
+    select.append(...any, ...values.map((value) => new Option(value, value, name === "dimension" && value === data.dimension)));
     select.parentNode.hidden = ["run", "judge"].includes(name) && values.length < 2;
-  };
-  const key = (item) => [scenarioOf(item), data.tasks[item.task].id, describe(item)].join("\n");
-  data.items.sort((a, b) => key(a).localeCompare(key(b)));
-  const verdicts = data.items.flatMap((item) => item.verdicts ?? []);
-  const dimensions = verdicts.flatMap((verdict) => verdict.seats.flat().map(([dimension]) => dimension));
-  offer("run", unique(data.items.map((item) => item.run)), "any");
-  offer("policy", sorted(data.items.flatMap((item) => (item.candidates ? [] : item.policies))), "any");
-  offer("scenario", sorted(data.items.map(scenarioOf)), "any");
-  offer("status", sorted(data.items.map((item) => item.status)), "any");
-  offer("judge", unique(verdicts.map((verdict) => verdict.judge)));
-  offer("dimension", unique([...dimensions, ...(data.items.some((item) => item.candidates) ? [LOOKAHEAD] : [])]));
-  for (const name of ["dimension", "low", "high", "order"]) {
-    form.elements[name].parentNode.hidden = form.elements.dimension.length === 0;
   }
-  const goal = [...form.elements.dimension.options].find((option) => option.value === "goal");
-  if (goal) goal.defaultSelected = true;
-
-  const update = () => list(Object.fromEntries([...form.elements].map(({ name, value }) => [name, value])));
-  form.addEventListener("input", update);
+  for (const name of ["dimension", "low", "high", "order"]) {
+    form.elements[name].parentNode.hidden = choices.dimension.length === 0;
+  }
+  let typedIn = null;
+  form.addEventListener("input", ({ target }) => {
+    const changed = fields().filter((field) => field.value !== defaultOf(field));
+    go(Object.fromEntries(changed.map(({ name, value }) => [name, value])), target === typedIn);
+    typedIn = target.options ? null : target;
+  });
+  form.addEventListener("focusout", () => (typedIn = null));
   form.addEventListener("submit", (event) => event.preventDefault());
-  form.addEventListener("reset", () => setTimeout(update));
-  update();
+  form.addEventListener("reset", (event) => {
+    event.preventDefault();
+    go({});
+  });
+  addEventListener("popstate", followAddress);
+  followAddress();
 }
 
-if (data.items.length > 0) startBrowser(document.getElementById("filters"));
+if (form) startBrowser();

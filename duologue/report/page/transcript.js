@@ -3,7 +3,7 @@
 const abbreviations = new Map(data.abbreviations);
 const VERBS = new Map([["speak", null], ["leave", "leaves"], ["none", "does nothing"]]);
 
-const nameOf = (item, seat) => data.tasks[item.task].participants[seat].name;
+const nameOf = (item, seat) => item.task.participants[seat].name;
 const pairingOf = (item) => item.policies.join(" × ");
 
 function statusTag(item) {
@@ -70,7 +70,7 @@ function drawScores(item, { judge, seats, error }) {
   if (!scored) {
     return error ? el("p.warning", `Judge ${judge} failed: ${error}`) : el("p.quiet", `Judge ${judge} has not scored this.`);
   }
-  const headers = scored.map(([dimension]) => el("th.number", abbreviations.get(dimension) ?? dimension));
+  const headers = scored.map(([dimension]) => Object.assign(el("th.number", abbreviations.get(dimension) ?? dimension), { title: dimension }));
   const rows = seats.map((scores, seat) =>
     el(
       `tr.seat-${seat}`,
@@ -111,6 +111,7 @@ function drawBranch(item, candidate) {
       candidate.kept && el("span.tag.good", isSearch ? "played" : "kept"),
       candidate.pruned && el("span.tag", "pruned"),
     ),
+    candidate.why && el("p.quiet.why", candidate.why),
     candidate.action_type ? drawMove(item, { ...candidate, ...place }) : null,
     rollouts,
     candidate.error ? el("p.warning", candidate.error) : null,

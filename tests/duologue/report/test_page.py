@@ -2,7 +2,7 @@
 
 import csv
 import json
-import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -11,23 +11,11 @@ from duologue.core.model import Delivery
 from tests.helpers.reported import MODEL, filled, play_into, report_of
 from tests.helpers.steering import Improviser
 
-CHROMIUM = shutil.which("chromium")
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 SPEECH = "=cmd() <script>window.ran = 1</script> <!-- <img src=x onerror='window.ran = 1'>"
 NAME = "=cmd()</script><script>window.ran=1</script>"
 SCENES = {"first": "A quay.", "second": "A shop."}
 
-pytestmark = [
-    pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH"),
-    pytest.mark.xdist_group("chromium"),
-]
+pytestmark = pytest.mark.xdist_group("chromium")
 
 
 def act(request):
@@ -47,9 +35,7 @@ def judge(request):
 
 
 @pytest.fixture(scope="module")
-def opened(tmp_path_factory):
-    from playwright.sync_api import sync_playwright
-
+def opened(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("page")
     tasks = {
         "scenarios": {
@@ -80,16 +66,14 @@ def opened(tmp_path_factory):
     ahead = play_into(folder / "ahead", job="lookahead", lookahead=lookahead, **shared)
     report_of(episodes, ahead)
     address = (episodes / "report.html").as_uri()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-        page, faults = browser.new_page(), []
-        page.set_default_timeout(20_000)
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error.message))
-        page.on("request", lambda sent: sent.url == address or faults.append(sent.url))
-        page.goto(address)
-        yield page, faults
-        browser.close()
+    # Only now, since no other event loop can run beside Playwright's.
+    page, faults = request.getfixturevalue("browser").new_page(), []
+    page.set_default_timeout(20_000)
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error.message))
+    page.on("request", lambda sent: sent.url == address or faults.append(sent.url))
+    page.goto(address)
+    return page, faults
 
 
 @pytest.fixture
@@ -141,6 +125,9 @@ def test_a_context_shows_its_branches(page):
     listed(page, run="ahead")
     assert page.locator(".branch").count() == 4
     assert page.locator(".branch.kept").count() >= 1
+    reasons = page.locator(".branch .why").all_text_contents()
+    assert sum(one.startswith("Kept") for one in reasons) == page.locator(".branch.kept").count()
+    assert all("threshold of 9" in one for one in reasons)
     page.locator(".rollout summary").first.click()
     assert page.locator(".rollout .move").first.is_visible()
 
@@ -174,3 +161,39 @@ def test_the_policy_lets_no_other_script_run(page, opened):
             "{text: 'window.ran = 1'}))"
         )
     opened[1].pop()
+
+
+def test_every_view_has_an_address_and_back_restores_the_one_before(page, browser):
+    def view(one):
+        shown = one.locator("#reader .title code").all_text_contents()
+        return one.input_value("[name=policy]"), one.input_value("[name=words]"), listed(one), shown
+
+    views = [view(page)]
+    listed(page, policy="steered")
+    views.append(view(page))
+    page.locator("[name=words]").press_sequentially("cmd")
+    views.append(view(page))
+    page.locator("#list button").last.click()
+    views.append(view(page))
+    page.select_option("#beside", index=1)
+    views.append(view(page))
+    assert len(views[-1][-1]) == 2
+    assert all(before != after for before, after in pairwise(views))
+
+    other = browser.new_page()
+    other.goto(page.evaluate("document.getElementById('link').href"))
+    assert view(other) == views[-1]
+    assert other.locator("#filters").bounding_box()["y"] < other.viewport_size["height"]
+    other.goto(page.url.partition("#")[0] + "#transcripts?episode=gone")
+    assert "no transcript gone" in other.locator("#reader").text_content()
+    other.close()
+    for earlier in reversed(views[:-1]):
+        page.go_back()
+        assert view(page) == earlier
+
+
+def test_an_order_by_a_score_that_none_has_is_not_silent(page):
+    listed(page, run="ahead", order="1")
+    assert "None of them has a goal score by m" in page.locator("#matches").text_content()
+    listed(page, run="")
+    assert "without a goal score by m come last" in page.locator("#matches").text_content()

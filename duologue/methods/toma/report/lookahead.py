@@ -49,20 +49,21 @@ def lookahead_blocks(runs: Sequence[StudyRun]) -> Iterator[Block]:
             .agg(pl.col("kept").sum(), others=(~pl.col("kept")).sum())
             .collect()
         )
-        score, kept, width = bins["score"], bins["kept"], 0.85 * step
+        score, kept, width = bins["score"] + step / 2, bins["kept"], 0.85 * step
         axes.bar(score, kept, width, color=charts.colour(0), **charts.legend_label("Kept"))
         axes.bar(
             score, bins["others"], width, kept, color="0.75", **charts.legend_label("Not kept")
         )
         if (threshold := _threshold(run)) is not None:
             line = charts.legend_label("Threshold")
-            axes.axvline(
-                threshold - step / 2, color=charts.MUTED, linestyle="--", linewidth=1, **line
-            )
-        axes.set(xlabel="Score", ylabel="Candidates", xlim=(low - step, high + step))
+            axes.axvline(threshold, color=charts.MUTED, linestyle="--", linewidth=1, **line)
+        axes.set(xlabel="Score", ylabel="Candidates", xlim=(low, high + step))
         axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     charts.legend(figure, panels)
-    caption = f"If no candidate of a context reaches the threshold, its best one is kept.{cut}"
+    caption = (
+        "A bar counts the scores from its left edge up to the next bar. If no candidate of a "
+        f"context reaches the threshold, its best one is kept.{cut}"
+    )
     yield Chart("candidate-scores", "Candidates' scores", figure, caption)
 
 
