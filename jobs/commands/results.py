@@ -1,4 +1,4 @@
-"""The commands that present a run's results: show, report, compare and hard."""
+"""The commands that present a run's results: show, report, browse, compare, table and hard."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -16,6 +16,14 @@ NUM_TRANSCRIPTS, MAX_TRANSCRIPTS = 300, 20_000
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run, pipeline or grid folders.")]
 Dimension = Annotated[
     str | None, typer.Option(help="Such as relationship, or overall.", show_default="goal")
+]
+Drop = Annotated[
+    list[str] | None,
+    typer.Option(metavar="POLICY", help="Leave out this policy, and every episode that it played."),
+]
+Label = Annotated[
+    list[str] | None,
+    typer.Option(metavar="POLICY=TEXT", help="Show this policy under another name."),
 ]
 
 
@@ -38,6 +46,13 @@ class Status(StrEnum):
     SCORED = "scored"
     UNJUDGED = "unjudged"
     FAILED = "failed"
+
+
+class Sort(StrEnum):
+    """Which scores `--sort` lists first."""
+
+    LOWEST = "lowest"
+    HIGHEST = "highest"
 
 
 @app.command()
@@ -67,6 +82,13 @@ def show(
     ] = False,
     limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to list.")] = 50,
     skip: Annotated[int, typer.Option(min=0, help="How many to pass over first.")] = 0,
+    sort: Annotated[Sort | None, typer.Option(help="List these scores first.")] = None,
+    dimension: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What --sort goes by.", show_default="goal")
+    ] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose scores --sort goes by.")
+    ] = None,
 ) -> None:
     """List a run's episodes or lookahead contexts, or show one with its scores."""
     from duologue.show.listing import Wanted, find_episodes
@@ -74,7 +96,18 @@ def show(
     from duologue.store.manifest import read_manifest
 
     kind = registry.kind_of(read_manifest(Folder(run)))
-    wanted = Wanted(policy or (), scenario, status and str(status), skip, limit)
+    wanted = Wanted(
+        policy or (),
+        scenario,
+        status and str(status),
+        skip,
+        limit,
+        sort and str(sort),
+        dimension,
+        judge,
+    )
+    if (dimension or judge) and not sort:
+        raise InputError("--dimension and --judge say what --sort goes by. Add --sort lowest.")
     readers = [str(reader) for reader in ([seat] if seat else Reader)] if prompts or seat else None
     if episode is None and readers:
         raise InputError(f"Name an episode. `duologue show {run}` lists them.")
@@ -88,7 +121,8 @@ def show(
         kind.list_items(run, wanted, Console())
     elif wanted.is_narrowed:
         raise InputError(
-            "--policy, --scenario, --status and --skip are for the list. Drop them or the id."
+            "--policy, --scenario, --status, --sort and --skip are for the list. Drop them or "
+            "the id."
         )
     else:
         kind.show_item(run, episode, readers, Console())
@@ -118,13 +152,16 @@ def report(
             help="Also write tables as CSV, Markdown and LaTeX, and charts as SVG.",
         ),
     ] = None,
+    drop: Drop = None,
+    label: Label = None,
 ) -> None:
     """Write one HTML file of tables, charts and transcripts, also while a run is going."""
     from duologue.analysis.blocks import Note
+    from duologue.analysis.selection import PolicySelection
     from duologue.report import saving
     from duologue.report.build import build_report
     from duologue.report.document import to_html
-    from duologue.report.formats import files_of
+    from duologue.report.formats import files_by_block
     from duologue.store.folder import join_path
 
     echo = printer(Console())
@@ -132,11 +169,12 @@ def report(
         saving.check_page(out)
     if export is not None:
         saving.check_export(export)
-    built = build_report(runs, transcripts, baseline, dimension)
+    selection = PolicySelection.from_options(drop, label)
+    built = build_report(runs, transcripts, baseline, dimension, selection)
     if out is None:
         saving.check_page(out := join_path(runs[0], "report.html"))
     blocks = [block for section in built.sections for block in section.blocks]
-    files = {block.name: files_of(block) for block in blocks if not isinstance(block, Note)}
+    files = files_by_block(built.sections)
     if export is not None:
         echo(f"Wrote {saving.save_export(export, built, files):,} files to {export}")
     saving.save_page(out, to_html(built, files))
@@ -147,6 +185,27 @@ def report(
 
 
 @app.command()
+def browse(
+    runs: Runs,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8642,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="What the others are compared with.")
+    ] = None,
+    dimension: Dimension = None,
+    drop: Drop = None,
+    label: Label = None,
+) -> None:
+    """Serve the report on this machine alone, with a search of every episode."""
+    from duologue.analysis.selection import PolicySelection
+    from duologue.jobs.browse import listen, serve_report
+    from duologue.report.build import build_report
+
+    selection = PolicySelection.from_options(drop, label)
+    with listen(port) as listening:
+        serve_report(build_report(runs, 0, baseline, dimension, selection), listening, Console())
+
+
+@app.command()
 def compare(
     runs: Runs,
     baseline: Annotated[
@@ -154,11 +213,66 @@ def compare(
         typer.Option(metavar="POLICY", help="What to subtract.", show_default="the plainest"),
     ] = None,
     dimension: Dimension = None,
+    drop: Drop = None,
+    label: Label = None,
 ) -> None:
     """Print a leaderboard, the pairing matrix and paired differences, with 95% intervals."""
+    from duologue.analysis.selection import PolicySelection
+    from duologue.analysis.study import Study
     from duologue.jobs.compare import print_comparison
 
-    print_comparison(runs, baseline, dimension, Console())
+    study = Study.open(runs, PolicySelection.from_options(drop, label))
+    print_comparison(study, baseline, dimension, Console())
+
+
+@app.command()
+def table(
+    runs: Runs,
+    out: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Write LaTeX, Markdown and CSV files here.")
+    ] = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="A tag, a config key, or none.", show_default="model"),
+    ] = None,
+    rows: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KEY", help="A tag or a config key.", show_default="the tag method, or the name"
+        ),
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="ROW", help="Each group's baseline.", show_default="its plainest"),
+    ] = None,
+    dimension: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A column. Repeat it for more.", show_default="all"),
+    ] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose scores.", show_default="the first")
+    ] = None,
+    drop: Drop = None,
+    label: Label = None,
+) -> None:
+    """Make a paper's main table and its methods paragraph."""
+    from duologue.analysis.selection import PolicySelection
+    from duologue.analysis.study import Study
+    from duologue.jobs.table import print_main_table
+    from duologue.report.saving import check_paper
+
+    if out is not None:
+        check_paper(out)
+    print_main_table(
+        Study.open(runs, PolicySelection.from_options(drop, label)),
+        Console(),
+        groups=groups,
+        rows=rows,
+        baseline=baseline,
+        dimensions=dimension or (),
+        judge=judge,
+        out=out,
+    )
 
 
 @app.command()

@@ -9,7 +9,7 @@ from duologue.analysis.blocks import Block, Chart, Note, Section, Table
 from duologue.analysis.stats.flags import listed
 from duologue.analysis.stats.headers import pivot, select_columns
 from duologue.analysis.stats.means import COUNTS
-from duologue.analysis.stats.results import Results, heading, results_of
+from duologue.analysis.stats.results import Results, explain_headings, heading, results_of
 from duologue.analysis.stats.stopped import describe_rule, for_display, named_looks, stopped_runs
 from duologue.analysis.study import Study
 from duologue.analysis.summary import PLAYERS
@@ -43,7 +43,12 @@ def sections(
     found = [Section("stopping", "Early stopping", stopped)] if stopped else []
     for results in every:
         for (name, title), make in parts.items():
-            blocks = list(make(results, brief))
+            # The page shows the panel's warnings once, above the leaderboard.
+            warnings = [note.text for note in results.notes if note.is_warning]
+            blocks = [
+                replace(one, warnings=warnings) if isinstance(one, Table) else one
+                for one in make(results, brief)
+            ]
             if len(every) > 1:
                 panel = results.panel
                 if name == "leaderboard":
@@ -88,7 +93,10 @@ def _leaderboard(results: Results, brief: bool) -> Iterator[Block]:
     caption = f"Judge: {results.panel.label}. {_INTERVALS}"
     if overlap:
         where = "in self-play" if overlap.is_self_play else "with the same partners"
-        caption += f" The ranked policies are compared on the same tasks and seats, {where}."
+        caption += (
+            f" The rank is by the mean on the same tasks and seats, {where}, and is no test: see "
+            "the paired differences."
+        )
     if shared:
         yield Note(
             "These policies have not all met the same tasks, seats and partners, so their plain "
@@ -118,7 +126,8 @@ def _leaderboard(results: Results, brief: bool) -> Iterator[Block]:
         "dimensions",
         "Every dimension",
         pivot(named, "dimension", "mean", COUNTS),
-        "Means over all of a policy's scored seats. Overall is the mean of the dimensions.",
+        "Means over all of a policy's scored seats. Overall is the mean of the dimensions."
+        + explain_headings(results.panel.dimensions),
     )
     if not brief:
         columns = ["policy", "dimension", *_MEAN, *COUNTS, *bounds]
