@@ -49,7 +49,7 @@ def groups_in(table: MainTable, style: Style) -> Iterator[tuple[str, list[list[s
 
     for (label,), group in table.cells.group_by("group", maintain_order=True):
         rows = [
-            [style.text(row), *map(figure, own.iter_rows(named=True)), f"{own['scored'].max():,}"]
+            [style.text(row), *map(figure, own.iter_rows(named=True)), f"{max(own['scored']):,}"]
             for (row,), own in group.group_by("row", maintain_order=True)
         ]
         yield style.text(label), rows

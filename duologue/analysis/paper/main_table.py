@@ -79,8 +79,9 @@ def _named(group: Group, name: str) -> str | None:
         if name in (own, own.partition("+")[0]) and one.name in group.rows
     )
     by_row = [policy for policy, row in group.rows.items() if row == name]
-    first, *others = by_row or list(dict.fromkeys(former)) or [find_policy(group.panel, name)]
-    return None if others else first
+    if found := by_row or list(dict.fromkeys(former)):
+        return None if found[1:] else found[0]
+    return find_policy(group.panel, name)
 
 
 def _cells(group: Group, means: pl.DataFrame, base: str | None, columns: list[str]) -> pl.DataFrame:

@@ -117,6 +117,7 @@ def test_the_page_is_dark_on_request_and_fits_a_phone(sweep, report, browser):
     assert brightness("html", "color") < 60 < 180 < brightness("html", "backgroundColor")
 
 
+@pytest.mark.slow
 def test_browse_searches_every_episode(served, goals, browser):
     page, faults = browser.new_page(), []
     page.on("console", lambda message: faults.append(message.text))
@@ -144,6 +145,7 @@ def test_browse_searches_every_episode(served, goals, browser):
     assert faults == []
 
 
+@pytest.mark.slow
 def test_browse_answers_only_its_own_address_and_names_a_bad_query(served, sweep):
     for request, status, text in (
         (Request(served, headers={"Host": "other.example"}), 403, "127.0.0.1"),
