@@ -20,6 +20,8 @@ class Table:
     caption: str = ""
     # Those that the page shows elsewhere, for the table's own files to carry.
     warnings: Sequence[str] = ()
+    # The page and the terminal leave it out.
+    is_only_exported: bool = False
 
 
 @dataclass(frozen=True)

@@ -59,10 +59,13 @@ def means(
     value: str,
     by: Sequence[str],
     name: str,
-    scale: tuple[float, float] | None,
+    scale: tuple[float, float] | None = None,
     seeds: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """`by`, the mean under `name`, its interval within `scale`, and `n`."""
+    """`by`, the mean under `name`, its interval within `scale`, and `n`.
+
+    A judge's score takes no `scale`, so that its mean has the same interval as in the leaderboard.
+    """
     ends, names = pl.col("low", "high"), {"mean": name, "low": LOW, "high": HIGH}
     table = clustered_means(frame, value, by, seeds)
     return table.with_columns(ends.clip(*scale) if scale else ends).rename(names)

@@ -42,15 +42,14 @@ def partner_study(panel: Panel, tag: Tag) -> Iterator[Block]:
     if panel.seats.filter(pl.col("seat") >= NUM_SEATS).height:  # It is defined for pairs.
         return
     score = panel.main_score
-    scale = panel.ranges.get(score)
     seats = panel.seats.lazy().filter(~pl.col("is_tested"))
-    own = means(seats, score, PAIRING, "mean", scale).drop("n")
+    own = means(seats, score, PAIRING, "mean").drop("n")
     if own.filter(pl.col("policy") != pl.col("partner")).is_empty():
         return
     pair = {"first": pl.min_horizontal(PAIRING), "second": pl.max_horizontal(PAIRING)}
     seeds = _seeds_of_pair()
     paired = seats.with_columns(**pair, **seeds)
-    both = means(paired, score, list(pair), "mean", scale, list(seeds)).drop("n")
+    both = means(paired, score, list(pair), "mean", seeds=list(seeds)).drop("n")
     sides = {
         "Target's": own,
         "Partner's": own.rename({"policy": "partner", "partner": "policy"}),

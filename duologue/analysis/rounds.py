@@ -110,8 +110,8 @@ def _table(seats: pl.DataFrame, panel: Panel) -> pl.DataFrame:
         *((pl.col("status") == one).sum().alias(one) for one in ("scored", "failed"))
     )
     parts = (
-        means(seats, "score", _BY, name, panel.ranges.get(panel.main_score)).drop("n"),
-        means(gains, "gain", _BY, GAIN, None).drop("n").rename(ends),
+        means(seats, "score", _BY, name).drop("n"),
+        means(gains, "gain", _BY, GAIN).drop("n").rename(ends),
         seats.group_by(_BY).agg(pl.mean(WORDS, REPEATED, FROM_GOAL)),
     )
     for part in parts:
@@ -127,7 +127,7 @@ def _chart(seats: pl.DataFrame, panel: Panel, tag: Tag, caption: str) -> Chart:
     policies, cut = charts.first_names(seats["policy"])
     figure, panels = charts.facets(list(shown.values()), share=False)
     for axes, column in zip(panels, shown, strict=True):
-        scale = panel.ranges.get(panel.main_score) if column == "score" else (0, float("inf"))
+        scale = None if column == "score" else (0, float("inf"))
         curve = means(seats, column, _BY, "mean", scale)
         for index, policy in enumerate(policies):
             if (own := curve.filter(policy=policy)).height:

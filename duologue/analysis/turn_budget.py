@@ -45,7 +45,7 @@ def _curve(panels: dict[int, Panel], tag: Tag) -> Iterator[Block]:
     )
     matched = scored.filter(pl.col(TURNS).n_unique().over("key") == len(panels))
     by = ["policy", TURNS]
-    curve = means(matched, score, by, name, longest.ranges.get(score))
+    curve = means(matched, score, by, name)
     counts = pl.concat(
         seat_counts(panel, ["policy"]).with_columns(pl.lit(turns, pl.Int64).alias(TURNS))
         for turns, panel in panels.items()

@@ -18,7 +18,7 @@ from scipy.stats import ttest_1samp
 import duologue
 from duologue.config.loading import load_config
 from duologue.errors import InputError
-from tests.helpers.reported import Page
+from tests.helpers.reported import Page, report_of
 from tests.helpers.scored import MODELS, PLAY_FAILS, policies, write_scored
 from tests.helpers.support import invoke
 
@@ -232,3 +232,24 @@ def test_the_manuals_sweep_is_a_valid_config():
     config = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
     config["models"] = dict.fromkeys(config["models"], MODELS["m"])
     assert len(load_config(config).policies) == 7
+
+
+def test_a_page_shows_one_interval_for_a_mean_and_none_where_there_is_no_spread(tmp_path):
+    def near_the_top(play, seat):
+        return 6 if play.task.scenario.id == "s0" else 10
+
+    keys = {"tasks": {}, "policies": policies("a", "b")}
+    run = write_scored(tmp_path / "all", near_the_top, pairings="all", **keys)
+    page = report_of(run)
+    (high,) = {row["95% high"] for row in page.rows("pairings")}
+    assert float(high) > 10
+    others = [
+        name for name in re.findall(r'download="([\w-]+)\.csv"', page.html) if "partner" in name
+    ]
+    assert any(high in page.file(f"{name}.csv") for name in others)
+
+    run = write_scored(tmp_path / "against", near_the_top, pairings={"against": "b"}, **keys)
+    assert "block-benchmark" not in report_of(run, "--export", tmp_path / "files").html
+    assert (
+        pl.read_csv(tmp_path / "files/benchmark.csv")["± (official)"].drop_nulls().is_in([""]).all()
+    )

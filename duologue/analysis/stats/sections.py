@@ -134,17 +134,18 @@ def _leaderboard(results: Results, brief: bool) -> Iterator[Block]:
         yield Table(
             "means", "Every dimension, with intervals", select_columns(means, columns), _INTERVALS
         )
-    if results.benchmark.height:
-        official = results.benchmark
+    # It gives the same means another interval, so it is not shown beside them.
+    if results.benchmark.height and not brief:
         yield Table(
             "benchmark",
             "As SOTOPIA's benchmark command reports it",
             select_columns(
-                official.filter(dimension=results.dimension) if brief else official,
+                results.benchmark,
                 ["policy", "partner", "dimension", "mean", "half_width", "groups", "n", *COUNTS],
             ),
             "Only to compare with figures from that command. Its interval leaves out the variance "
             "between scenarios, so it is too narrow for claims about any others.",
+            is_only_exported=True,
         )
 
 

@@ -48,7 +48,7 @@ def strategy_means(frequent: pl.DataFrame, panel: Panel, tag: Tag) -> Iterator[B
     if not seats["overall"].count():
         return
     counts = seats.group_by(by).agg(stored_counts())
-    overall = means(seats, "overall", by, OVERALL, panel.ranges.get("overall"))
+    overall = means(seats, "overall", by, OVERALL)
     table = counts.join(overall.drop("n"), on=by, how="left").sort(
         "policy", OVERALL, "strategy", descending=[False, True, False], nulls_last=True
     )

@@ -83,7 +83,7 @@ def type_scores(
     table = (
         with_planned(counts, pl.when(unplayed=0).then(0))
         .drop("unplayed")
-        .join(means(seats, score, by, name, panel.ranges.get(score)).drop("n"), on=by, how="left")
+        .join(means(seats, score, by, name).drop("n"), on=by, how="left")
         .sort(by)
         .cast({"type": pl.String})
     )

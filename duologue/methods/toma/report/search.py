@@ -27,7 +27,7 @@ def search_blocks(runs: Sequence[StudyRun], panel: Panel, tag: Tag) -> Iterator[
     score, name = panel.main_score, header(panel.main_score)
     others = [one for one in dict.fromkeys([*panel.dimensions[:3], "overall"]) if one != score]
     rows = [{"policy": policy} | cell for policy, cell in cells.items()]
-    scores = means(panel.seats, score, ["policy"], name, panel.ranges.get(score))
+    scores = means(panel.seats, score, ["policy"], name)
     table = (
         seat_counts(panel, ["policy"])
         .join(pl.DataFrame(rows, infer_schema_length=None), on="policy", how="left")
