@@ -10,6 +10,7 @@ import gc
 import itertools
 import pickle
 import sys
+import time
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -50,6 +51,7 @@ class _Peer:
     replies: list[Reply] = field(default_factory=list)
     tasks: dict[int, asyncio.Task[None]] = field(default_factory=dict)
     poll: asyncio.Future[None] | None = None
+    heard_at: float = field(default_factory=time.monotonic)
 
     def wake(self) -> None:
         if self.poll and not self.poll.done():
@@ -76,6 +78,13 @@ class ChannelServer:
         """The open calls of every other client."""
         return sum(len(peer.tasks) for one, peer in self._peers.items() if one != client)
 
+    def drop_dead_clients(self, silent_s: float) -> None:
+        """A client with a call open polls every few seconds. An idle one may stay silent."""
+        since = time.monotonic() - silent_s
+        for client, peer in list(self._peers.items()):
+            if peer.heard_at < since and (peer.tasks or peer.replies):
+                self._peers.pop(client).cancel()
+
     async def connect(self, owner: str) -> str:
         """An owner that connects again has died or given up, so its earlier calls are cancelled."""
         if earlier := self._peers.pop(self._clients.get(owner, ""), None):
@@ -91,6 +100,7 @@ class ChannelServer:
         peer = self._peers.get(client)
         if peer is None:
             return None
+        peer.heard_at = time.monotonic()
         for number, payload in calls:
             task = peer.tasks[number] = asyncio.create_task(self._serve(peer, number, payload))
             task.add_done_callback(partial(peer.tasks.pop, number))

@@ -9,6 +9,8 @@ from duologue.serving.routing import Share, Shares
 
 # How long a caller's report waits for those of the other callers, and how long until its next.
 REPORT_WAIT_S = 0.5
+# The calls of a caller that has not polled for this long are cancelled, and their replies freed.
+CALLER_EXPIRY_S = 60.0
 
 
 class Load(NamedTuple):
@@ -39,6 +41,7 @@ class Replica:
         return client, self._load(client)
 
     async def exchange(self, client: str, *arguments: Any) -> tuple[list[Reply] | None, Load]:
+        self._channel.drop_dead_clients(CALLER_EXPIRY_S)
         return await self._channel.exchange(client, *arguments), self._load(client)
 
     async def share_of(self, caller: str, load: int) -> Share:

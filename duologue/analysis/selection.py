@@ -94,7 +94,12 @@ def _check_names(option: str, names: Iterable[str], policies: Policies) -> None:
 def leave_out(snapshot: Snapshot, manifest: Manifest, names: set[str]) -> Manifest:
     """Hides every episode in which one of these policies sat. Gives the plan without them."""
     has_seat = pl.col("policies").list.eval(pl.element().is_in(list(names))).list.any()
-    episodes = snapshot.scan("episodes").filter(has_seat).select("episode_id", "unit_id").collect()
+    episodes = (
+        snapshot.scan("episodes")
+        .filter(has_seat)
+        .select("episode_id", "unit_id", "policies")
+        .collect()
+    )
     judges = manifest.fingerprint.judges
     judgings = [judging_id(id, judge) for judge in judges for id in episodes["episode_id"]]
     snapshot.hide(episodes["unit_id"].append(pl.Series(judgings, dtype=pl.String)))
@@ -103,4 +108,8 @@ def leave_out(snapshot: Snapshot, manifest: Manifest, names: set[str]) -> Manife
         for policy, partners in manifest.planned_seats.items()
         if policy not in names
     }
-    return structs.replace(manifest, planned_seats=planned)
+    if record := manifest.stopping:  # A look that saw the hidden episodes no longer applies.
+        met = set(episodes["policies"].explode())
+        stale = (one for one in record.comparisons if met & {one, record.rule.baseline})
+        record = structs.replace(record, partial=tuple(dict.fromkeys([*record.partial, *stale])))
+    return structs.replace(manifest, planned_seats=planned, stopping=record)

@@ -56,7 +56,7 @@ class Comparison(Struct, frozen=True):
 class Stopping(Struct, frozen=True):
     """`skipped` counts the episodes that were taken out of the plan, by pairing.
 
-    The policies in `partial` also have episodes with partners or tasks that their looks leave out.
+    The policies in `partial` have other partners or tasks than those that their looks saw.
     """
 
     rule: StoppingRule

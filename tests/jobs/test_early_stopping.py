@@ -156,7 +156,7 @@ def test_a_look_with_a_new_partner_does_not_stand_for_the_earlier_one(stopped):
     good = duologue.compare(run)["differences"].filter(policy="good", dimension="goal")
     assert (good["pairs"].item(), run.info["stopping"]["comparisons"]["good"]["pairs"]) == (60, 20)
     assert "changed after results were known" in run.info["warnings"][0]
-    assert "that only earlier configs had" in printed("compare", stopped.out)
+    assert "do not cover the same partners" in printed("compare", stopped.out)
 
 
 def test_failed_episodes_hold_up_no_look_and_are_tried_again_without_changing_one(tmp_path):

@@ -1,5 +1,6 @@
 """`duologue table`, `--drop` and `--label`."""
 
+import json
 import random
 import re
 import shutil
@@ -253,3 +254,30 @@ def test_a_page_shows_one_interval_for_a_mean_and_none_where_there_is_no_spread(
     assert (
         pl.read_csv(tmp_path / "files/benchmark.csv")["± (official)"].drop_nulls().is_in([""]).all()
     )
+
+
+def test_the_paragraph_describes_only_the_tables_runs_and_no_run_goes_missing(tmp_path):
+    def play(name, policy, **keys):
+        return write_scored(tmp_path / name, goal, tasks={}, policies=policies(policy), **keys)
+
+    first, second = play("x", "a"), play("w", "q", seed=7)
+    assert "seed was 0." in table(tmp_path, first, second, "--drop", "q")[1]
+    other_judge = play("y", "c", judge={"model": "k", "dimensions": ["goal"]})
+    with pytest.raises(InputError, match="y has no scores by j"):
+        table(tmp_path, first, other_judge)
+
+
+def test_dropping_a_partner_sets_aside_the_looks_that_saw_it(tmp_path):
+    def by_partner(play, seat):
+        gain = 4 if play.policies[1 - seat].name == "p2" else -1
+        is_odd = int(play.task.scenario.id[1:]) % 2
+        return 4 + (gain + is_odd) * (play.policies[seat].name == "b")
+
+    keys = {"policies": policies("a", "b", "p1", "p2"), "pairings": {"against": ["p1", "p2"]}}
+    run = write_scored(tmp_path / "run", by_partner, tasks={}, stopping={"baseline": "a"}, **keys)
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["stopping"]["comparisons"]["b"] |= {"look": 1, "difference": 2.0, "p": 0.001}
+    (run / "run.json").write_text(json.dumps(manifest))
+    for options, difference in (([], 2.0), (["--drop", "p2"], -0.5)):
+        cells, _ = table(tmp_path, run, *options)
+        assert float(cells.filter(row="b", dimension="goal")["difference"].item()) == difference

@@ -108,3 +108,15 @@ async def test_a_cancelled_call_is_cancelled_in_the_actor(actor):
     assert await channel.call("open") == before - 1
     await channel.call("release")
     assert await asyncio.gather(*waiting[1:]) == ["wait", "wait"]
+
+
+async def test_a_client_that_stops_polling_loses_its_calls_and_an_idle_one_stays():
+    server = ChannelServer(asyncio.sleep)
+    dead, idle = [await server.connect(name) for name in ("dead", "idle")]
+    await server.exchange(dead, [(0, 0), (1, 60)], [], 0)
+    server.drop_dead_clients(60)
+    assert server.num_open_elsewhere(None) == 1
+    server.drop_dead_clients(0)
+    assert server.num_open_elsewhere(None) == 0
+    assert await server.exchange(dead, [], [], 0) is None
+    assert await server.exchange(idle, [(0, 0)], [], 0) == [(0, True, None)]

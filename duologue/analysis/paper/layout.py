@@ -60,7 +60,14 @@ def _panels_of(study: Study, judge: str | None) -> list[Panel]:
     names = list(dict.fromkeys(name for one in panels for name in one.judge_names.values()))
     if judge is not None and judge not in names:
         raise InputError(f"judge: No judge is named '{judge}'. {suggest(judge, names)}")
-    return [panel for panel in panels if (judge or names[0]) in panel.judge_names.values()]
+    chosen = [panel for panel in panels if (judge or names[0]) in panel.judge_names.values()]
+    covered = {run.name for panel in chosen for run in panel.runs}
+    for run in (run for panel in panels for run in panel.runs if run.name not in covered):
+        raise InputError(
+            f"judge: {run.name} has no scores by {judge or names[0]}, so it would be missing from "
+            "the table. Score it with job: judge, choose another --judge, or leave that run out."
+        )
+    return chosen
 
 
 def _members(panel: Panel) -> dict[str, list[tuple[StudyRun, str]]]:
@@ -140,6 +147,9 @@ def _plain_name(policy: str, group_key: str, places: Sequence[tuple[StudyRun, st
 def _only(panel: Panel, policies: list[str]) -> Panel:
     """The others remain as partners."""
     is_member = pl.col("policy").is_in(policies)
+    members = _members(panel)
+    own = {run.name for policy in policies for run, _ in members[policy]}
+    runs = [run for run in panel.runs if run.name in own]
     return replace(
-        panel, seats=panel.seats.filter(is_member), counts=panel.counts.filter(is_member)
+        panel, seats=panel.seats.filter(is_member), counts=panel.counts.filter(is_member), runs=runs
     )

@@ -22,18 +22,18 @@ _BACK_ENDS = {"vllm": "vllm", "local": "transformers"}
 def methods_paragraph(groups: Sequence[Group]) -> str:
     runs = list({run.name: run for group in groups for run in group.panel.runs}.values())
     seats = pl.concat(
-        group.panel.seats.select("policy", "partner", "task_id", "scenario_id", "is_tested")
-        for group in groups
+        group.panel.seats.select("task_id", "scenario_id", "is_tested") for group in groups
     )
+    counts = pl.concat(group.panel.counts for group in groups)
     players = {one.name: one.player for run in runs for one in run.policies.values()}
     sentences = [
-        _tasks(runs, seats),
+        _tasks(runs, counts, seats),
         *_rules(runs),
-        _partners(seats, players),
-        _sampling(players[name] for name in _playing(seats) if name in players),
+        _partners(counts, players),
+        _sampling(_playing(counts, players)),
         *dict.fromkeys(_judge(group.panel.judge) for group in groups),
-        _counts(groups, runs, seats),
-        *(describe_rule(run.manifest.stopping) for run in runs if run.manifest.stopping),
+        _counts(runs, counts, seats),
+        *dict.fromkeys(describe_rule(one) for run in runs if (one := run.manifest.stopping)),
         _versions(runs, players.values()),
         *dict.fromkeys(run.manifest.credit for run in runs),
     ]
@@ -48,12 +48,13 @@ def _counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
-def _playing(seats: pl.DataFrame) -> list[str]:
-    partners = (name for one in seats["partner"].unique().sort() for name in one.split(MIXED))
-    return list(dict.fromkeys([*seats["policy"].unique(maintain_order=True), *partners]))
+def _playing(counts: pl.DataFrame, players: dict[str, Player]) -> list[Player]:
+    named = (*counts["policy"], *counts["partner"])
+    names = (part for one in named for part in ([one] if one in players else one.split(MIXED)))
+    return [players[name] for name in dict.fromkeys(names) if name in players]
 
 
-def _tasks(runs: Sequence[StudyRun], seats: pl.DataFrame) -> str:
+def _tasks(runs: Sequence[StudyRun], counts: pl.DataFrame, seats: pl.DataFrame) -> str:
     def origin(run: StudyRun) -> str | None:
         # A job that only judges has the default `tasks`, which says nothing of these episodes.
         played = (job.config for job in run.manifest.jobs if job.config.get("job") != "judge")
@@ -66,7 +67,7 @@ def _tasks(runs: Sequence[StudyRun], seats: pl.DataFrame) -> str:
     tasks, scenarios = (seats[column].n_unique() for column in ("task_id", "scenario_id"))
     origins = _either(map(origin, runs))
     return (
-        f"We evaluated {_counted(seats['policy'].n_unique(), 'policy', 'policies')} on "
+        f"We evaluated {_counted(counts['policy'].n_unique(), 'policy', 'policies')} on "
         f"{_counted(tasks, 'task')} from {_counted(scenarios, 'scenario')}"
         f"{f' ({origins})' * bool(origins)}."
     )
@@ -86,16 +87,16 @@ def _model_of(player: Player) -> str:
     return player.model.get("model") or "no language model"
 
 
-def _partners(seats: pl.DataFrame, players: dict[str, Player]) -> str:
-    others = seats.filter(pl.col("policy") != pl.col("partner"))
+def _partners(counts: pl.DataFrame, players: dict[str, Player]) -> str:
+    others = counts.filter(pl.col("policy") != pl.col("partner"))
     if others.is_empty():
         return "Each policy played against itself."
-    names = seats["partner"].unique().sort()
+    names = counts["partner"].unique().sort()
     partners = [
         f"{name} ({_model_of(players[name])})" if name in players else name for name in names
     ]
-    met = seats.select("policy", "partner").n_unique()
-    if met == len(names) * seats["policy"].n_unique():
+    met = counts.select("policy", "partner").n_unique()
+    if met == len(names) * counts["policy"].n_unique():
         return f"Each policy played against {', '.join(partners)}."
     return f"They played in {_counted(met, 'pairing')}, with the partners {', '.join(partners)}."
 
@@ -134,10 +135,11 @@ def _judge(judge: Player) -> str:
     return f"The judge, {_model_of(judge)}, scored each episode on {dimensions}, at {how}."
 
 
-def _counts(groups: Sequence[Group], runs: Sequence[StudyRun], seats: pl.DataFrame) -> str:
-    counts = pl.concat(group.panel.counts for group in groups)
+def _counts(runs: Sequence[StudyRun], counts: pl.DataFrame, seats: pl.DataFrame) -> str:
     planned, scored, failed = counts.select(COUNTS).sum().row(0)
-    text = "Only the tested seat of an episode counts. " if seats["is_tested"].all() else ""
+    text = (
+        "Only the tested seat of an episode counts. " if set(seats["is_tested"]) == {True} else ""
+    )
     text += f"Of {_counted(planned, 'planned seat')}, {scored:,} were scored and {failed:,} failed"
     if pending := planned - scored - failed:
         text += f", and {pending:,} are not yet played or judged"

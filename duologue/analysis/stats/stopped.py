@@ -64,8 +64,8 @@ def describe_rule(record: Stopping) -> str:
     rule, count = record.rule, len(record.comparisons)
     margin = f", or lies within ±{rule.margin:g}" if rule.margin else ""
     partial = (
-        f" The looks at {', '.join(record.partial)} leave out the partners or tasks that only "
-        "earlier configs had, which the table of differences includes."
+        f" The looks at {', '.join(record.partial)} do not cover the same partners and tasks as "
+        "the table of differences, because of an earlier config or of --drop."
     )
     failures = "allow for any score in" if rule.failures == "worst_case" else "leave out"
     return (
