@@ -103,7 +103,7 @@ class _Jobs:
         return _growth(f"export as {format}", size, units, export)
 
     def _run(self, out: Path, keys: dict[str, Any], *mock_options: object, status: int = 0) -> int:
-        """Inline, the driver, the runner and the writer are all in the process that is measured."""
+        """Inline, the driver and the runner are both in the process that is measured."""
         with mock_endpoint("--latency-ms", 1, *mock_options) as url:
             models = {"agent": {"backend": "openai", "base_url": url, "model": "agent"}}
             engine = {} if self._is_first_release else {"engine": "inline"}

@@ -69,7 +69,8 @@ class EpisodesJob(JobKind):
         failed, groups, num_retried = set(stored.ids("failed", Play.kind)), [], 0
         # Hashing ids takes seconds a million, and the folder has none of the later repeats.
         begun = stored.scan("episodes").select(pl.col("repeat").max() + 1).collect().item() or 0
-        begun, scale = min(begun, config.repeats), self.chosen.scale
+        self._num_begun = begun = min(begun, config.repeats)
+        scale = self.chosen.scale
         earlier = read_manifest(stored.folder) if stored.folder.exists(FILE) else None
         self._stopping = self._plan_stopping(earlier.stopping if earlier else None, begun)
         skipped = self._stopping.skipped if self._stopping else {}
@@ -222,20 +223,21 @@ class EpisodesJob(JobKind):
                 ).id not in self.stored.done:
                     yield one
 
-    def _seats_of_config(self) -> Counter[tuple[str, str]]:
+    def _seats_of_config(self, first_repeat: int = 0) -> Counter[tuple[str, str]]:
         """How many seats whose scores count it gives each policy against each partner."""
         counts = Counter[tuple[str, str]]()
         for pairing, tested_seat, num_tasks in self._seatings():
             for pair in _counted(seated(pairing, tested_seat), tested_seat):
-                counts[pair] += self.config.repeats * num_tasks
+                counts[pair] += (self.config.repeats - first_repeat) * num_tasks
         return counts
 
     def _seats_when_done(self) -> Counter[tuple[str, str]]:
         """The folder may hold tasks, repeats or seats that this job's config does not have."""
         plays = (one for one in self.groups if one.kind == Play.kind)
         has_plays = bool(self._stopping) or any(one.left for one in plays)
-        streams = (self._unplayed(one, self.config.repeats * has_plays) for one in self._pairings)
-        return seats_when_done(self.stored, chain.from_iterable(streams))
+        streams = (self._unplayed(one, self._num_begun * has_plays) for one in self._pairings)
+        later = self._seats_of_config(self._num_begun)
+        return seats_when_done(self.stored, chain.from_iterable(streams)) + later
 
 
 def seats_when_done(stored: Snapshot, plays: Iterable[Play]) -> Counter[tuple[str, str]]:
