@@ -51,7 +51,7 @@ def _extremes(study: Study, leading: Sequence[str]) -> pl.DataFrame:
     columns = dict.fromkeys(["run", "episode_id", "judge", "dimension"], pl.String)
     found = [pl.LazyFrame(schema=columns | {"is_leading": pl.Boolean})]
     for panel, first in zip(study.panels, leading, strict=True):
-        for name in panel.score_names:
+        for name in panel.score_names if panel.counts["scored"].sum() else ():
             ends = pl.col(name).arg_min().append(pl.col(name).arg_max())
             seats = panel.scored_seats.select("policy", "run", "episode_id", name)
             found.append(
