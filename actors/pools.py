@@ -89,7 +89,7 @@ async def inline_pools(arguments: ActorArguments) -> AsyncIterator[Pools]:
 
 
 class _RayPools:
-    """Each actor starts on the node that has the fewest of its role for its cores."""
+    """Each actor starts on the node with the fewest of its role for its cores, and then of all."""
 
     def __init__(
         self,
@@ -187,7 +187,12 @@ class _RayPools:
 
         role = name.partition("-")[0]
         counts = Counter(node for _, other, node in self.started.values() if other == role)
-        node = min(self._cores, key=lambda one: (counts[one] + 1) / self._cores[one], default="")
+        totals = Counter(node for *_, node in self.started.values())
+        node = min(
+            self._cores,
+            key=lambda one: ((counts[one] + 1) / self._cores[one], totals[one]),
+            default="",
+        )
         defaults = {
             "name": self._full(name),
             "num_cpus": ACTOR_CPUS,
@@ -200,7 +205,11 @@ class _RayPools:
         }
         remote: Any = ray.remote(kind)
         actor = remote.options(**defaults | options).remote(*arguments)
-        self.started[self._full(name)] = actor, role, node
+        self.started[self._full(name)] = (
+            actor,
+            role,
+            "" if "scheduling_strategy" in options else node,
+        )
         return actor
 
     def _full(self, name: str) -> str:

@@ -23,6 +23,9 @@ class IdleService:
     def __init__(self, *_):
         pass
 
+    def reconfigure(self, _):
+        pass
+
 
 def free_gpus(expected):
     """Once that many are free, or else in the end. Nodes report with a delay."""
