@@ -16,7 +16,7 @@ from duologue.analysis.selection import PolicySelection, leave_out
 from duologue.analysis.stats.identity import StudyPolicy, name_policies, player_hash, unused
 from duologue.analysis.stats.pooling import JudgedRun, pool
 from duologue.analysis.stats.seats import counted_seats, with_scores
-from duologue.analysis.summary import OVERALL
+from duologue.analysis.summary import OVERALL, default_score
 from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.judging.rules import RULES
@@ -81,9 +81,7 @@ class Panel:
 
     @property
     def main_score(self) -> str:
-        if self.judge.model.get("model") == RULES:
-            return self.dimensions[0]
-        return "goal" if "goal" in self.dimensions else OVERALL
+        return default_score(self.dimensions, is_by_rule=self.judge.model.get("model") == RULES)
 
     @property
     def scored_seats(self) -> pl.LazyFrame:

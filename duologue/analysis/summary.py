@@ -14,6 +14,13 @@ OVERALL = "overall"
 WAS_MADE = ~(pl.col("answered") & (pl.col("attempts") == 0)).fill_null(False)
 
 
+def default_score(names: Sequence[str], *, is_by_rule: bool) -> str:
+    """Which of a judge's scores is meant when the user names none."""
+    if is_by_rule:
+        return names[0]
+    return "goal" if "goal" in names else OVERALL
+
+
 def partner_of(policies: Sequence[str], seat: int) -> str:
     """The policy of the other seats. If they differ, it is all of them in order: "b + c"."""
     others = [*policies[:seat], *policies[seat + 1 :]]

@@ -19,7 +19,7 @@ from duologue.analysis.stats.sequential import (
     links_to,
 )
 from duologue.analysis.stats.stopped import describe_look
-from duologue.analysis.summary import OVERALL
+from duologue.analysis.summary import OVERALL, default_score
 from duologue.config.schema import Config
 from duologue.config.stopping import StoppingConfig
 from duologue.core.model import MODEL_DOWN_REASONS
@@ -262,7 +262,7 @@ def _scored_by(wanted: StoppingConfig, scorers: Sequence[Scorer]) -> tuple[Judge
     known: list[str] = []
     for judge in [judges[wanted.judge]] if wanted.judge else judges.values():
         names = [*(one.name for one in judge.dimensions), OVERALL]
-        main = names[0] if isinstance(judge, RuleJudge) else "goal" if "goal" in names else OVERALL
+        main = default_score(names, is_by_rule=isinstance(judge, RuleJudge))
         if (dimension := wanted.dimension or main) in names:
             return judge, dimension
         known += names

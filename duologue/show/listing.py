@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 from rich.console import Console
 
-from duologue.analysis.summary import OVERALL, counted_scores
+from duologue.analysis.summary import OVERALL, counted_scores, default_score
 from duologue.core.tasks import NUM_SEATS
 from duologue.errors import InputError, suggest
 from duologue.judging.dimensions import ABBREVIATIONS
@@ -74,7 +74,7 @@ def _sort_score(wanted: Wanted, fingerprint: Fingerprint) -> tuple[str, str]:
         raise InputError(f"--judge: Unknown judge '{judge}'. {suggest(judge, judges)}")
     names = [*judges[judge], OVERALL]
     is_by_rule = fingerprint.judges[judge].model.get("model") == RULES
-    asked = wanted.dimension or (names[0] if is_by_rule else "goal" if "goal" in names else OVERALL)
+    asked = wanted.dimension or default_score(names, is_by_rule=is_by_rule)
     for name in names:
         if asked.lower() in (name.lower(), ABBREVIATIONS.get(name, name).lower()):
             return judge, name
