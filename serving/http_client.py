@@ -12,18 +12,17 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-import aiohttp
 import msgspec
 from yarl import URL
 
 from duologue.config.models import Reachable
 from duologue.errors import InputError, ModelError
-from duologue.keys import is_ordinary_word, masked
+from duologue.keys import is_ordinary_word, masked, masked_log
 from duologue.serving.backend import TransientError
+from duologue.serving.http_connections import CONNECT_TIMEOUT_S, CONNECTION_ERRORS, Connections
 from duologue.serving.openai_errors import classify, error_text, error_within
 
 OPENAI_URL = "https://api.openai.com/v1"
-CONNECT_TIMEOUT_S = 20
 # Several times what a model can write in one reply. It also bounds the memory of a call.
 MAX_REPLY_BYTES = 4 * 2**20
 
@@ -33,23 +32,23 @@ class HttpClient:
 
     def __init__(self, section: str, config: Reachable, route: str) -> None:
         self.base_url = config.base_url or OPENAI_URL
-        self._url = URL(f"{self.base_url}/{route}")
+        self._route = route
         self._key = _read_key(section, config)
         self._proxy = _proxy_for(self.base_url)
-        self._client: aiohttp.ClientSession | None = None
+        self._masks_replies = bool(self._key) and not is_ordinary_word(self._key)
+        self._connections: dict[str, Connections] = {}
 
     async def listed_models(self) -> list[str]:
         """What the server says it has, to suggest a name from. Empty if it will not say."""
         with suppress(ModelError, TimeoutError, TypeError, KeyError):
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                listed = await self._request("GET", URL(f"{self.base_url}/models"))
+                listed = await self._request("GET", "models", b"", {}, MAX_REPLY_BYTES)
             return [str(entry["id"]) for entry in listed["data"]]
         return []
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.close()
-            self._client = None
+        while self._connections:
+            await self._connections.popitem()[1].close()
 
     async def post(
         self,
@@ -59,51 +58,41 @@ class HttpClient:
     ) -> Any:
         """The decoded reply. Raises `ModelError`, also for an error that came with status 200."""
         payload = msgspec.json.encode(body)
-        return await self._request("POST", self._url, max_bytes, data=payload, headers=headers)
+        return await self._request("POST", self._route, payload, headers or {}, max_bytes)
 
     async def _request(
-        self, method: str, url: URL, max_bytes: int = MAX_REPLY_BYTES, **options: Any
+        self, method: str, route: str, payload: bytes, headers: Mapping[str, str], max_bytes: int
     ) -> Any:
         """All that the server sends enters here, so this is the one place that masks the key."""
-        data = bytearray()
         try:
-            async with self._http().request(
-                method, url, allow_redirects=False, **options
-            ) as response:
-                while len(data) <= max_bytes and (chunk := await response.content.readany()):
-                    data += chunk
-        except (aiohttp.ClientError, OSError) as error:
-            cause = masked(str(error), self._key) or type(error).__name__
-            raise TransientError("connection", f"{url}: {error_text(cause)}") from None
-        status = response.status
+            connections = self._connections.get(route) or self._connect(method, route)
+            status, reply_headers, data = await connections.send(payload, headers, max_bytes)
+        except CONNECTION_ERRORS as error:
+            cause = masked_log(str(error), [self._key]) or type(error).__name__
+            raise TransientError(
+                "connection", f"{self.base_url}/{route}: {error_text(cause)}"
+            ) from None
         if status == 200 and len(data) > max_bytes:
             limit = f"{max_bytes / 2**20:,.0f} MB"
             raise ModelError("bad_response", f"the reply is larger than the limit of {limit}")
         try:
             body = _decoded(data)
             if status == 200 and not (within := error_within(body)):
-                return body if is_ordinary_word(self._key) else masked(body, self._key)
+                return masked(body, self._key) if self._masks_replies else body
             status, body = within if status == 200 and within else (status, body)
             text = error_text(masked(body, self._key))
         except (ValueError, msgspec.DecodeError, RecursionError):
             text = error_text(masked(data.decode(errors="replace"), self._key))
         if status == 200:
             raise TransientError("bad_response", f"the reply is not JSON: {text}")
-        raise classify(status, text, _retry_after_s(response.headers))
+        raise classify(status, text, _retry_after_s(reply_headers))
 
-    def _http(self) -> aiohttp.ClientSession:
-        if self._client is None:
-            headers = {"Content-Type": "application/json"}
-            if self._key:
-                headers["Authorization"] = f"Bearer {self._key}"
-            self._client = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
-                timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                headers=headers,
-                proxy=self._proxy,
-            )
-        return self._client
+    def _connect(self, method: str, route: str) -> Connections:
+        headers = {"Content-Type": "application/json"}
+        if self._key:
+            headers["Authorization"] = f"Bearer {self._key}"
+        url = URL(f"{self.base_url}/{route}")
+        return self._connections.setdefault(route, Connections(method, url, headers, self._proxy))
 
 
 def _decoded(data: bytearray) -> Any:
