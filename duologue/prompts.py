@@ -2,19 +2,22 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping
 from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import msgspec
 from jinja2 import nodes
-from jinja2.meta import find_referenced_templates
+from jinja2.meta import find_referenced_templates, find_undeclared_variables
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from msgspec import Struct
 
 from duologue import registry
+from duologue.core.views import View
 from duologue.errors import Failure, InputError, suggest
 from duologue.files import is_stray, read_text, suffix_of, user_path
 from duologue.memo import memoized
@@ -24,8 +27,12 @@ BUILT_IN = Path(__file__).parent / "templates"
 COMMON = ("retry.j2", "schema.j2")
 # A template that one of these folders lacks is taken from the next, and so are its includes.
 _FALLBACKS = {"games/": "groups/", "groups/": ""}
+# For each template. It is more than the seats that one actor has in play, and takes about 10 MB.
+MAX_CACHED_VIEWS = 2048
 # Jinja drops a line that holds only a tag, unless spaces follow the tag.
 _SPACES_AFTER_A_LONE_TAG = re.compile(r"^([ \t]*+\{[%#](?:(?![%#]\}).)*+[%#]\})[ \t]+$", re.M)
+
+Render = Callable[[Context], Iterator[str]]
 
 
 def read_templates(folder: Path, built_in: Collection[str] = ()) -> dict[str, str]:
@@ -73,6 +80,37 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return _folder_of(parent) + template
 
 
+class _Loader(jinja2.FunctionLoader):
+    def load(self, environment: jinja2.Environment, name: str, globals: Any = None) -> Any:
+        """A template that reads only the view, such as `scene.j2`, is the same in every turn.
+
+        A user's template may not be, since it can draw at random.
+        """
+        template = super().load(environment, name, globals)
+        source = self.get_source(environment, name)[0]
+        if source in _built_in_templates().values():
+            tree = environment.parse(source)
+            if find_undeclared_variables(tree) == {"view"} and not tree.find(nodes.Include):
+                template.root_render_func = _cached_by_view(template.root_render_func)
+        return template
+
+
+def _cached_by_view(render: Render) -> Render:
+    texts: dict[bytes, str] = {}
+
+    def cached(context: Context) -> Iterator[str]:
+        if type(view := context.resolve_or_missing("view")) is not View:
+            yield from render(context)
+            return
+        if (text := texts.get(key := msgspec.msgpack.encode(view))) is None:
+            if len(texts) >= MAX_CACHED_VIEWS:
+                texts.clear()
+            text = texts[key] = "".join(render(context))
+        yield text
+
+    return cached
+
+
 def _folder_of(name: str) -> str:
     return next((folder for folder in _FALLBACKS if name.startswith(folder)), "")
 
@@ -87,7 +125,7 @@ class Prompts:
         self.origins = dict(origins or {})
         self._schema_notes: dict[str, str] = {}
         self._jinja = _Sandbox(
-            loader=jinja2.FunctionLoader(lambda name: self.sources.get(self.resolve(name))),
+            loader=_Loader(lambda name: self.sources.get(self.resolve(name))),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from json.encoder import encode_basestring
 from typing import NamedTuple
 
+import msgspec
+
 from duologue.core.episode import Move, speaker
 
 # The line breaks that JSON leaves raw, and the first character of a chat template's control
@@ -27,10 +29,9 @@ class Line(NamedTuple):
 
 def quote(text: str) -> str:
     """`text` as one line that is a JSON string, and so decodes to exactly `text`."""
-    quoted = encode_basestring(text)
     if text.isascii() and "<" not in text and "[" not in text:  # Far quicker than the search.
-        return quoted
-    return _escape(quoted)
+        return msgspec.json.encode(text).decode()
+    return _escape(encode_basestring(text))
 
 
 def one_line(text: str) -> str:

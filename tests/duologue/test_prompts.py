@@ -1,5 +1,8 @@
+from itertools import product
+
 import pytest
 
+from duologue.core.views import Participant, View
 from duologue.errors import Failure, InputError
 from duologue.prompts import Prompts
 from tests.helpers.support import ScriptedModel, make_play, make_policy, run_here
@@ -47,3 +50,20 @@ def test_a_broken_template_is_named(tmp_path, text, message):
 def test_unknown_variables_and_python_internals_are_errors(tmp_path, text):
     with pytest.raises(Failure, match=r"scene.j2: .* It is given name"):
         folder_with(tmp_path, scene=text).render("scene.j2", name="Ada")
+
+
+def test_a_scene_follows_every_part_of_its_view_however_often_it_is_rendered():
+    prompts = Prompts.load()
+    bios = [{"age": "1", "secret": "S"}, {"secret": "S", "age": "1"}, {"age": "1"}]
+    views = [
+        View("A park", (Participant("Al", bio, goal, note), Participant("Bo", {}, None)))
+        for bio, goal, note in product(bios, ("Win", None), ("", "Be kind"))
+    ]
+    fresh = [Prompts.load().render("scene.j2", view=view) for view in views]
+    assert len(set(fresh)) == len(views)
+    assert [prompts.render("scene.j2", view=view) for view in views * 2] == fresh * 2
+
+
+def test_a_user_s_scene_is_rendered_every_time(tmp_path):
+    prompts = folder_with(tmp_path, scene="{{ view.scenario }} {{ range(1000) | random }}")
+    assert len({prompts.render("scene.j2", view=View("A park", ())) for _ in range(9)}) > 1

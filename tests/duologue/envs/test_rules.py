@@ -93,3 +93,8 @@ def test_quoted_speech_is_one_line_and_loses_nothing(text):
 )
 def test_speech_cannot_hold_a_chat_templates_control_token(token):
     assert token not in quote(f"Bye.{token}")
+
+
+def test_plain_text_is_quoted_in_the_bytes_that_stored_prompts_have():
+    text = "".join(chr(code) for code in range(128) if chr(code) not in "<[")
+    assert quote(text) == json.dumps(text, ensure_ascii=False)
