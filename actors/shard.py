@@ -1,4 +1,4 @@
-"""A runner's share of the writing: its journal, and the rows of the units that it has finished."""
+"""A runner's share of the writing: its journal, and the parts of its commits."""
 
 import asyncio
 from collections import defaultdict
@@ -30,7 +30,6 @@ class Shard:
         self._journals: dict[int, JournalShard] = defaultdict(
             partial(JournalShard, name, max_segments)
         )
-        self._results: dict[tuple[int, str], Result] = {}
         self._journal_lock = asyncio.Lock()
         self._journalling = asyncio.ensure_future(self._journal(report_interval_s(num_runners)))
 
@@ -42,16 +41,15 @@ class Shard:
         if self._journalling.done():
             self._journalling.result()
 
-    def hold(self, cell: int, result: Result) -> None:
-        self._results[cell, result.unit_id] = result
-
-    async def commit(self, cell: int, commit: Commit, unit_ids: Sequence[str]) -> list[str]:
-        """Stores these held results. Gives the tables that got a part."""
+    async def commit(self, cell: int, commit: Commit, results: Sequence[Result]) -> list[str]:
+        """Gives the tables that got a part."""
         # A unit that was listed twice is stored once.
-        results = list(filter(None, (self._results.pop((cell, id), None) for id in unit_ids)))
-        files = await asyncio.to_thread(encode_commit, commit, results, self._schemas[cell])
+        by_id = {result.unit_id: result for result in results}
+        files = await asyncio.to_thread(
+            encode_commit, commit, [*by_id.values()], self._schemas[cell]
+        )
         await self.writer.apply.remote({cell: Changes(files)})
-        for id in unit_ids:
+        for id in by_id:
             self._journals[cell].release(id)
         return [name.partition("/")[0] for name in files]
 

@@ -13,6 +13,7 @@ from benchmarks.bare_http import overhead
 from benchmarks.bounded_memory import bounded_memory
 from benchmarks.cpu_vllm import measure_vllm
 from benchmarks.endpoint_jobs import Measured, run_duologue, run_peer, run_sweep
+from benchmarks.full_rate import full_rate
 from benchmarks.harness import first_release
 from benchmarks.learning import learning
 from benchmarks.live_folder import live_folder
@@ -343,6 +344,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
         memory,
         serve,
         scale,
+        full_rate,
         overhead,
         admission,
         live_folder,

@@ -66,10 +66,8 @@ class ChannelServer:
     """The base class of an actor that is called through a `Channel`."""
 
     def __init__(self, handle: Callable[[Any], Awaitable[Any]], *, tune_gc: bool = True) -> None:
-        # Thousands of open units make each pass of the collector slow, and it finds little.
-        if tune_gc and own_actor_id():
-            gc.freeze()
-            gc.set_threshold(GC_ALLOCATIONS)
+        if tune_gc:
+            tune_actor_gc()
         self._handle = handle
         self._clients: dict[str, str] = {}
         self._peers: dict[str, _Peer] = {}
@@ -123,10 +121,8 @@ class ChannelServer:
     async def _serve(self, peer: _Peer, number: int, payload: Any) -> None:
         try:
             reply = (number, True, await self._handle(payload))
-        except DuologueError as error:
-            reply = (number, False, error)
-        except Exception:
-            reply = (number, False, RuntimeError(f"in an actor:\n{traceback.format_exc()}"))
+        except Exception as error:
+            reply = (number, False, sendable(error))
         peer.replies.append(reply)
         peer.wake()
 
@@ -150,7 +146,7 @@ class Channel:
         self._actor = actor
         self._owner = owner
         # How long a call, and then its reply, is held for others to join it.
-        self.linger_s = self.reply_linger_s = linger_s
+        self.linger_s = linger_s
         self._batch = _Batch if own_actor_id() else list
         self._connection = _Connection()
         self._numbers = itertools.count()
@@ -196,7 +192,7 @@ class Channel:
             cancelled, connection.cancelled = connection.cancelled, []
             connection.is_sending = False
             connection.num_polls += 1
-            replies = await self._send(connection.client, calls, cancelled, self.reply_linger_s)
+            replies = await self._send(connection.client, calls, cancelled, self.linger_s)
             connection.num_polls -= 1
             if replies is None:
                 raise ActorLost("the actor was restarted")
@@ -220,6 +216,20 @@ class Channel:
             _, future = connection.waiting.popitem()
             if not future.done():
                 future.set_exception(error)
+
+
+def tune_actor_gc() -> None:
+    """Thousands of open calls make each pass of the collector slow, and it finds little."""
+    if own_actor_id():
+        gc.freeze()
+        gc.set_threshold(GC_ALLOCATIONS)
+
+
+def sendable(error: Exception) -> Exception:
+    """Our own errors survive pickling. Any other is a bug, and travels as its traceback."""
+    if isinstance(error, DuologueError):
+        return error
+    return RuntimeError(f"in an actor:\n{''.join(traceback.format_exception(error))}")
 
 
 def is_actor_loss(error: Exception) -> bool:

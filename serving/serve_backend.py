@@ -108,7 +108,6 @@ class ReplicaChannel(Channel):
         # With fewer calls open than this, another is unlikely to come during the wait.
         is_busy = self.num_open * LINGER_SHARE >= 1
         self.linger_s = min(MAX_LINGER_S, LINGER_SHARE * self._latency_s) if is_busy else 0
-        self.reply_linger_s = self.linger_s
         began = time.monotonic()
         try:
             result = await super().call(payload)

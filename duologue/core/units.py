@@ -1,10 +1,12 @@
 """A unit is the least work that is stored, retried and counted as one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from operator import add
 from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from duologue.core.scope import Ledger, Scope
 from duologue.core.usage import Usage, usage_of
@@ -56,8 +58,6 @@ class Result(Struct, frozen=True):
     packed_rows: bytes
     follow_ups: Sequence[Unit]
     earlier_errors: Sequence[str] = ()
-    # In the driver's copy: the size of the rows that its runner holds.
-    held_bytes: int = 0
 
     def rows(self) -> dict[str, list[dict[str, Any]]]:
         tables = msgspec.msgpack.decode(self.packed_rows)
@@ -68,6 +68,31 @@ class Result(Struct, frozen=True):
             for row in rows:
                 row["unit_id"] = self.unit_id
         return tables
+
+
+class Totals(Struct):
+    """Some finished units of one kind, added up."""
+
+    kind: str
+    num_ok: int = 0
+    num_failed: int = 0
+    usage: dict[str, Usage] = {}
+
+    @property
+    def num_units(self) -> int:
+        return self.num_ok + self.num_failed
+
+
+def totals_of(results: Iterable[Result]) -> list[Totals]:
+    every: dict[str, Totals] = {}
+    for result in results:
+        totals = every.get(result.kind) or every.setdefault(result.kind, Totals(result.kind))
+        totals.num_ok += result.reason is None
+        totals.num_failed += result.reason is not None
+        for model, used in result.usage.items():
+            before = astuple(totals.usage.get(model) or Usage())
+            totals.usage[model] = Usage(*map(add, before, astuple(used)))
+    return list(every.values())
 
 
 async def run_unit(unit: Unit, ledger: Ledger) -> Result:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from duologue.jobs.running.admission import Admission
+from duologue.jobs.running.admission import MAX_RANGE_UNITS, Admission
 from duologue.jobs.running.cell import Placed
 
 
@@ -54,26 +54,27 @@ class TimedAdmission(Admission):
         self._changed_at = clock()
         self._started_at: dict[tuple[int, str], float] = {}
 
-    def start_next(self, *, sparingly: bool = False) -> Placed | None:
+    def start_range(self, most: int = MAX_RANGE_UNITS) -> list[Placed]:
         self._note_time()
         is_warming_up = self._phase is self._timings.warm_up
         if is_warming_up and self._phase.units:
-            return None
-        placed = super().start_next(sparingly=sparingly or is_warming_up)
-        if placed:
+            return []
+        started = super().start_range(0 if is_warming_up else most)
+        for placed in started:
             self._started_at[placed.cell, placed.unit.id] = self._changed_at
             self._timings.sequence_headroom = min(
                 [self._timings.sequence_headroom]
                 + [self.max_seats[model] / self._sequences[model] for model in placed.models]
             )
-        return placed
+        return started
 
-    def finish(self, unit: Placed) -> None:
+    def finish(self, *units: Placed) -> None:
         self._note_time()
-        super().finish(unit)
-        seconds = self._changed_at - self._started_at.pop((unit.cell, unit.unit.id))
-        self._phase.units.append((unit.cell, unit.unit.id, unit.unit.kind, seconds))
-        if not self.num_running:
+        super().finish(*units)
+        for cell, unit in units:
+            seconds = self._changed_at - self._started_at.pop((cell, unit.id))
+            self._phase.units.append((cell, unit.id, unit.kind, seconds))
+        if units and not self.num_running:
             self._phase = self._timings.loaded
 
     def _note_time(self) -> None:

@@ -1,4 +1,4 @@
-"""Admission control: which unit starts next. Units wait in a queue for each set of models.
+"""Admission control: which units start next. Units wait in a queue for each set of models.
 
 Half of the places are shared out among the queues, by their number of streams, so a slow or dead
 model stops no other. The rest go to follow-ups, and then to the queue that is furthest behind, so
@@ -18,7 +18,11 @@ from typing import IO
 from duologue.errors import RunError
 from duologue.jobs.running.cell import Placed
 
+# Of each queue's follow-ups. A job with more places keeps as many as it has places.
 MAX_QUEUED_IN_MEMORY = 1000
+# A range adds at most this share to its queue's running units, so it grows with the job's rate.
+# The largest is a tenth of a runner's usual load.
+RANGE_SHARE, MAX_RANGE_UNITS = 0.05, 50
 RESERVED_SHARE = 0.5
 # All queues are ranked anew after this share of them, or of the places, have had a start.
 RANKING_QUEUES_SHARE, RANKING_PLACES_SHARE = 0.5, 0.02
@@ -27,7 +31,8 @@ RANKING_QUEUES_SHARE, RANKING_PLACES_SHARE = 0.5, 0.02
 class SpillingQueue:
     """A FIFO queue that overflows to a temporary file, so a slow judge costs no memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_in_memory: int) -> None:
+        self._max_in_memory = max_in_memory
         self._memory: deque[Placed] = deque()
         self._file: IO[bytes] | None = None
         self._num_spilled = self._read_at = 0
@@ -40,7 +45,7 @@ class SpillingQueue:
         return self._memory[0]
 
     def push(self, unit: Placed) -> None:
-        if len(self._memory) < MAX_QUEUED_IN_MEMORY:
+        if len(self._memory) < self._max_in_memory:
             self._memory.append(unit)
             return
         try:
@@ -69,7 +74,7 @@ class SpillingQueue:
 @dataclass(eq=False)
 class _Queue:
     sequences: Counter[str]
-    follow_ups: SpillingQueue = field(default_factory=SpillingQueue)
+    follow_ups: SpillingQueue
     # Each stream's next unit, and the rest of it.
     streams: deque[tuple[Placed, Iterator[Placed]]] = field(default_factory=deque)
     num_running: int = 0
@@ -88,7 +93,7 @@ _Entry = tuple[tuple[float, ...], int, _Queue, tuple[str, int] | None]
 
 
 class Admission:
-    """Chooses the next unit to start from streams.
+    """Chooses the next range of units to start from streams. All of a range need the same models.
 
     `max_seats` bounds the sequences on each model that is up. Units that need another one wait.
 
@@ -147,50 +152,67 @@ class Admission:
             queue.streams[0][0] if queue.streams else queue.follow_ups.first for queue in queues
         ]
 
-    def start_next(self, *, sparingly: bool = False) -> Placed | None:
-        """The unit that should start now, counted as running, or `None` if none should.
+    def start_range(self, most: int = MAX_RANGE_UNITS) -> list[Placed]:
+        """The units that should start now, counted as running. It is empty if none should.
 
-        `sparingly` starts only follow-ups, and one new unit in a queue where none is running.
+        `most` is how many the budget covers. With 0, only a follow-up starts, or one new unit in a
+        queue where none is running.
         """
         if self.num_running >= self._concurrency:
-            return None
+            return []
         if self._starts_until_ranking <= 0:
             self._rank_all()
-        if sparingly:
+        if not most:
             allowed = (one for one in self._open if one.follow_ups or not one.num_running)
             ready = (one for one in allowed if not self._lacking(one))
             queue = min(ready, key=self._rank, default=None)
         else:
             queue = self._best()
         if queue is None:
-            return None
-        next_queue = None
-        if queue.follow_ups:
-            unit = queue.follow_ups.pop()
-        else:
-            queue.progress += 1 / len(queue.streams)
-            unit, stream = queue.streams.popleft()
-            next_queue = self._advance(stream)
+            return []
+        size = max(1, min(most, self._room_in(queue)))
+        units: list[Placed] = []
+        joined: dict[_Queue | None, None] = {}
+        while len(units) < size and queue.has_waiting:
+            if queue.follow_ups:
+                units.append(queue.follow_ups.pop())
+            else:
+                queue.progress += 1 / len(queue.streams)
+                unit, stream = queue.streams.popleft()
+                units.append(unit)
+                joined[self._advance(stream)] = None
         if not queue.has_waiting:
             del self._open[queue]
-        self._starts_until_ranking -= 1
-        self._count(queue, +1)
-        if next_queue and next_queue is not queue:
-            self._open_queue(next_queue)
-        return unit
+        self._starts_until_ranking -= len(units)
+        self._count(queue, len(units))
+        for other in joined:
+            if other and other is not queue:
+                self._open_queue(other)
+        return units
+
+    def _room_in(self, queue: _Queue) -> int:
+        return min(
+            MAX_RANGE_UNITS,
+            int(RANGE_SHARE * queue.num_running),
+            self._concurrency - self.num_running,
+            *(
+                (self.max_seats[one] - self._sequences[one]) // n
+                for one, n in queue.sequences.items()
+            ),
+        )
 
     def full_models(self) -> set[str]:
         """The models whose `max_seats` keeps a waiting unit from starting."""
         return {model for model, heaps in self._blocked.items() if any(heaps.values())}
 
-    def finish(self, unit: Placed) -> None:
-        queue = self._queue_of(unit)
-        self._count(queue, -1)
-        for model in queue.sequences:
-            for sequences in list(self._blocked[model]):
-                self._unblock_one(model, sequences)
-        if self._may_be_over and not self._taking_turns.isdisjoint(queue.sequences):
-            self._open_queues()
+    def finish(self, *units: Placed) -> None:
+        for queue, num_units in Counter(map(self._queue_of, units)).items():
+            self._count(queue, -num_units)
+            for model in queue.sequences:
+                for sequences in list(self._blocked[model]):
+                    self._unblock_one(model, sequences)
+            if self._may_be_over and not self._taking_turns.isdisjoint(queue.sequences):
+                self._open_queues()
 
     @property
     def _may_be_over(self) -> bool:
@@ -315,5 +337,7 @@ class Admission:
     def _queue_of(self, unit: Placed) -> _Queue:
         key = tuple(sorted(unit.models))
         if key not in self._queues:
-            self._queues[key] = _Queue(Counter(key))
+            self._queues[key] = _Queue(
+                Counter(key), SpillingQueue(max(MAX_QUEUED_IN_MEMORY, self._concurrency))
+            )
         return self._queues[key]

@@ -1,11 +1,12 @@
 """A run's budget of tokens or money: what is spent, and how many more units it will cover."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from duologue.config.schema import Config
-from duologue.core.units import Result
+from duologue.core.units import Totals
 from duologue.core.usage import Usage
 
 # A generous guess at one call, which the first finished units soon outweigh.
@@ -49,17 +50,17 @@ class Budget:
         for meter in self._meters:
             meter.spent += meter.cost(usage)
 
-    def finish(self, result: Result) -> None:
-        self._num_finished[result.kind] += 1
+    def finish(self, totals: Totals) -> None:
+        self._num_finished[totals.kind] += totals.num_units
         for meter in self._meters:
-            meter.spent_on_finished[result.kind] += meter.cost(result.usage)
+            meter.spent_on_finished[totals.kind] += meter.cost(totals.usage)
 
-    def covers(self, num_units: int) -> bool:
-        """Whether this many units, with their follow-ups, are likely to fit."""
-        return all(
-            meter.spent + num_units * self._cost_of_one(meter) <= meter.limit
-            for meter in self._meters
-        )
+    @property
+    def num_covered(self) -> float:
+        """How many units, with their follow-ups, what is left is likely to pay for."""
+        costs = ((meter, self._cost_of_one(meter)) for meter in self._meters)
+        counts = ((meter.limit - meter.spent) / cost for meter, cost in costs if cost)
+        return min(counts, default=math.inf)
 
     def exhaustion(self) -> str | None:
         for meter in self._meters:

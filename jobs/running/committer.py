@@ -1,14 +1,12 @@
 """Tells the runners when to commit the results that they hold, and which commits to merge."""
 
 import asyncio
-import random
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from duologue.actors.runner import MAX_ACTOR_LOSSES
-from duologue.core.units import Result
-from duologue.errors import RunError
+from duologue.actors.messages import Committed
 from duologue.jobs.running.background import TaskSet
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.running.runner_pool import RunnerClient, RunnerPool
@@ -32,24 +30,27 @@ MAX_UNFINISHED_MERGES = 4
 
 @dataclass
 class _Held:
-    """One runner's results by cell, with the futures that their commit will end."""
+    """One runner's results by cell, as their units' numbers."""
 
     since: float = field(default_factory=time.monotonic)
-    units: dict[int, list[tuple[str, asyncio.Future[None]]]] = field(default_factory=dict)
+    units: dict[int, list[int]] = field(default_factory=dict)
     size: int = 0
 
 
 class Committer:
-    """The rows stay on the runners. Only numbers and unit ids pass through here."""
+    """The rows stay on the runners. Only the numbers of commits and units pass through here."""
 
     def __init__(
         self,
         cells: Sequence[Cell],
         runners: RunnerPool,
+        on_commit: Callable[[int, Sequence[int], Committed], None],
+        on_loss: Callable[[Sequence[int], ActorLost], None],
         on_done: Callable[[BaseException | None], None],
     ) -> None:
         self._num_uncommitted = self._uncommitted_size = 0
         self._cells, self._runners = cells, runners
+        self._on_commit, self._on_loss = on_commit, on_loss
         self._tasks = TaskSet(on_done)
         self._held: dict[RunnerClient, _Held] = {}
         self._committing: set[RunnerClient] = set()
@@ -64,15 +65,13 @@ class Committer:
     def is_behind(self) -> bool:
         return self._uncommitted_size >= MAX_UNCOMMITTED_UNITS * max(1, len(self._runners.ready))
 
-    def stored(self, runner: RunnerClient, cell: int, result: Result) -> asyncio.Future[None]:
-        """Ends when the result is committed, or with `ActorLost` if its runner dies first."""
+    def hold(self, runner: RunnerClient, cell: int, number: int, num_bytes: int) -> None:
+        """`on_commit` is called when the unit is stored, or `on_loss` if its runner dies first."""
         held = self._held.get(runner) or self._held.setdefault(runner, _Held())
-        future = asyncio.get_running_loop().create_future()
-        held.units.setdefault(cell, []).append((result.unit_id, future))
-        held.size += (size := 1 + result.held_bytes // BYTES_PER_UNIT)
+        held.units.setdefault(cell, []).append(number)
+        held.size += (size := 1 + num_bytes // BYTES_PER_UNIT)
         self._uncommitted_size += size
         self._num_uncommitted += 1
-        return future
 
     def commit_due(self, num_unfinished: int, *, is_urgent: bool) -> None:
         """It is urgent if these results, or their follow-ups, decide what starts next."""
@@ -104,40 +103,29 @@ class Committer:
         for error in filter(None, errors):
             raise error
 
-    async def _commit_cell(
-        self, runner: RunnerClient, cell: int, units: list[tuple[str, asyncio.Future[None]]]
-    ) -> None:
-        log, tables, loss = self._cells[cell].commit_log, [], None
+    async def _commit_cell(self, runner: RunnerClient, cell: int, units: list[int]) -> None:
+        log = self._cells[cell].commit_log
         while log.num_unfinished_merges >= MAX_UNFINISHED_MERGES and not self._is_closing:
             self._has_merged.clear()
             await self._has_merged.wait()
         self._cells[cell].check_lock()
         commit = log.begin(len(units))
         try:
-            tables = await runner.call("commit", cell, commit, [id for id, _ in units])
-        except ActorLost as error:
-            loss = error
-        self._end(cell, commit.number, tables)
+            committed = await runner.call("commit", cell, commit, units)
+        except ActorLost as loss:
+            self._end(cell, commit.number, [])
+            self._on_loss(units, loss)
+        else:
+            self._end(cell, commit.number, committed.tables)
+            self._on_commit(cell, units, committed)
         self._num_uncommitted -= len(units)
-        for _, future in units:
-            if not future.done():
-                future.set_exception(loss) if loss else future.set_result(None)
 
     def _end(self, cell: int, number: int, tables: Sequence[str]) -> None:
         if (merge := self._cells[cell].commit_log.end(number, tables)) and not self._is_closing:
             self._tasks.spawn(self._merge(cell, merge))
 
     async def _merge(self, cell: int, merge: Merge) -> None:
-        for _ in range(MAX_ACTOR_LOSSES):
-            try:
-                await self._runners.choose(cell)  # This waits until there is one.
-                await random.choice(self._runners.ready).call("merge", cell, merge)
-            except ActorLost as error:
-                if self._is_closing:
-                    return
-                lost = error
-            else:
-                self._end(cell, merge.commit.number, merge.tables)
-                self._has_merged.set()
-                return
-        raise RunError(f"The runners keep dying: {lost}")
+        with suppress(ActorLost):  # The job is stopping, and no runner is left.
+            await self._runners.call_any("merge", cell, merge)
+            self._end(cell, merge.commit.number, merge.tables)
+            self._has_merged.set()

@@ -1,15 +1,17 @@
-"""Admits units and keeps their counts. Neither a call nor a row passes through it."""
+"""Admits ranges of units and keeps their counts. Neither a call nor a row passes through it."""
 
 import asyncio
 import gc
+import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from duologue.actors.messages import Committed
 from duologue.actors.pools import Pools
-from duologue.actors.sizes import report_interval_s
 from duologue.actors.tally import Tallies, add_tallies
 from duologue.core.model import MODEL_DOWN_REASONS
 from duologue.core.units import Result
@@ -18,15 +20,14 @@ from duologue.jobs.running.admission import Admission
 from duologue.jobs.running.background import TaskSet
 from duologue.jobs.running.budget import Budget
 from duologue.jobs.running.cell import Cell, Placed
-from duologue.jobs.running.committer import Committer
-from duologue.jobs.running.dispatcher import Dispatcher
+from duologue.jobs.running.dispatcher import Dispatcher, OpenUnit
 from duologue.jobs.running.isolation import Isolation
 from duologue.jobs.running.metrics import Metrics
 from duologue.jobs.running.monitor import Monitor
 from duologue.jobs.running.progress import Progress
-from duologue.jobs.running.runner_pool import RunnerClient, RunnerPool
+from duologue.jobs.running.runner_pool import RunnerPool
 from duologue.jobs.running.stopping import StopRule
-from duologue.serving.channel import GC_ALLOCATIONS, ActorLost
+from duologue.serving.channel import GC_ALLOCATIONS
 
 TICK_S = 0.25
 CHORES_INTERVAL_S = 0.5
@@ -57,13 +58,11 @@ class Driver:
         self.runners = RunnerPool(pools, len(cells), self._on_done)
         self._pools, self._cells, self._admission = pools, cells, admission
         self._progress, self._budget, self._metrics = progress, budget, metrics
-        self._units, self._others = TaskSet(self._on_done), TaskSet(self._on_done)
-        self._committer = Committer(cells, self.runners, self._on_done)
+        self._others = TaskSet(self._on_done)
         isolation = Isolation(self.runners, self._others) if pools.can_isolate else None
-        self._dispatcher = Dispatcher(cells, self.runners, self._committer, isolation)
+        self._dispatcher = Dispatcher(cells, self.runners, isolation, self, self._on_done)
+        self._committer = self._dispatcher.committer
         self._stop_rule = StopRule()
-        # The units that have started and are not committed.
-        self._num_unfinished = 0
         # What the budget has been told of, and the progress and the metrics have not.
         self._usage: Tallies = {}
         # The cells whose run.json is behind their plan.
@@ -94,7 +93,7 @@ class Driver:
         await self._halt()
         if self._error:
             raise self._error
-        if self._num_unfinished or self._admission.waiting():
+        if self._dispatcher.num_open or self._admission.waiting():
             if exhaustion := self._budget.exhaustion():
                 raise RunError(exhaustion)
         elif why := self._stop_rule.why_it_failed:
@@ -103,17 +102,15 @@ class Driver:
     async def _work(self, monitor: Monitor, on_tick: Callable[[], None]) -> None:
         admission, committer, chores_done_at = self._admission, self._committer, time.monotonic()
         replans = any(cell.job.observed_tables for cell in self._cells)
-        while self._num_unfinished or admission.has_waiting or committer.is_busy:
+        while self._dispatcher.num_open or admission.has_waiting or committer.is_busy:
             if self.stop.is_set() or self._budget.exhaustion():
                 return
             self._admit()
             monitor.note_admission(is_writer_behind=committer.is_behind)
-            is_urgent = not (admission.has_waiting and self._is_covered)
-            committer.commit_due(self._num_unfinished, is_urgent=is_urgent or replans)
+            is_urgent = self.runners.is_urgent = not (admission.has_waiting and self._num_covered)
+            committer.commit_due(self._dispatcher.num_open, is_urgent=is_urgent or replans)
             if time.monotonic() - chores_done_at >= CHORES_INTERVAL_S:
                 chores_done_at = time.monotonic()
-                self.runners.pace(is_urgent=is_urgent)
-                self._ask_quiet_runners()
                 await self._do_chores()
                 on_tick()
             await self._wait_for_a_change()
@@ -125,20 +122,26 @@ class Driver:
         timer.cancel()
 
     @property
-    def _is_covered(self) -> bool:
-        """Whether the budget is likely to cover one more unit, and all follow-ups."""
-        return not self._budget or self._budget.covers(self._num_unfinished + 1)
+    def _num_covered(self) -> int:
+        """How many more units the budget is likely to cover, with all follow-ups.
+
+        Each open unit holds a lease on the budget, of what a unit of this job usually costs.
+        """
+        return int(max(0, min(self._budget.num_covered - self._dispatcher.num_open, sys.maxsize)))
 
     def _admit(self) -> None:
-        while not self._committer.is_behind:
-            placed = self._admission.start_next(sparingly=not self._is_covered)
-            if placed is None:
-                return
-            failed = self._cells[placed.cell].histories.failed
-            if not (failed and placed.unit.id in failed):
-                self._stop_rule.note_start(placed)
-            self._num_unfinished += 1
-            self._units.spawn(self._see_through(placed))
+        while not self._committer.is_behind and (
+            started := self._admission.start_range(self._num_covered)
+        ):
+            by_cell: dict[int, list[OpenUnit]] = defaultdict(list)
+            for placed in started:
+                by_cell[placed.cell].append(unit := OpenUnit(placed, placed.unit.id))
+                if unit.id not in self._cells[placed.cell].histories.failed:
+                    self._stop_rule.note_start(placed)
+            for cell, units in by_cell.items():
+                kinds = (one.placed.unit.kind for one in units)
+                self._metrics.start(self._cells[cell].folder.label, kinds)
+                self._dispatcher.start(cell, units)
 
     def _on_done(self, error: BaseException | None) -> None:
         self._changed.set()
@@ -151,37 +154,45 @@ class Driver:
         self._error = self._error or error
         self.stop.set()
 
-    async def _see_through(self, placed: Placed) -> None:
-        admission, has_place, is_replay = self._admission, True, False
+    def on_report(
+        self, usage: Tallies, ended: Sequence[tuple[OpenUnit, Result | None]]
+    ) -> list[OpenUnit]:
+        add_tallies(self._usage, usage)
+        for by_model in usage.values():
+            self._budget.spend(by_model)
+        # On a low budget, a place is kept for its unit's follow-ups.
+        if self._num_covered:
+            self._free_places([unit for unit, _ in ended])
+        dropped = []
+        for unit, failure in ended:
+            is_model_down = failure and failure.reason in MODEL_DOWN_REASONS
+            if is_model_down and self._error:
+                dropped.append(unit)  # It stays pending, since the fault was not its own.
+            elif is_model_down or not unit.has_ended:
+                self._check_stop_rule(unit.placed, failure)
+        self._changed.set()
+        return dropped
 
-        def on_finish(result: Result, usage: Tallies) -> bool:
-            nonlocal has_place, is_replay
-            self._count(usage)
-            self._changed.set()
-            if result.reason in MODEL_DOWN_REASONS and self._error:
-                return False  # It stays pending, since the fault was not its own.
-            # On a low budget, the place is kept for the unit's follow-ups.
-            if has_place and self._is_covered:
-                admission.finish(placed)
-                has_place = False
-            is_news, is_replay = not is_replay or result.reason in MODEL_DOWN_REASONS, True
-            if is_news and (
-                why := self._stop_rule.why_to_stop(placed, result, admission.num_running)
-            ):
-                self._fail(RunError(why))
-            return True
+    def on_commit(self, cell: int, units: Sequence[OpenUnit], committed: Committed) -> None:
+        self._free_places(units)
+        self._admission.add_follow_ups(Placed(cell, one) for one in committed.follow_ups)
+        for totals in committed.totals:
+            self._progress.finish(totals)
+            self._budget.finish(totals)
+            self._metrics.finish(self._cells[cell].folder.label, totals)
+        for result in committed.observed:
+            self._replan(cell, result)
 
-        run = self._cells[placed.cell].folder.label
-        self._metrics.start(run, placed.unit.kind)
-        if result := await self._dispatcher.run(placed, on_finish):
-            self._num_unfinished -= 1
-            if has_place:
-                admission.finish(placed)
-            admission.add_follow_ups(Placed(placed.cell, one) for one in result.follow_ups)
-            self._progress.finish(result)
-            self._budget.finish(result)
-            self._metrics.finish(run, result)
-            self._replan(placed.cell, result)
+    def _free_places(self, units: Sequence[OpenUnit]) -> None:
+        self._admission.finish(*(unit.placed for unit in units if unit.has_place))
+        for unit in units:
+            unit.has_place = False
+
+    def _check_stop_rule(self, placed: Placed, failure: Result | None) -> None:
+        if not failure:
+            self._stop_rule.note_success(placed)
+        elif why := self._stop_rule.why_to_stop(placed, failure, self._admission.num_running):
+            self._fail(RunError(why))
 
     def _replan(self, number: int, result: Result) -> None:
         cell = self._cells[number]
@@ -190,22 +201,6 @@ class Driver:
             self._progress.skip(cell.todo, change.num_skipped)
             self._metrics.skip(cell.folder.label, cell.todo, change.num_skipped)
             self._replanned.add(number)
-
-    def _count(self, tallies: Tallies) -> None:
-        add_tallies(self._usage, tallies)
-        for usage in tallies.values():
-            self._budget.spend(usage)
-
-    def _ask_quiet_runners(self) -> None:
-        now = time.monotonic()
-        for runner in self.runners.every:
-            if now - runner.heard_at > report_interval_s(len(self.runners.ready)):
-                runner.heard_at = now
-                self._others.spawn(self._collect_usage(runner))
-
-    async def _collect_usage(self, runner: RunnerClient) -> None:
-        with suppress(ActorLost):
-            self._count(await runner.call("take_usage"))
 
     async def _do_chores(self) -> None:
         tallies, self._usage = self._usage, {}
@@ -223,7 +218,7 @@ class Driver:
     async def _drain(self) -> None:
         actors = [*(runner.actor for runner in self.runners.every), *self._pools.callers]
         drained = asyncio.gather(*(one.drain.remote() for one in actors), return_exceptions=True)
-        self.runners.pace(is_urgent=True)
+        self.runners.is_urgent = True
         began = time.monotonic()
         while not drained.done():
             if time.monotonic() - began > (
@@ -236,8 +231,7 @@ class Driver:
     async def _halt(self) -> None:
         if self.runners.num_running:
             await self._halt_runners()
-        await self._committer.close()
-        await self._units.cancel()
+        await self._dispatcher.close()
         await self._others.cancel()
         await self._halt_runners()
         self._metrics.halt()
@@ -247,10 +241,8 @@ class Driver:
             self._fail(error)
 
     async def _halt_runners(self) -> None:
-        async def halt(runner: RunnerClient) -> None:
-            await runner.call("halt")
-            await self._collect_usage(runner)
-
         with suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_TIMEOUT_S):
-                await asyncio.gather(*map(halt, list(self.runners.every)), return_exceptions=True)
+                halts = [runner.call("halt") for runner in self.runners.every]
+                await asyncio.gather(*halts, return_exceptions=True)
+                await self._dispatcher.last_reports()

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from duologue.actors.tally import Tally
-from duologue.core.units import Result
+from duologue.core.units import Totals
 from duologue.hashing import digest
 
 MAX_TAG_CHARS = 100
@@ -59,13 +59,14 @@ class Metrics:
         for kind in kinds:
             self._units[run, kind]["planned"] -= count
 
-    def start(self, run: str, kind: str) -> None:
-        self._units[run, kind]["in_flight"] += 1
+    def start(self, run: str, kinds: Iterable[str]) -> None:
+        for kind, count in Counter(kinds).items():
+            self._units[run, kind]["in_flight"] += count
 
-    def finish(self, run: str, result: Result) -> None:
-        units = self._units[run, result.kind]
-        units["in_flight"] -= 1
-        units["ok" if result.reason is None else "failed"] += 1
+    def finish(self, run: str, totals: Totals) -> None:
+        self._units[run, totals.kind].update(
+            in_flight=-totals.num_units, ok=totals.num_ok, failed=totals.num_failed
+        )
 
     def halt(self) -> None:
         for units in self._units.values():

@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from duologue.agents.play import Play
-from duologue.core.units import Result
+from duologue.core.units import Totals
 from duologue.core.usage import Usage
 
 RATE_WINDOW_S = 30
@@ -40,15 +40,16 @@ class Progress:
     def total(self) -> int:
         return self.ok + self.failed + sum(self._unfinished.values())
 
-    def finish(self, result: Result) -> None:
-        self.ok += result.reason is None
-        self.failed += result.reason is not None
-        self._num_finished[result.kind] += 1
-        self._calls_of_finished[result.kind] += sum(used.calls for used in result.usage.values())
+    def finish(self, totals: Totals) -> None:
+        self.ok += totals.num_ok
+        self.failed += totals.num_failed
+        self._num_finished[totals.kind] += totals.num_units
+        self._calls_of_finished[totals.kind] += sum(used.calls for used in totals.usage.values())
+        self.skip([totals.kind], totals.num_ok)
         # An episode that failed is not judged.
-        is_lost_episode = result.reason is not None and result.kind == Play.kind
-        for kind in self._unfinished if is_lost_episode else [result.kind]:
-            self._unfinished[kind] = max(0, self._unfinished[kind] - 1)
+        self.skip(
+            self._unfinished if totals.kind == Play.kind else [totals.kind], totals.num_failed
+        )
 
     def skip(self, kinds: Iterable[str], count: int) -> None:
         """Takes this many units of each kind out of the plan."""

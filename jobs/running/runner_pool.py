@@ -1,33 +1,28 @@
 """The driver's view of its runners: which are ready, which gets a unit, and which are replaced."""
 
 import asyncio
-import time
+import random
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count, filterfalse, islice
 from typing import Any
 
+from duologue.actors.messages import Report, UnitRange
 from duologue.actors.pools import Pools
-from duologue.actors.runner import MAX_ACTOR_LOSSES, Work
+from duologue.actors.runner import MAX_ACTOR_LOSSES
 from duologue.actors.sizes import report_interval_s
-from duologue.actors.tally import Tallies
-from duologue.core.units import Result
 from duologue.errors import RunError
 from duologue.jobs.running.background import TaskSet
-from duologue.serving.channel import ActorLost, Channel, is_actor_loss
+from duologue.serving.channel import ActorLost, is_actor_loss
 from duologue.store.journal import new_shard_name
 
 RESIZE_INTERVAL_S = 5.0
 # A cell keeps to its own few runners, and so has few files, until they have this much more to do.
 MAX_LOAD_OVER_MEAN = 1.25
-# A runner reports its results at intervals of this share of a unit's time, and gets the next
-# units in return. So a message holds many of each, and places are idle for half of that share.
-LINGER_SHARE = 0.05
+# How long a message to or from a runner is held, at least, for more units to join it.
 MIN_LINGER_S = 0.02
 # However short the units are, the driver sends no more than this.
 MAX_MESSAGES_PER_S = 400
-# The number of latest units over which a unit's time is averaged.
-LINGER_WINDOW = 100
 
 
 class RunnerClient:
@@ -36,23 +31,30 @@ class RunnerClient:
     def __init__(self, actor: Any, shard: str, index: int | None, pool: "RunnerPool") -> None:
         """A spare runner has no `index`."""
         self.actor, self.shard, self.index = actor, shard, index
-        self.channel = Channel(actor, "driver", MIN_LINGER_S)
         self.loss: ActorLost | None = None
-        self.heard_at = time.monotonic()
+        # The numbers of the units that it has been sent, and has not reported.
+        self.running: set[int] = set()
+        self._outbox: list[UnitRange] = []
         self._pool = pool
 
-    async def run(self, work: Work) -> tuple[Result, Tallies]:
-        began, pool = time.monotonic(), self._pool
-        pool.num_running += 1
-        try:
-            reply = await self.channel.call(work)
-        except ActorLost as error:
-            raise self._lost(error) from None
-        finally:
-            pool.num_running -= 1
-        self.heard_at = time.monotonic()
-        pool.unit_s += (self.heard_at - began - pool.unit_s) / LINGER_WINDOW
-        return reply
+    def send(self, units: UnitRange) -> None:
+        self.running.update(range(units.first, units.first + len(units.units)))
+        self._outbox.append(units)
+        if len(self._outbox) == 1:
+            self._pool.sending.spawn(self._send_soon())
+
+    async def _send_soon(self) -> None:
+        await asyncio.sleep(self._pool.linger_s / 2)
+        ranges, self._outbox = self._outbox, []
+        with suppress(ActorLost):  # The wait for its report ends with the same loss.
+            await self.call("start", ranges)
+
+    async def report(self) -> Report:
+        pool = self._pool
+        interval_s = report_interval_s(len(pool.ready))
+        report = await self.call("report", pool.linger_s, interval_s, pool.is_urgent)
+        self.running.difference_update(report.ended)
+        return report
 
     async def call(self, method: str, *arguments: object) -> Any:
         try:
@@ -70,7 +72,7 @@ class RunnerClient:
 
 
 class RunnerPool:
-    """Keeps as many runners as the cluster has room for. `num_running` counts their open units."""
+    """Keeps as many runners as the cluster has room for."""
 
     def __init__(
         self, pools: Pools, num_cells: int, on_done: Callable[[BaseException | None], None]
@@ -78,13 +80,23 @@ class RunnerPool:
         self.ready: list[RunnerClient] = []
         # Those and the spare ones, in a dict for its order.
         self.every: dict[RunnerClient, None] = {}
-        self.num_running, self.unit_s = 0, 0.0
+        # Whether the job waits for results, so that runners report them without delay.
+        self.is_urgent = False
+        self.sending = TaskSet(on_done)
         self._pools, self._num_cells = pools, num_cells
         self._tasks = TaskSet(on_done)
         # Of the runners that are ready or starting.
         self._indexes: set[int] = set()
         self._has_one, self._has_lost_one = asyncio.Event(), asyncio.Event()
         self._is_closed = False
+
+    @property
+    def num_running(self) -> int:
+        return sum(map(_load, self.every))
+
+    @property
+    def linger_s(self) -> float:
+        return max(MIN_LINGER_S, 2 * len(self.ready) / MAX_MESSAGES_PER_S)
 
     async def open(self) -> None:
         """Waits for all of the first runners, or the quickest would get all of the first units."""
@@ -96,12 +108,15 @@ class RunnerPool:
         self._is_closed = True
         self._has_one.set()
         await self._tasks.cancel()
+        await self.sending.cancel()
 
-    async def choose(self, cell: int) -> RunnerClient:
+    async def wait_for_one(self) -> None:
         while not self.ready:
             if self._is_closed:
                 raise ActorLost("no runner is left")
             await self._has_one.wait()
+
+    def choose(self, cell: int) -> RunnerClient:
         ready = self.ready
         first, mean = cell % len(ready), self.num_running / len(ready)
         runner = min(ready[first :: self._num_cells], key=_load)
@@ -109,12 +124,14 @@ class RunnerPool:
             return runner
         return next(one for one in ready[first:] + ready[:first] if _load(one) <= mean)
 
-    def pace(self, *, is_urgent: bool) -> None:
-        size = len(self.ready)
-        least_s = max(MIN_LINGER_S, size / MAX_MESSAGES_PER_S)
-        usual_s = 0 if is_urgent else min(report_interval_s(size), LINGER_SHARE * self.unit_s)
-        for runner in self.ready:
-            runner.channel.linger_s, runner.channel.reply_linger_s = least_s, max(least_s, usual_s)
+    async def call_any(self, method: str, *arguments: object) -> Any:
+        for _ in range(MAX_ACTOR_LOSSES):
+            await self.wait_for_one()
+            try:
+                return await random.choice(self.ready).call(method, *arguments)
+            except ActorLost as error:
+                lost = error
+        raise keep_dying(lost)
 
     async def start(self, index: int | None = None) -> RunnerClient:
         for _ in range(MAX_ACTOR_LOSSES):
@@ -127,7 +144,7 @@ class RunnerPool:
             else:
                 self.every[runner := RunnerClient(actor, shard, index, self)] = None
                 return runner
-        raise RunError(f"The runners keep dying: {lost}")
+        raise keep_dying(lost)
 
     def remove(self, runner: RunnerClient) -> None:
         self._pools.stop_runner(runner.actor)
@@ -159,5 +176,9 @@ class RunnerPool:
                 self._tasks.spawn(self._add(index))
 
 
+def keep_dying(last_loss: Exception) -> RunError:
+    return RunError(f"The runners keep dying: {last_loss}")
+
+
 def _load(runner: RunnerClient) -> int:
-    return runner.channel.num_open
+    return len(runner.running)

@@ -30,11 +30,14 @@ class StopRule:
     def note_start(self, placed: Placed) -> None:
         self._num_started[_group_of(placed)] += 1
 
+    def note_success(self, placed: Placed) -> None:
+        self.why_it_failed = None
+        if self._failed_in_a_row:
+            del self._failed_in_a_row[_group_of(placed)]
+
     def why_to_stop(self, placed: Placed, result: Result, num_running: int) -> str | None:
-        """Call it for every result."""
+        """Call it for every failure."""
         group, reason, self.why_it_failed = _group_of(placed), result.reason, None
-        if reason is None:
-            self._failed_in_a_row[group] = 0
         if reason in MODEL_DOWN_REASONS:
             return f"The job stopped ({reason}): {result.error}"
         if result.earlier_errors:

@@ -154,7 +154,7 @@ def _run_wave(
     timeout_s = max(cell.config.plugin_timeout_s for cell in cells) if has_plugins else None
     storage = Storage([cell.folder.address for cell in cells], [cell.schemas for cell in cells])
     observed = sorted({table for cell in cells for table in cell.job.observed_tables})
-    settings = RunnerSettings(storage, config.max_tries, timeout_s, observed, bool(job.budget))
+    settings = RunnerSettings(storage, config.max_tries, timeout_s, observed)
     arguments = ActorArguments(kind.prompts, ready.access(config), ready.services, settings)
     opening: AbstractAsyncContextManager[Pools]
     if config.engine == "inline":

@@ -9,7 +9,7 @@ from duologue.actors.caller import Caller
 from duologue.actors.controller import ControllerActor
 from duologue.core.questions import Answer, Ask, Call, answer
 from duologue.core.scope import Entry, History, Ledger
-from duologue.core.units import Result, Unit, run_unit
+from duologue.core.units import Result, Unit, run_unit, totals_of
 from duologue.core.usage import Usage, add_call, usage_of
 from duologue.errors import RunError
 from duologue.jobs.running.budget import Budget
@@ -103,7 +103,7 @@ class Runtime:
                 self._changed.notify_all()
         if refused:
             raise RunError(f"{exhaustion} Save this session, and open another.")
-        self._budget.finish(result)
+        self._budget.finish(*totals_of([result]))
         if result.reason:
             journal.stored += new  # As for a stored failure, the next run gets its tries anew.
             raise RunError(f"{unit.kind} failed with {result.reason}: {result.error}")
@@ -111,7 +111,7 @@ class Runtime:
 
     def _may_start(self, line: str) -> bool:
         count = len(self._running)
-        has_room = count < self._config.concurrency and self._budget.covers(count + 1)
+        has_room = count < self._config.concurrency and self._budget.num_covered >= count + 1
         return not count or (has_room and line not in self._running)
 
     async def _open(self, ready: Ready) -> None:

@@ -1,13 +1,13 @@
 import random
 from collections import Counter, deque
 from heapq import heappop, heappush
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import pytest
 
 from duologue.config.loading import load_config
-from duologue.core.units import Result
+from duologue.core.units import Totals
 from duologue.core.usage import Usage
 from duologue.jobs.running import admission as module
 from duologue.jobs.running.admission import Admission, SpillingQueue
@@ -26,7 +26,7 @@ def stream(*models, count=1000):
 
 
 def fill(admission):
-    return list(iter(admission.start_next, None))
+    return list(chain.from_iterable(iter(admission.start_range, [])))
 
 
 def test_a_stuck_model_keeps_only_its_share_however_many_queues_need_it():
@@ -59,9 +59,8 @@ def test_a_model_takes_no_more_seats_than_it_has(models, max_seats, started):
     assert len(fill(Admission([stream(*models)], 100, ROOMY | {"a": max_seats}))) == started
 
 
-def test_a_long_queue_keeps_its_order_and_little_in_memory(monkeypatch):
-    monkeypatch.setattr(module, "MAX_QUEUED_IN_MEMORY", 3)
-    queue, popped, jobs = SpillingQueue(), [], list(stream("judge", count=40))
+def test_a_long_queue_keeps_its_order_and_little_in_memory():
+    queue, popped, jobs = SpillingQueue(3), [], list(stream("judge", count=40))
     for wave in (jobs[:25], jobs[25:]):
         for job in wave:
             queue.push(job)
@@ -77,11 +76,9 @@ def test_a_budget_prices_cached_tokens_and_learns_what_a_unit_costs():
     price = {"prompt": 10, "cached": 1, "completion": 100}
     config = load_config({"models": {"m": {"model": "x", "price": price}}, "budget": {"money": 20}})
     budget = Budget(config, {"play": 20}, ["m"])
-    assert budget.covers(19)
-    assert not budget.covers(21)
-    for _ in range(99):
-        budget.finish(Result("id", "play", None, None, {"m": Usage(1, 1000)}, b"", ()))
-    assert budget.covers(900)
+    assert 19 < budget.num_covered < 21
+    budget.finish(Totals("play", 99, 0, {"m": Usage(99, 99_000)}))
+    assert budget.num_covered > 900
     budget.spend({"m": Usage(1, 2_000_000, 1_000_000, 80_000)})
     assert budget.exhaustion() is None
     budget.spend({"m": Usage(1, 0, 0, 10_000)})
@@ -100,8 +97,19 @@ def test_a_stuck_model_does_not_starve_another_with_the_same_partner():
 
 def test_a_low_budget_still_lets_each_lane_try_one_unit():
     admission = Admission([stream("slow"), stream("a")], 100, ROOMY)
-    started = iter(lambda: admission.start_next(sparingly=True), None)
-    assert [job.models for job in started] == [("slow",), ("a",)]
+    started = iter(lambda: admission.start_range(0), [])
+    assert [job.models for (job,) in started] == [("slow",), ("a",)]
+
+
+def test_ranges_grow_with_the_units_in_flight_and_stay_within_every_limit():
+    admission = Admission([stream("a", "a", count=10_000)], 5000, {"a": 9001})
+    sizes = [len(one) for one in iter(admission.start_range, [])]
+    assert (sizes[0], max(sizes), sum(sizes)) == (1, module.MAX_RANGE_UNITS, 4500)
+    admission.finish(*[Job(("a", "a"))] * 100)
+    assert len(admission.start_range(7)) == 7
+    admission.use_models(ROOMY | {"a": 20_000})
+    fill(admission)
+    assert admission.num_running == 5000
 
 
 @pytest.mark.parametrize("concurrency", [20, 50, 400])

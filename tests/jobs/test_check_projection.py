@@ -41,8 +41,8 @@ class Simulation:
     def run(self, admission, speed):
         left = {}
         while admission.num_running or admission.has_waiting:
-            while placed := admission.start_next():
-                left[placed] = placed.unit.tokens
+            while started := admission.start_range():
+                left |= {placed: placed.unit.tokens for placed in started}
             first = min(left, key=left.get)
             self.now += (done := left[first]) / speed(len(left))
             left = {one: tokens - done for one, tokens in left.items() if one != first}

@@ -3,13 +3,13 @@ import io
 import pytest
 from rich.console import Console
 
-from duologue.core.units import Result
+from duologue.core.units import Totals
 from duologue.core.usage import Usage
 from duologue.jobs.running.progress import Progress, display
 
 
 def result(kind, num_calls, reason=None):
-    return Result("id", kind, reason, None, {"m": Usage(num_calls)}, b"", ())
+    return Totals(kind, int(not reason), int(bool(reason)), {"m": Usage(num_calls)})
 
 
 @pytest.fixture

@@ -17,7 +17,9 @@ def first_stop(reasons, earlier_errors=()):
         rule.note_start(PLACED)
     for number, reason in enumerate(reasons, start=1):
         result = Result("unit", "play", reason, "Words", {}, b"", (), earlier_errors)
-        if rule.why_to_stop(PLACED, result, 12):
+        if not reason:
+            rule.note_success(PLACED)
+        elif rule.why_to_stop(PLACED, result, 12):
             return number
         rule.note_start(PLACED)
     return None
