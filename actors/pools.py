@@ -170,47 +170,47 @@ class _RayPools:
     def _beside_driver(self, kind: type, name: str, *arguments: Any, **options: Any) -> str:
         """Starts it unless it is running. The driver's node may offer no CPUs."""
         import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         if self._full(name) not in self.started:
-            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
-            self._start(kind, name, *arguments, scheduling_strategy=here, num_cpus=0, **options)
+            here = ray.get_runtime_context().get_node_id()
+            self._start(kind, name, *arguments, pinned_to=here, num_cpus=0, **options)
         return self._full(name)
 
     def _add(self, kind: type, role: str, *arguments: Any) -> Any:
         self._names[role].append(self._full(name := f"{role}-{len(self._names[role])}"))
         return self._start(kind, name, *arguments)
 
-    def _start(self, kind: type, name: str, *arguments: Any, **options: Any) -> Any:
+    def _start(
+        self, kind: type, name: str, *arguments: Any, pinned_to: str = "", **options: Any
+    ) -> Any:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         role = name.partition("-")[0]
-        counts = Counter(node for _, other, node in self.started.values() if other == role)
-        totals = Counter(node for *_, node in self.started.values())
-        node = min(
-            self._cores,
-            key=lambda one: ((counts[one] + 1) / self._cores[one], totals[one]),
-            default="",
-        )
+        node, is_soft = pinned_to or self._emptiest_node(role), not pinned_to
         defaults = {
             "name": self._full(name),
             "num_cpus": ACTOR_CPUS,
             "max_restarts": -1,
-            # Any other node will do, if that one is full or gone.
-            "scheduling_strategy": NodeAffinitySchedulingStrategy(node, True, True)
+            # Unless it is pinned, any other node will do if that one is full or gone.
+            "scheduling_strategy": NodeAffinitySchedulingStrategy(node, is_soft, is_soft)
             if node
             else None,
             "enable_task_events": False,
         }
         remote: Any = ray.remote(kind)
         actor = remote.options(**defaults | options).remote(*arguments)
-        self.started[self._full(name)] = (
-            actor,
-            role,
-            "" if "scheduling_strategy" in options else node,
-        )
+        self.started[self._full(name)] = actor, role, node if is_soft else ""
         return actor
+
+    def _emptiest_node(self, role: str) -> str:
+        counts = Counter(node for _, other, node in self.started.values() if other == role)
+        totals = Counter(node for *_, node in self.started.values())
+        return min(
+            self._cores,
+            key=lambda one: ((counts[one] + 1) / self._cores[one], totals[one]),
+            default="",
+        )
 
     def _full(self, name: str) -> str:
         return f"duologue-{self.job}-{name}"

@@ -125,6 +125,8 @@ class Admission:
         """Call it while no unit runs. Other models wait for the GPUs of those `taking_turns`."""
         self.max_seats, self._taking_turns = max_seats, set(taking_turns)
         self._num_taking_turns = 0
+        # Each model's free seats. An idle one takes any unit, even one that needs over `max_seats`.
+        self._room: dict[str, float] = dict.fromkeys(max_seats, math.inf)
         self._open_queues()
 
     def add(self, streams: Iterable[Iterator[Placed]]) -> None:
@@ -275,7 +277,7 @@ class Admission:
     def _unblock_one(self, model: str, sequences: int) -> None:
         """The next follows when this one leaves the heap, for as long as the model has room."""
         blocked = self._blocked[model][sequences]
-        if blocked and self._has_room(model, sequences):
+        if blocked and sequences <= self._room[model]:
             while blocked:
                 if self._is_ready(entry := heappop(blocked)):
                     heappush(self._heap, entry)
@@ -308,21 +310,17 @@ class Admission:
     def _lacking(self, queue: _Queue) -> tuple[str, int] | None:
         """A model that has no room for the queue's next unit, and the seats that the unit needs."""
         for need in queue.sequences.items():
-            if not self._has_room(*need):
+            if need[1] > self._room[need[0]]:
                 return need
         return None
-
-    def _has_room(self, model: str, sequences: int) -> bool:
-        """An idle model always has room, so even a unit that needs more than `max_seats` runs."""
-        taken = self._sequences[model]
-        return not taken or taken + sequences <= self.max_seats[model]
 
     def _count(self, queue: _Queue, change: int) -> None:
         self.num_running += change
         queue.num_running += change
         for model, sequences in queue.sequences.items():
             self._units[model] += change
-            self._sequences[model] += change * sequences
+            taken = self._sequences[model] = self._sequences[model] + change * sequences
+            self._room[model] = self.max_seats[model] - taken if taken else math.inf
             self._num_taking_turns += change * (model in self._taking_turns)
         if self._starts_until_ranking > 0:
             self._push(queue)

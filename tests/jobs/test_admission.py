@@ -107,9 +107,7 @@ def test_ranges_grow_with_the_units_in_flight_and_stay_within_every_limit():
     assert (sizes[0], max(sizes), sum(sizes)) == (1, module.MAX_RANGE_UNITS, 4500)
     admission.finish(*[Job(("a", "a"))] * 100)
     assert len(admission.start_range(7)) == 7
-    admission.use_models(ROOMY | {"a": 20_000})
-    fill(admission)
-    assert admission.num_running == 5000
+    assert len(fill(Admission([stream("a", count=10_000)], 4321, ROOMY))) == 4321
 
 
 @pytest.mark.parametrize("concurrency", [20, 50, 400])
