@@ -15,6 +15,7 @@ from duologue.serving.faults import THROTTLES, Health, Retries
 from duologue.serving.load import ModelLoad
 from duologue.serving.openai_errors import BAD_JSON, RAN_OUT
 from duologue.serving.rate_limiter import RateLimiter
+from duologue.serving.timeouts import Timeouts
 
 
 class ManagedModel:
@@ -35,7 +36,7 @@ class ManagedModel:
         self.backend = backend
         self.rate_limiter = rate_limiter
         self.load = ModelLoad()
-        self._timeout_s = timeout_s
+        self._timeouts = Timeouts(timeout_s)
         send_probe = (lambda: self._attempt(_uncached(probe))) if probe else None
         self._health = Health(lambda: rate_limiter.signs_of_life, send_probe, outage_s, patience_s)
 
@@ -71,10 +72,15 @@ class ManagedModel:
 
     async def _attempt(self, request: ChatRequest) -> ChatReply:
         try:
-            async with asyncio.timeout(self._timeout_s):
-                return await self.backend.complete(request)
+            async with asyncio.timeout(None) as timeout:
+                self._timeouts.add(timeout)
+                try:
+                    return await self.backend.complete(request)
+                finally:
+                    self._timeouts.discard(timeout)
         except TimeoutError:
-            raise TransientError("timeout", f"no reply within {self._timeout_s:g} s") from None
+            detail = f"no reply within {self._timeouts.seconds:g} s"
+            raise TransientError("timeout", detail) from None
         except ModelError as error:
             if error.reason not in (BAD_JSON, RAN_OUT):
                 raise
