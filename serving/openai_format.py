@@ -1,5 +1,6 @@
 """The chat-completions wire format, which endpoints and vLLM replicas share."""
 
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ _CUT_OFF = ("length", "max_tokens", "model_length", "max_output_tokens")
 MAX_MODEL_NAME_CHARS = 500
 # The log-probability that OpenAI and vLLM give for a token that cannot be drawn.
 IMPOSSIBLE = -9999.0
+_quoted = lru_cache(4096)(quote)
 
 
 class Conversation(ChatRequest, frozen=True):
@@ -34,7 +36,7 @@ def messages_of(request: ChatRequest, note: str = "") -> list[dict[str, str]]:
 
 
 def request_headers(request: ChatRequest) -> dict[str, str]:
-    headers = {AFFINITY_HEADER: quote(request.affinity)}
+    headers = {AFFINITY_HEADER: _quoted(request.affinity)}
     if request.schema.max_chars and not request.schema.text:
         headers[MAX_CHARS_HEADER] = str(request.schema.max_chars)
     return headers

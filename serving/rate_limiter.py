@@ -129,8 +129,10 @@ class RateLimiter:
             return "pause"
         if self.num_open >= self._permits:
             return "permits"
-        short = (unit for unit, held in self._credit.items() if held < _cost(unit, tokens) - 1e-6)
-        return next(short, "permits" if self._is_closed else None)
+        for unit, held in self._credit.items():
+            if held < _cost(unit, tokens) - 1e-6:
+                return unit
+        return "permits" if self._is_closed else None
 
     def _start(self, tokens: int) -> None:
         self.num_open += 1

@@ -87,10 +87,10 @@ class Episode(Struct, frozen=True, omit_defaults=True):
     def after(self, actions: Mapping[int, Action]) -> "Episode":
         """The episode one turn on. It shares this one's history, as lookahead branches do."""
         turn = self.num_turns
-        moves = (
+        moves = [
             Move(turn, seat, one.action_type, one.argument, None if one.to is UNSET else one.to)
             for seat, one in sorted(actions.items())
-        )
+        ]
         return Episode(self.task, (*self.moves, *moves), self.seed)
 
     def before(self, turn: int) -> "Episode":

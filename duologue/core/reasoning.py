@@ -40,7 +40,7 @@ _ANSWER_TAGS = re.compile(
 
 
 def _marks(text: str) -> list[re.Match[str]]:
-    if any(hint in text for hint in _HINTS) or text.startswith(("analysis", "thought")):
+    if any(map(text.__contains__, _HINTS)) or text.startswith(("analysis", "thought")):
         return list(_MARK.finditer(text))
     return []
 

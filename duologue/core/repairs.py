@@ -34,7 +34,7 @@ def _rules_of(schema: Schema) -> dict[str, Any]:
 def _repaired(value: Any, rules: dict[str, Any] | bool, repairs: Repairs, cuts: bool) -> Any:
     if isinstance(rules, bool):  # In a user's schema, `true` allows any value.
         return value
-    if isinstance(value, dict) and (named := _alternative_for(value, rules)):
+    if "anyOf" in rules and isinstance(value, dict) and (named := _alternative_for(value, rules)):
         rules = named
     if isinstance(value, str):
         if "enum" in rules:
@@ -60,7 +60,7 @@ def _repaired(value: Any, rules: dict[str, Any] | bool, repairs: Repairs, cuts: 
 
 def _alternative_for(move: dict[str, Any], rules: dict[str, Any]) -> dict[str, Any] | None:
     """Of a game's types of action, the rules of the one that this move names."""
-    for one in rules.get("anyOf", ()):
+    for one in rules["anyOf"]:
         match one:
             case {"properties": {"action_type": {"enum": [name]}}}:
                 if _folded(str(name)) == _folded(str(move.get("action_type"))):

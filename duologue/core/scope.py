@@ -174,9 +174,10 @@ class Scope:
     roles: Mapping[str, str] | None = None
 
     def at(self, *steps: int | str) -> "Scope":
-        return Scope(
-            self.ledger, self.path + "".join(f"{step}/" for step in steps), self.origin, self.roles
-        )
+        path = self.path
+        for step in steps:
+            path += f"{step}/"
+        return Scope(self.ledger, path, self.origin, self.roles)
 
     def reseeded(self, seed: int) -> "Scope":
         """Below this place, draws are those of a unit of its own with this seed."""

@@ -2,6 +2,7 @@
 
 import math
 import random
+from bisect import bisect
 from collections.abc import Collection, Sequence
 from typing import Literal
 
@@ -32,7 +33,7 @@ class Sotopia(Environment, frozen=True):
         if self.order == "random":
             return [random.Random(derive_seed(seed, "order", episode.num_turns)).choice(present)]
         last = episode.moves[-1].seat if episode.moves else -1
-        return [next((seat for seat in present if seat > last), present[0])]
+        return [present[bisect(present, last) % len(present)]]
 
     def stop_reason(self, episode: Episode) -> str | None:
         num_present = len(episode.seats_present())
@@ -42,7 +43,7 @@ class Sotopia(Environment, frozen=True):
             # In a group it is longer, so that everyone has had a turn.
             num_seats, most = episode.task.num_seats, self.max_passes
             most = max(most + num_seats - NUM_SEATS, num_seats) if num_seats > NUM_SEATS else most
-            if sum(move.action_type == "none" for move in episode.moves[-most:]) == most:
+            if [move.action_type for move in episode.moves[-most:]].count("none") == most:
                 return "stale"
         return "max_turns" if episode.num_turns >= self.max_turns else None
 
