@@ -9,7 +9,8 @@ from typing import Any
 from benchmarks.harness import measure_python, mock_endpoint
 from benchmarks.rows import Row
 
-MOST_RATIO = 3
+# The most that 200 folders may take, over one. `run` also writes some 4,000 files.
+COMMANDS = {"plan": ("`plan`", 3), "run": ("`run` before its first unit's call", 5)}
 MODELS = [f"model-{number}" for number in range(10)]
 TEMPERATURES = [number / 20 for number in range(1, 21)]
 EPISODES = {"policies": {"plain": {"model": MODELS[0]}}, "judge": {"model": MODELS[0]}}
@@ -37,20 +38,14 @@ main()
 def planning() -> Iterator[Row]:
     with mock_endpoint("--latency-ms", 1) as url:
         for name, (keys, grid) in GRIDS.items():
-            for command, what in (
-                ("plan", "`plan`"),
-                ("run", "`run` before its first unit's call"),
-            ):
+            for command, (what, most_ratio) in COMMANDS.items():
                 one, many = (_cpu_s(command, url, keys | own) for own in ({}, {"grid": grid}))
                 yield Row(
                     f"CPU time of {what}, 200 folders: {name}",
                     f"{one:.1f} s for one folder",
                     f"{many:.1f} s, or {many / one:.1f}x",
-                    *(
-                        (f"{MOST_RATIO}x", many <= MOST_RATIO * one)
-                        if command == "plan"
-                        else ("", None)
-                    ),
+                    f"{most_ratio}x",
+                    many <= most_ratio * one,
                 )
 
 

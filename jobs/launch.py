@@ -41,9 +41,16 @@ def launch(source: ConfigSource, overrides: Sequence[str] = ()) -> Launched:
         if isinstance(config, Config):
             num_failed, last = run_jobs([Order(config)], None, console), config
         else:
-            num_failed = run_pipeline(config, partial(run_jobs, console=console))
+            num_failed = _run_stages(config, console)
             last = list(config.stages.values())[-1].config
     return Launched(config.out, Run(last.out), num_failed)
+
+
+def _run_stages(pipeline: Pipeline, console: Console) -> int:
+    """The first stage is planned twice with nothing written between, so both share one memo."""
+    with ExitStack() as memo:
+        memo.enter_context(memoizing())
+        return run_pipeline(pipeline, partial(run_jobs, console=console, on_planned=memo.close))
 
 
 def run_jobs(
@@ -51,6 +58,7 @@ def run_jobs(
     activity: Activity | None,
     console: Console,
     make: Callable[..., JobKind] | None = None,
+    on_planned: Callable[[], None] = lambda: None,
 ) -> int:
     """Runs jobs of one kind that can share their models. Gives the number of units that failed.
 
@@ -70,6 +78,7 @@ def run_jobs(
                 activity = activity or locks.enter_context(_tracked_alone(config, check_lock))
                 compact_after_kill(Folder(config.out))
                 cells.append(Cell(config, check_lock, make=make, is_in_use=is_in_use))
+        on_planned()
         if isinstance(cells[0].job, TrainJob):  # Its units run on trainers, and not on runners.
             return sum(run_training(cell, on_stop, activity) for cell in cells)
         return work(cells, console, on_stop, activity=activity)

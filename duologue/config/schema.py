@@ -166,8 +166,9 @@ class Config(Checked):
     def has_fractions(self) -> bool:
         """Whether any score of this job may be a fraction."""
         by_rule = RuleJudge.of(self.game).dimensions if self.game else ()
-        given = (section for _, section in self.sections() if isinstance(section, DimensionConfig))
-        if any(getattr(section, "is_expected", False) for _, section in self.sections()):
+        sections = [section for _, section in self.sections()]
+        given = (section for section in sections if isinstance(section, DimensionConfig))
+        if any(getattr(section, "is_expected", False) for section in sections):
             return True
         return any(one.fractional for one in by_rule) or any(one.fractional for one in given)
 

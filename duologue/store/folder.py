@@ -132,16 +132,18 @@ class Folder:
 
     @contextmanager
     def _staged(self, name: str, staged: str) -> Iterator[pa.NativeFile]:
+        path, staged = self.path(name), self.path(staged)
         try:
-            Path(self.path(name)).parent.mkdir(parents=not self._must_exist, exist_ok=True)
-            with self._fs.open_output_stream(self.path(staged), compression=None) as file:
+            if not os.path.isdir(parent := os.path.dirname(path)):
+                Path(parent).mkdir(parents=not self._must_exist, exist_ok=True)
+            with pa.OSFile(staged, "wb") as file:
                 yield file
-            with open(self.path(staged), "rb") as written:
-                os.fsync(written.fileno())
-            os.replace(self.path(staged), self.path(name))
-        finally:
+                os.fsync(file.fileno())
+            os.replace(staged, path)
+        except BaseException:
             with suppress(OSError):
-                os.unlink(self.path(staged))
+                os.unlink(staged)
+            raise
 
     @contextmanager
     def _uploaded(self, name: str) -> Iterator[pa.NativeFile]:

@@ -22,6 +22,9 @@ SECRET_KEY = re.compile(
     r"(^|[_-])(key|apikey|secret|password|authorization)$|^(hf_|auth_|access_|api_)?token$", re.I
 )
 
+# Most values are of these types, and a grid records hundreds of configs.
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
 
 class Counts(Struct, frozen=True):
     """Of one kind of unit. Always: planned = ok + failed + pending."""
@@ -232,6 +235,8 @@ def _settings(values: Mapping[str, Any], at_default: Iterable[str]) -> _Settings
 
 def for_record(value: Any) -> Any:
     """`value` as run.json will hold it: plain JSON, with whatever is named like a key masked."""
+    if type(value) in _SCALARS:
+        return value
     if isinstance(value, Struct):
         config, fields = value.__struct_config__, structs.asdict(value)
         fields = dict(zip(value.__struct_encode_fields__, fields.values(), strict=True))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from duologue.jobs.running.reply_check import NUM_TRIES, Verdict, check_request
 from duologue.kinds.base import JobKind
 from duologue.kinds.groups import prompt_of
 from duologue.logs import log
+from duologue.memo import memoized
 from duologue.prompts import Prompts
 from duologue.serving.backend import Backend, TransientError
 from duologue.serving.delivery import ManagedModel
@@ -40,7 +42,7 @@ def check_templates(job: JobKind, samples: Sequence[Question[Any]]) -> None:
     except Failure as failure:
         raise InputError(failure.detail) from None
     for question in samples:
-        prompt_of(question, prompts)
+        memoized(("prompt", prompts, question), partial(prompt_of, question, prompts))
     built_in = Prompts.load().sources
     for name, origin in prompts.origins.items():
         used = job.templates & {prompts.resolve(folder + name) for folder in job.template_folders}
