@@ -44,6 +44,7 @@ from duologue.prompts import Prompts
 from duologue.store.adapter import Adapter
 from duologue.store.dataset import Style
 from duologue.store.episodes import finished_episodes
+from duologue.store.id_set import IdSet
 from duologue.store.manifest import Fingerprint, Manifest, for_record
 from duologue.store.run import Run
 from duologue.store.snapshot import Snapshot
@@ -232,7 +233,7 @@ class JobKind(StoredRunHooks):
 
     @cached_property
     def _listed(self) -> dict[tuple[str, tuple[str, ...]], _Listed]:
-        known, listed = set(self.stored.ids()), defaultdict[Any, _Listed](_Listed)
+        known, listed = IdSet(self.stored.ids()), defaultdict[Any, _Listed](_Listed)
         draws = random.Random(0)
         for unit in self.tracked_units():
             own, id = listed[unit.kind, unit.models], unit.id
@@ -435,7 +436,7 @@ class JobKind(StoredRunHooks):
 
     def count_left(self, kind: str, ids: Iterable[str], total: int) -> tuple[int, int]:
         """Of `total` units: how many are left, and how many the folder will hold with them."""
-        known, num_found, left = set(self.stored.ids(kind=kind)), 0, total
+        known, num_found, left = IdSet(self.stored.ids(kind=kind)), 0, total
         for id in ids:
             if num_found == len(known):
                 break  # All the others are new, and listing millions of them takes minutes.

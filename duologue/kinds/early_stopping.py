@@ -94,7 +94,7 @@ class EarlyStopping:
     def read(self, stored: Snapshot, num_repeats: int) -> None:
         """Takes the looks that the folder allows. Only its first `num_repeats` hold episodes."""
         # An episode that was cut off is finished too, or the quick ones would count more.
-        judge, known = self.test.rule.judge, {*stored.ids(kind=Play.kind), *stored.journalled}
+        judge, known = self.test.rule.judge, {*stored.ids(kind=Play.kind), *stored.journal.entries}
         means = (
             stored.scan("scores")
             .filter(pl.col("dimension").is_in(self._dimensions), judge=judge)
@@ -105,7 +105,7 @@ class EarlyStopping:
         )
         scores = dict(means.collect().rows())
         # Once a later stage has begun, failed units count as done and are not tried again.
-        final = stored.done.intersection(stored.ids("failed"))
+        final = {id for id in stored.ids("failed") if id in stored.done}
         for pairing in self._pairings:
             for position in range(num_repeats * len(self.test.slots)):
                 if not (play := self._play(pairing, position)) or (id := play.id) not in known:

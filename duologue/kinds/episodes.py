@@ -24,6 +24,7 @@ from duologue.kinds.base import JobKind, Replanned
 from duologue.kinds.groups import UnitGroup
 from duologue.kinds.samples import SampleTasks
 from duologue.kinds.unjudged import unjudged
+from duologue.store.id_set import IdSet
 from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.snapshot import Snapshot
 from duologue.store.stopping import Stopping, pairing_name
@@ -66,10 +67,9 @@ class EpisodesJob(JobKind):
             env=self._env,
             has_tested_seats=not any(None in one for one in self._per_seat.values()),
         )
-        failed, groups, num_retried = set(stored.ids("failed", Play.kind)), [], 0
+        failed, groups, num_retried = IdSet(stored.ids("failed", Play.kind)), [], 0
         # Hashing ids takes seconds a million, and the folder has none of the later repeats.
-        begun = stored.scan("episodes").select(pl.col("repeat").max() + 1).collect().item() or 0
-        self._num_begun = begun = min(begun, config.repeats)
+        self._num_begun = begun = min(_num_begun_repeats(stored), config.repeats)
         scale = self.chosen.scale
         earlier = read_manifest(stored.folder) if stored.folder.exists(FILE) else None
         self._stopping = self._plan_stopping(earlier.stopping if earlier else None, begun)
@@ -240,11 +240,17 @@ class EpisodesJob(JobKind):
         return seats_when_done(self.stored, chain.from_iterable(streams)) + later
 
 
+def _num_begun_repeats(stored: Snapshot) -> int:
+    if stored.index.is_empty():  # A query takes long enough to show in a grid of new folders.
+        return 0
+    return stored.scan("episodes").select(pl.col("repeat").max() + 1).collect().item() or 0
+
+
 def seats_when_done(stored: Snapshot, plays: Iterable[Play]) -> Counter[tuple[str, str]]:
     """The counted seats of each policy against each partner, once these plays are stored too."""
     held = seats(stored.scan("episodes")).group_by("policy", "partner").len().collect()
     counts = Counter({(policy, partner): n for policy, partner, n in held.rows()})
-    failed = set(stored.ids("failed", Play.kind))
+    failed = IdSet(stored.ids("failed", Play.kind))
     for play in plays:
         if not (failed and play.id in failed):
             counts.update(_counted(play.policies, play.tested_seat))

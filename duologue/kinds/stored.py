@@ -18,7 +18,8 @@ from duologue.show import listing, transcript
 from duologue.show.replay import RebuiltCall, replay_play
 from duologue.store.folder import Folder
 from duologue.store.manifest import Fingerprint, Manifest
-from duologue.store.snapshot import Snapshot, damaged
+from duologue.store.reading import damaged
+from duologue.store.snapshot import Snapshot
 from duologue.terminal import Printable, make_table
 
 SUMMARY = "summary.json"

@@ -13,6 +13,8 @@ from duologue.store.task_table import read_tasks
 
 def unjudged(snapshot: Snapshot, judges: Sequence[Scorer], seed: int) -> list[Iterator[Unit]]:
     """For each judge, the judgings that the folder's finished episodes still lack."""
+    if not judges or snapshot.index.is_empty():
+        return []
     tasks, played = read_tasks(snapshot.folder), finished_episodes(snapshot)
 
     def stream(judge: Scorer) -> Iterator[Unit]:

@@ -22,7 +22,7 @@ def compact(folder: Folder) -> None:
 
 
 def _groups(snapshot: Snapshot) -> Iterator[list[int]]:
-    sizes = dict(snapshot.units.group_by("part").len().iter_rows())
+    sizes = dict(snapshot.index.group_by("part").len().iter_rows())
     # A reader of the finished folder should find the same columns in every part.
     rewritten = snapshot.superseded.keys() | snapshot.outdated()
     group, num_units = [], 0

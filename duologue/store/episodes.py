@@ -18,6 +18,7 @@ from duologue.core.tasks import Task
 from duologue.envs.game_environment import GameEnvironment
 from duologue.envs.sotopia.environment import Sotopia
 from duologue.judging.judging import Judging, Scorer
+from duologue.store.id_set import IdSet
 from duologue.store.manifest import Fingerprint
 from duologue.store.snapshot import Snapshot
 
@@ -75,7 +76,7 @@ def _without_nulls(piece: pa.Table) -> list[dict[str, Any]]:
 
 def finished_episodes(snapshot: Snapshot) -> pl.DataFrame:
     """The `episode_id` of each, and its `unit_id`: a corpus task plays several."""
-    if snapshot.units.is_empty():  # A query takes long enough to show in a grid of new folders.
+    if snapshot.index.is_empty():  # A query takes long enough to show in a grid of new folders.
         return pl.DataFrame(schema={"episode_id": pl.String, "unit_id": pl.String})
     finished = (
         snapshot.scan("episodes").filter(status="ok").select("episode_id", "unit_id").collect()
@@ -85,7 +86,7 @@ def finished_episodes(snapshot: Snapshot) -> pl.DataFrame:
 
 def finished_rows(snapshot: Snapshot, *columns: str) -> Iterator[dict[str, Any]]:
     """These columns of every one of `finished_episodes`, or all, without holding a list of them."""
-    failed = set(snapshot.ids("failed"))
+    failed = IdSet(snapshot.ids("failed"))
     for piece in snapshot.pieces("episodes"):
         rows = piece.select({"status", "unit_id", *(columns or piece.column_names)}).to_pylist()
         yield from (row for row in rows if row["status"] == "ok" and row["unit_id"] not in failed)

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from duologue.store.folder import Changes, Folder
-from duologue.store.parts import Commit, part_name, part_names, pieces_in, write_part
+from duologue.store.parts import Commit, part_name, part_names, write_part
+from duologue.store.reading import read_pieces
 
 # Some hundreds of MB of text. A commit of this size is not merged again.
 UNITS_PER_PART = 50_000
@@ -51,7 +52,7 @@ class Merge(NamedTuple):
         def pieces(table: str) -> Iterator[pa.Table]:
             for number in (number for number, own in self.inputs.items() if table in own):
                 with folder.open(part_name(table, number)) as file:
-                    for piece in pieces_in(pq.ParquetFile(file)):
+                    for piece in read_pieces(pq.ParquetFile(file)):
                         is_stale = pc.is_in(piece["unit_id"], superseded[number])
                         yield piece.filter(pc.invert(is_stale)).cast(schemas[table])
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 import polars as pl
 
-from duologue.errors import InputError, suggest
+from duologue.errors import InputError, RunError, suggest
 from duologue.store import readings
 from duologue.store.folder import Folder
 from duologue.store.manifest import Counts, read_manifest
@@ -16,6 +16,8 @@ from duologue.store.snapshot import UNREADABLE, Snapshot
 from duologue.store.task_table import read_task_table
 
 T = TypeVar("T")
+# A read that takes longer than a job keeps its merged parts would never end.
+MAX_READS = 20
 
 
 class Run:
@@ -46,7 +48,7 @@ class Run:
     def counts(self) -> dict[str, Counts]:
         """Planned, ok, failed and pending, for each kind of unit."""
         planned = [(kind, n.planned) for kind, n in read_manifest(self._folder).counts.items()]
-        return count_units(self.units, planned)
+        return count_units(read_consistently(self._folder, lambda now: now.index), planned)
 
     def scan(self, table: str) -> pl.LazyFrame:
         """A table as a lazy frame. While a job runs, collect it soon: the job merges its parts."""
@@ -111,7 +113,7 @@ def read_consistently(folder: Folder, read: Callable[[Snapshot], T]) -> T:
     def has_lost_parts() -> bool:
         return not listed.issubset(part_numbers(folder, "units"))
 
-    while True:
+    for _ in range(MAX_READS):
         listed = set(part_numbers(folder, "units"))
         try:
             snapshot = Snapshot(folder)
@@ -126,10 +128,16 @@ def read_consistently(folder: Folder, read: Callable[[Snapshot], T]) -> T:
                 raise
             Snapshot(folder).check_parts()
             raise InputError(f"{folder.label}: a table cannot be read: {error}") from None
+    raise RunError(
+        f"{folder.label}: a job merged its parts during each of {MAX_READS} tries to read them. "
+        "Run this command again when the job has ended, or on a copy of the folder."
+    )
 
 
 def count_units(units: pl.DataFrame, planned: Iterable[tuple[str, int]]) -> dict[str, Counts]:
-    seen = {(kind, status): n for kind, status, n in units.group_by("kind", "status").len().rows()}
+    # A query takes long enough to show in a grid of new folders.
+    sizes = units.group_by("kind", "status").len().rows() if units.height else ()
+    seen = {(kind, status): n for kind, status, n in sizes}
     counts = {}
     for kind, total in planned:
         ok, failed = seen.get((kind, "ok"), 0), seen.get((kind, "failed"), 0)

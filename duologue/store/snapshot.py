@@ -1,136 +1,113 @@
 """The committed rows of a run folder at one moment, without superseded ones."""
 
-import math
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from duologue import registry
 from duologue.core.model import MAX_TOKEN_COUNT, TOKEN_COLUMNS
 from duologue.core.scope import Entry
 from duologue.errors import InputError
+from duologue.store.commits import Commits
 from duologue.store.folder import Folder
+from duologue.store.id_set import IdSet
+from duologue.store.journal import DIRECTORY as JOURNAL
 from duologue.store.journal import read_journal
 from duologue.store.manifest import FILE, Manifest, read_manifest
-from duologue.store.parts import (
-    Commit,
-    conformed,
-    part_name,
-    part_numbers,
-    pieces_in,
-    siblings_of,
+from duologue.store.parts import conformed, part_name, part_numbers
+from duologue.store.reading import (
+    PartIsGone,
+    damaged,
+    gone_part,
+    missing_part,
+    open_part,
+    read_part,
+    read_pieces,
 )
-from duologue.store.tables import CORE_TABLES, unit_tables
+from duologue.store.tables import unit_tables
 
 # What reading a part raises if it is damaged, or has been compacted away.
 UNREADABLE = (InputError, OSError, pl.exceptions.ComputeError)
 
 
-class PartIsGone(InputError):
-    """A part that was listed has been deleted, as a job does some time after it has merged it."""
+class Journalled(NamedTuple):
+    """The journal's entries of each unit that is not done, and the files they were read from."""
+
+    entries: dict[str, list[Entry]]
+    files: list[str]
 
 
 class Snapshot:
     """The committed rows of a run folder at one moment.
 
-    If a job merges their parts meanwhile, it reads the same rows from the merged ones.
+    If a job merges their parts meanwhile, it reads the same rows from the merged ones. In memory
+    it holds only `index`, which has a row of `commits.INDEX` for each unit.
     """
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         manifest = read_manifest(folder) if folder.exists(FILE) else None
         self._known = unit_tables(bool(manifest and manifest.has_fractions))
-        recorded = manifest.counts if manifest else {}
-        self._present = present = {"units": set(listed := part_numbers(folder, "units"))}
-        present |= {name: set(part_numbers(folder, name)) for name in self._known.keys() - present}
-        # The commits whose rows other commits hold: those that were merged, or a torn merge.
-        self.redundant: list[int] = []
-        frames, missing, torn_merges, first_merged = {}, {}, {}, math.inf
-        for number in reversed(listed):
-            if number >= first_merged:
-                self.redundant.append(number)
-                continue
-            with _opened(folder, part_name("units", number)) as part:
-                units = part.read(use_threads=False)
-            for table in siblings_of(units.schema):
-                if table not in present:
-                    present[table] = set(part_numbers(folder, table))
-                if units.num_rows and number not in present[table]:
-                    missing[number] = table
-            known = conformed(units, CORE_TABLES["units"])
-            frames[number] = pl.DataFrame(known).with_columns(part=pl.lit(number, pl.Int64))
-            first = Commit.of(number, units.schema).first_merged
-            if number not in missing:
-                first_merged = first
-            elif first < number:
-                torn_merges[number] = first
-        for number, first in reversed(torn_merges.items()):
-            merged = {
-                id for one in frames if first <= one < number for id in frames[one]["unit_id"]
-            }
-            if not merged.issuperset(frames[number]["unit_id"]):
-                raise damaged(folder, part_name(missing[number], number), "it is missing")
-            self.redundant.append(number)
-            del frames[number], missing[number]
-        # Those that this version knows, and any other that a commit names.
-        self.tables = [*self._known, *sorted(present.keys() - self._known.keys())]
         self._schemas: dict[str, pa.Schema] = {}
-        nothing = _empty(CORE_TABLES["units"]).with_columns(part=pl.lit(0, pl.Int64))
-        commits = pl.concat([nothing, *reversed(frames.values())])
-        # The commits that do not count. A job deletes their parts before it writes.
-        self.incomplete = (
-            _incomplete(folder, manifest, commits, missing, present) if missing else []
-        )
-        self.numbers = sorted(frames.keys() - self.incomplete)
-        commits = commits.filter(~pl.col("part").is_in(self.incomplete))
-        is_latest = commits["unit_id"].is_last_distinct()
-        self.units = commits.filter(is_latest)
-        self.superseded: dict[int, list[str]] = dict(
-            commits.filter(~is_latest).group_by("part").agg("unit_id").iter_rows()
-        )
-        for kind, counts in recorded.items():
+        commits = Commits(folder, manifest, self._known)
+        self._present, self.numbers = commits.present, commits.numbers
+        self.redundant, self.incomplete = commits.redundant, commits.incomplete
+        # Those that this version knows, and any other that a commit names.
+        self.tables = [*self._known, *sorted(self._present.keys() - self._known.keys())]
+        self.index, self.superseded = _latest_tries(commits.units())
+        if manifest and manifest.counts:
+            self._check_nothing_is_lost(manifest, commits)
+
+    def _check_nothing_is_lost(self, manifest: Manifest, commits: Commits) -> None:
+        for kind, counts in manifest.counts.items():
             if len(self.ids("ok", kind)) < counts.ok:
-                for number, table in missing.items():
-                    raise damaged(folder, part_name(table, number), "it is missing")
-                raise damaged(folder, "units", f"{FILE} counts more finished units than it holds")
-        has_tasks = any(
-            present[name] for name, one in self._known.items() if "task_id" in one.names
+                for number, table in commits.missing.items():
+                    raise missing_part(self.folder, table, number)
+                cause = f"{FILE} counts more finished units than it holds"
+                raise damaged(self.folder, "units", cause)
+        has_tasks = self.index.height and any(
+            self._present[name] for name, one in self._known.items() if "task_id" in one.names
         )
-        if recorded and has_tasks and self.units.height and not part_numbers(folder, "tasks"):
-            raise damaged(folder, "tasks", "it is missing")
+        if has_tasks and not part_numbers(self.folder, "tasks"):
+            raise damaged(self.folder, "tasks", "it is missing")
+
+    @property
+    def units(self) -> pl.DataFrame:
+        """The table with its error texts, which is read anew each time."""
+        return pl.concat([_empty(self.schema("units")), *map(pl.DataFrame, self.pieces("units"))])
 
     @cached_property
-    def done(self) -> set[str]:
-        return set(self.ids("ok"))
+    def done(self) -> IdSet:
+        return IdSet(self.ids("ok"))
 
     @cached_property
-    def journalled(self) -> dict[str, list[Entry]]:
-        """The journal's entries of each unit that is not done, as they were when first asked."""
-        return read_journal(self.folder, lambda id: id not in self.done)
+    def journal(self) -> Journalled:
+        """As it was when first asked."""
+        files = [f"{JOURNAL}/{name}" for name in self.folder.names(JOURNAL)]
+        return Journalled(read_journal(self.folder, lambda id: id not in self.done), files)
 
     def ids(self, status: str | None = None, kind: str | None = None) -> pl.Series:
-        if self.units.is_empty():  # A query takes long enough to show in a grid of new folders.
-            return self.units["unit_id"]
+        if self.index.is_empty():  # A query takes long enough to show in a grid of new folders.
+            return self.index["unit_id"]
         wanted = {"status": status, "kind": kind}
         matches = [pl.col(column) == value for column, value in wanted.items() if value]
-        return self.units.lazy().filter(True, *matches).select("unit_id").collect().to_series()
+        return self.index.lazy().filter(True, *matches).select("unit_id").collect().to_series()
 
     def hide(self, unit_ids: pl.Series) -> None:
         """From here on, these units and their rows are left out."""
         is_hidden = pl.col("unit_id").is_in(unit_ids.implode())
-        hidden = self.units.filter(is_hidden).group_by("part").agg("unit_id").iter_rows()
         self.superseded = self.superseded | {
-            number: self.superseded.get(number, []) + ids for number, ids in hidden
+            number: self.superseded.get(number, []) + ids
+            for number, ids in _ids_by_part(self.index.filter(is_hidden)).items()
         }
-        self.units = self.units.filter(~is_hidden)
+        self.index = self.index.filter(~is_hidden)
 
     def is_whole(self) -> bool:
         """Whether no job has compacted its parts away."""
@@ -140,21 +117,21 @@ class Snapshot:
         if not (gone := set(self.numbers).difference(part_numbers(self.folder, "units"))):
             return
         later, is_gone = Snapshot(self.folder), pl.col("part").is_in(gone)
-        same_try = [pl.col("unit_id", "status"), pl.col("earlier_errors").list.len()]
-        moved = later.units.select(*same_try, "part").join(
-            self.units.filter(is_gone).select(same_try),
-            on=["unit_id", "status", "earlier_errors"],
+        same_try = ["unit_id", "status", "num_earlier_errors"]
+        moved = later.index.select(*same_try, "part").join(
+            self.index.filter(is_gone).select(same_try),
+            on=same_try,
             how="semi",
             nulls_equal=True,
         )
-        if moved.height < self.units.filter(is_gone).height:
-            raise _gone(self.folder, part_name("units", min(gone)))
-        self.units = self.units.update(moved.select("unit_id", "part"), on="unit_id")
+        if moved.height < self.index.filter(is_gone).height:
+            raise gone_part(self.folder, part_name("units", min(gone)))
+        self.index = self.index.update(moved.select("unit_id", "part"), on="unit_id")
         numbers = set(moved["part"])
-        others = later.units.filter(pl.col("part").is_in(numbers)).join(
-            self.units, on=["unit_id", "part"], how="anti"
+        others = later.index.filter(pl.col("part").is_in(numbers)).join(
+            self.index, on=["unit_id", "part"], how="anti"
         )
-        ids = dict(others.group_by("part").agg("unit_id").iter_rows())
+        ids = _ids_by_part(others)
         self.superseded = self.superseded | {
             number: ids.get(number, []) + later.superseded.get(number, []) for number in numbers
         }
@@ -194,7 +171,7 @@ class Snapshot:
     def _part_schemas(self, table: str) -> dict[int, pa.Schema]:
         schemas = {}
         for number in self._numbers(table):
-            with _opened(self.folder, part_name(table, number)) as part:
+            with open_part(self.folder, part_name(table, number)) as part:
                 schemas[number] = part.schema_arrow.remove_metadata()
         return schemas
 
@@ -246,13 +223,13 @@ class Snapshot:
 
     def pieces_of(self, table: str, unit_ids: pl.Series) -> Iterator[pa.Table]:
         """The rows of these units, read from only the row groups that hold them."""
-        found = self.units.select("part", "unit_id")
+        found = self.index.select("part", "unit_id")
         found = found.filter(pl.col("unit_id").is_in(unit_ids.implode()))
-        for number, ids in found.group_by("part", maintain_order=True).agg("unit_id").iter_rows():
+        for number, ids in _ids_by_part(found).items():
             schema = self.schema(table)
             if number in self._present.get(table, ()) and number in self.numbers:
                 try:
-                    with _opened(self.folder, part_name(table, number)) as part:
+                    with open_part(self.folder, part_name(table, number)) as part:
                         for piece in _rows_of_units(part, pa.array(ids, pa.string())):
                             yield conformed(piece, schema)
                     continue
@@ -271,71 +248,27 @@ class Snapshot:
         return sorted(self._present.get(table, set()).intersection(self.numbers))
 
 
-def _incomplete(
-    folder: Folder,
-    manifest: Manifest | None,
-    commits: pl.DataFrame,
-    missing: Mapping[int, str],
-    present: Mapping[str, set[int]],
-) -> list[int]:
-    """The commits to leave out of a copy that was made while a job was writing. Else it is damaged.
-
-    Such a copy takes its tables at different moments, so a table can lack its latest parts. All
-    later commits go too, since one may hold the judging of an episode that will be played again.
-    """
-    needed = missing.keys() & set(commits.filter(pl.col("unit_id").is_last_distinct())["part"])
-    was_running = manifest and manifest.jobs and manifest.jobs[-1].ended is None
-    # These get an empty part when a job begins.
-    never_empty = ("calls", *registry.kind_of(manifest).first_tables()) if manifest else ()
-    for number, table in missing.items():
-        # Runners commit at the same time, so a part can appear after one of a higher number.
-        complete_below = math.inf if table in never_empty else -1
-        if present[table]:
-            with _opened(folder, part_name(table, last := max(present[table]))) as part:
-                complete_below = Commit.of(last, part.schema_arrow).oldest_open
-        if not was_running or (number in needed and number < complete_below):
-            raise damaged(folder, part_name(table, number), "it is missing")
-    # If no commit is needed, they were compacted while the copy was made.
-    return sorted(one for one in present["units"] if one >= min(missing)) if needed else [*missing]
+def _latest_tries(units: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, list[str]]]:
+    """Each unit's last row, and by part the ids of the rows that it supersedes."""
+    if units.is_empty():
+        return units, {}
+    is_latest = units["unit_id"].is_last_distinct()
+    return units.filter(is_latest), _ids_by_part(units.filter(~is_latest))
 
 
-def read_part(folder: Folder, name: str) -> Iterator[pa.Table]:
-    with _opened(folder, name) as part:
-        yield from pieces_in(part)
+def _ids_by_part(units: pl.DataFrame) -> dict[int, list[str]]:
+    return dict(units.group_by("part", maintain_order=True).agg("unit_id").iter_rows())
 
 
 def _rows_of_units(part: pq.ParquetFile, unit_ids: pa.Array) -> Iterator[pa.Table]:
     for group in range(part.num_row_groups):
         ids = part.read_row_group(group, ["unit_id"], use_threads=False)["unit_id"]
         num_left = pc.sum(pc.is_in(ids, unit_ids)).as_py()
-        for rows in pieces_in(part, [group] if num_left else []):
+        for rows in read_pieces(part, [group] if num_left else []):
             piece = rows.filter(pc.is_in(rows["unit_id"], unit_ids))
             yield piece
             if not (num_left := num_left - piece.num_rows):
                 break
-
-
-@contextmanager
-def _opened(folder: Folder, name: str) -> Iterator[pq.ParquetFile]:
-    file = None
-    try:
-        with folder.open(name) as file:
-            yield pq.ParquetFile(file)
-    except (pa.ArrowInvalid, OSError) as error:
-        if file is None and isinstance(error, FileNotFoundError):
-            raise _gone(folder, name) from None
-        raise damaged(folder, name, str(error).strip()) from None
-
-
-def _gone(folder: Folder, name: str) -> PartIsGone:
-    return PartIsGone(
-        f"{folder.label}/{name} was deleted while the run was being read, as happens when a job "
-        "merges its parts. Run this command again."
-    )
-
-
-def damaged(folder: Folder, name: str, cause: str) -> InputError:
-    return InputError(f"{folder.label}/{name} is damaged ({cause}). Restore it from a copy.")
 
 
 @cache

@@ -1,15 +1,17 @@
 """The tasks that a run folder carries, so that it can be shown and judged again anywhere."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from duologue.core.tasks import Character, GameScenario, Relationship, Scenario, Task, Tie
 from duologue.store.folder import Folder
-from duologue.store.parts import conformed, part_name, part_numbers, write_part
-from duologue.store.snapshot import read_part
+from duologue.store.parts import conformed, part_name, part_numbers
+from duologue.store.reading import read_part
 from duologue.store.tables import TASKS
 
 
@@ -26,7 +28,15 @@ def read_tasks(folder: Folder) -> dict[str, Task]:
 def append_tasks(folder: Folder, tasks: Sequence[Task]) -> None:
     if tasks:
         name = part_name("tasks", max(part_numbers(folder, "tasks"), default=-1) + 1)
-        write_part(folder, name, TASKS, [pa.Table.from_pylist(list(map(task_row, tasks)), TASKS)])
+        folder.write(name, _encoded(tuple(tasks)))
+
+
+@lru_cache(maxsize=1)
+def _encoded(tasks: tuple[Task, ...]) -> bytes:
+    """The cells of a grid mostly have the same tasks."""
+    table = pa.Table.from_pylist(list(map(task_row, tasks)), TASKS)
+    pq.write_table(table, buffer := pa.BufferOutputStream(), compression="zstd")
+    return buffer.getvalue().to_pybytes()
 
 
 def task_row(task: Task) -> dict[str, Any]:

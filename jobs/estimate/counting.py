@@ -144,13 +144,13 @@ def _preflight_checks(cells: Sequence[Cell], case: Case, *, whole: bool) -> Tall
 
 def _earlier_tries(job: JobKind, kinds: list[str]) -> Tally:
     """The calls of units that failed, or had more tries. Each has `max_tries` anew on a resume."""
-    if (stored := job.stored).units.is_empty():
+    if (stored := job.stored).index.is_empty():
         return Tally()
     calls = stored.scan("calls")
-    has_failed = (pl.col("status") == "failed") | (pl.col("earlier_errors").list.len() > 0)
+    has_failed = (pl.col("status") == "failed") | (pl.col("num_earlier_errors") > 0)
     was_last_try = pl.col("place").str.ends_with(f"/{job.config.max_tries - 1}")
     exhausted = calls.filter(pl.col("status") != "ok", was_last_try).select("unit_id").collect()
-    units = stored.units.filter(
+    units = stored.index.filter(
         has_failed | pl.col("unit_id").is_in(exhausted["unit_id"].implode()),
         pl.col("kind").is_in(kinds),
     )

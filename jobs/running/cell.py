@@ -18,6 +18,7 @@ from duologue.kinds.base import JobKind
 from duologue.kinds.groups import Survey
 from duologue.logs import log
 from duologue.store.folder import Folder
+from duologue.store.id_set import IdSet
 from duologue.store.live_compaction import CommitLog
 from duologue.store.manifest import Manifest, update_manifest
 from duologue.store.parts import PartWriter, tables_of
@@ -66,7 +67,7 @@ class Cell:
     def _plan(self) -> None:
         stored = Snapshot(self.folder)
         if self._is_in_use:
-            stored.done |= set(stored.ids("failed"))
+            stored.done = IdSet(stored.ids())
         job = self.job = self._make(stored=stored)
         self._warnings = [*job.warnings, *job.adapters.warnings]
         self.survey = Survey(job.groups, job.tasks, job.prompts)

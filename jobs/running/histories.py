@@ -8,6 +8,7 @@ from duologue.core.questions import Call
 from duologue.core.scope import History
 from duologue.core.usage import Usage, add_call
 from duologue.store.episodes import stored_entries
+from duologue.store.folder import Changes
 from duologue.store.journal import JournalShard, new_shard_name
 from duologue.store.snapshot import Snapshot
 
@@ -22,11 +23,14 @@ class Histories:
         self._stored, self.failed = stored, set(stored.ids("failed"))
         # The driver's own shard. Its units leave it as they are committed.
         self.journal = JournalShard(new_shard_name())
-        self._journalled = self.journal.entries = dict(stored.journalled)
+        self._journalled = self.journal.entries = dict(stored.journal.entries)
 
     def take_over_journal(self) -> None:
-        """Replaces the files of earlier jobs with one."""
-        self.journal.adopt(self._stored.folder, lambda id: id not in self._stored.done)
+        """Replaces the files of earlier jobs with one, without reading them again."""
+        folder, checkpoint = self._stored.folder, self.journal.checkpoint()
+        folder.apply(Changes(checkpoint.files, [*checkpoint.obsolete, *self._stored.journal.files]))
+        # A killed job's runners may have written more since this job was planned.
+        self.journal.adopt(folder, lambda id: id not in self._stored.done)
 
     def __contains__(self, unit_id: str) -> bool:
         return unit_id in self.failed or unit_id in self._journalled
@@ -34,11 +38,10 @@ class Histories:
     def read(self, unit_ids: Collection[str]) -> dict[str, History]:
         found = {id: History(journalled=[*self._journalled.get(id, ())]) for id in unit_ids}
         if failed := self.failed.intersection(unit_ids):
-            units = self._stored.units.filter(pl.col("unit_id").is_in(failed))
-            for unit in units.iter_rows(named=True):
+            for unit in self._stored.rows_of("units", ids := pl.Series(list(failed))):
                 latest = f"{unit['reason']}: {unit['error']}"
                 found[unit["unit_id"]].errors = [*unit["earlier_errors"], latest]
-            for entry in stored_entries(self._stored, units["unit_id"]):
+            for entry in stored_entries(self._stored, ids):
                 found[entry.unit_id].stored.append(entry)
         return found
 
@@ -47,7 +50,7 @@ class Histories:
         is_counted = pl.col("kind").is_in(kinds) | (pl.col("status") == "failed")
         totals = (
             self._stored.scan("calls")
-            .join(self._stored.units.filter(is_counted).lazy(), on="unit_id", how="semi")
+            .join(self._stored.index.filter(is_counted).lazy(), on="unit_id", how="semi")
             .group_by("model")
             .agg(pl.len(), pl.col("prompt_tokens", "cached_tokens", "completion_tokens").sum())
         )

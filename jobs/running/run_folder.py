@@ -70,7 +70,7 @@ def prepare_manifest(job: JobKind, planned: Mapping[str, int]) -> Manifest:
         planned |= {judging_kind(name): planned[Play.kind] for name in own}
     manifest = Manifest(
         config=for_record(job.config.model_dump(mode="json")),
-        counts=count_units(job.stored.units, planned.items()),
+        counts=count_units(job.stored.index, planned.items()),
         fingerprint=fingerprint,
         credit=job.credit,
         has_fractions=job.has_fractions,
@@ -147,12 +147,12 @@ def begin(job: JobKind, manifest: Manifest, served: dict[str, str]) -> Manifest:
 def finish(folder: Folder, manifest: Manifest) -> None:
     compact(folder)
     snapshot = Snapshot(folder)
-    prune_journal(folder, snapshot.done)
+    prune_journal(folder, snapshot.done)  # type: ignore[arg-type]
     planned = {kind: counts.planned for kind, counts in manifest.counts.items()}
     judgings = planned.keys() & map(judging_kind, manifest.fingerprint.judges)
     if judgings and Play.kind not in planned:  # Only now is it known how many episodes it took.
         planned |= dict.fromkeys(judgings, finished_episodes(snapshot).height)
-    manifest.counts = count_units(snapshot.units, planned.items())
+    manifest.counts = count_units(snapshot.index, planned.items())
     manifest.jobs[-1].ended = _now()
     write_manifest(folder, manifest)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from duologue.store.folder import Folder
 from duologue.store.parts import write_part
-from duologue.store.snapshot import read_part
+from duologue.store.reading import read_part
 
 FILE = "people/ratings.parquet"
 # The `source` of the public ratings. That of a sheet is its file's name.

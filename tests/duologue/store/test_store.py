@@ -7,7 +7,8 @@ import pytest
 
 from duologue.core.questions import Call
 from duologue.errors import InputError, RunError
-from duologue.store import compaction
+from duologue.jobs.running.histories import Histories
+from duologue.store import compaction, id_set
 from duologue.store.folder import Folder
 from duologue.store.journal import Batch, JournalShard, prune_journal, read_journal
 from duologue.store.lock import is_locked, locked
@@ -107,6 +108,35 @@ def test_a_reader_that_loses_its_parts_to_compaction_reads_again(folder):
     assert read_consistently(folder, compact_then_read) == [("a", 1), ("b", 2)]
 
 
+def test_a_reader_that_always_loses_its_parts_gives_up_and_says_why(folder):
+    commit(folder, {"a": 1})
+
+    def read_too_slowly(snapshot):
+        commit(folder, {"b": 2})
+        frame = snapshot.scan("scores")
+        compaction.compact(folder)
+        return frame.collect()
+
+    with pytest.raises(RunError, match=r"a \[run\]: a job merged its parts during each of 20"):
+        read_consistently(folder, read_too_slowly)
+
+
+def test_a_snapshot_holds_no_error_text_and_reads_it_when_asked(folder):
+    unit = {"unit_id": "a", "status": "failed", "error": "x" * 10**5, "earlier_errors": ["y" * 999]}
+    PartWriter(folder).commit({"units": [pa.Table.from_pylist([unit], CORE_TABLES["units"])]})
+    snapshot = Snapshot(folder)
+    assert snapshot.index.rows() == [("a", None, "failed", 1, 0)]
+    assert snapshot.units.select(*unit).to_dicts() == [unit]
+
+
+def test_a_set_of_ids_is_exact_even_when_their_hashes_collide(monkeypatch):
+    monkeypatch.setattr(id_set, "hash", len, raising=False)
+    ids = id_set.IdSet(pl.Series(["bb", "c", "aa", "dddd"]))
+    asked = ["", "aa", "ab", "bb", "c", "ccc", "dddd", "eeeee"]
+    assert [one for one in asked if one in ids] == ["aa", "bb", "c", "dddd"]
+    assert {"aa", "ab"} - ids == {"ab"}
+
+
 def test_a_failed_write_leaves_no_part_and_names_the_cause(folder):
     def fill_the_disk():
         with folder.create("scores/part-0.parquet") as file:
@@ -135,6 +165,23 @@ def test_a_shard_of_the_journal_keeps_few_files_and_every_open_units_entries(fol
     assert "short0" not in read_journal(folder, bool)
     prune_journal(folder, {"long", "short9"})
     assert not folder.exists("journal")
+
+
+def test_a_job_takes_over_the_journal_with_one_read_of_each_file(folder, monkeypatch):
+    commit(folder, {"done": 1})
+    early, late, names, real = JournalShard("1"), JournalShard("2"), [], Folder.read
+    monkeypatch.setattr(Folder, "read", lambda self, name: names.append(name) or real(self, name))
+    early.add(call("done", "0"))
+    early.add(call("open", "0"))
+    folder.apply(early.flush())
+    histories = Histories(Snapshot(folder))
+    late.add(call("open", "1"))
+    folder.apply(late.flush())
+    histories.take_over_journal()
+    assert len(names) == len(set(names)) == 2
+    calls = [call("open", "0"), call("open", "1")]
+    assert histories.read(["open"])["open"].journalled == calls
+    assert (len(folder.names("journal")), read_journal(folder, bool)) == (1, {"open": calls})
 
 
 def test_a_dead_runners_shard_is_adopted_and_a_live_one_is_left_alone(folder):
