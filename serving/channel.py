@@ -114,10 +114,6 @@ class ChannelServer:
         replies, peer.replies = peer.replies, []
         return _Batch(replies)
 
-    async def cancel_calls(self) -> None:
-        for peer in self._peers.values():
-            peer.cancel()
-
     async def _serve(self, peer: _Peer, number: int, payload: Any) -> None:
         try:
             reply = (number, True, await self._handle(payload))

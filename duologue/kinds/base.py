@@ -295,7 +295,7 @@ class JobKind(StoredRunHooks):
         return ()
 
     def replan_after(self, result: Result) -> Replanned | None:
-        """Is given every result, once it is stored."""
+        """If there are `observed_tables`, it is given every result once it is stored."""
         return None
 
     def replanned_manifest(self, manifest: Manifest) -> Manifest:

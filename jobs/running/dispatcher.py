@@ -37,6 +37,8 @@ class OpenUnit:
     has_ended: bool = False
     num_losses: int = 0
     group: Group | None = None
+    # Once it has killed a runner that it had to itself, it is only recorded as failed.
+    crash: Failure | None = None
 
 
 class Listener(Protocol):
@@ -67,6 +69,7 @@ class Dispatcher:
         self._isolation, self._listener, self._on_done = isolation, listener, on_done
         self._sending, self._following = TaskSet(on_done), TaskSet(on_done)
         self.num_open = self._num_sent = 0
+        self._is_stopping = False
         # Those that are on a runner, by their numbers.
         self._sent: dict[int, OpenUnit] = {}
         self._open_ids: dict[int, set[str]] = defaultdict(set)
@@ -89,44 +92,38 @@ class Dispatcher:
         elif fresh:
             self._sending.spawn(self._send_when_ready(fresh))
 
+    async def stop_sending(self) -> None:
+        """The units that wait for a runner, or lose theirs from now on, stay pending."""
+        self._is_stopping = True
+        await self._sending.cancel()
+
     async def close(self) -> None:
         """Call it when the runners have been halted. Commits all that they have finished."""
-        await self._sending.cancel()
         await self._following.cancel()
         await self.committer.close()
-        await self._sending.cancel()
 
     async def last_reports(self) -> None:
         await self._following.join()
 
     def _send(
-        self,
-        runner: RunnerClient,
-        units: Sequence[OpenUnit],
-        history: History | None = None,
-        crash: Failure | None = None,
+        self, runner: RunnerClient, units: Sequence[OpenUnit], history: History | None = None
     ) -> None:
         first, self._num_sent = self._num_sent, self._num_sent + len(units)
         self._sent.update(enumerate(units, first))
         cell, plain = units[0].placed.cell, [one.placed.unit for one in units]
-        runner.send(UnitRange(cell, first, plain, history, crash))
+        runner.send(UnitRange(cell, first, plain, history, units[0].crash))
         if runner not in self._followed:
             self._followed.add(runner)
             self._following.spawn(self._follow(runner))
 
     async def _send_when_ready(
-        self,
-        units: Sequence[OpenUnit],
-        history: History | None = None,
-        crash: Failure | None = None,
+        self, units: Sequence[OpenUnit], history: History | None = None
     ) -> None:
         with suppress(ActorLost):  # The job is stopping, and they stay pending.
             await self._runners.wait_for_one()
-            self._send(self._runners.choose(units[0].placed.cell), units, history, crash)
+            self._send(self._runners.choose(units[0].placed.cell), units, history)
 
-    async def _resume(
-        self, unit: OpenUnit, crash: Failure | None = None, *, was_lost: bool = False
-    ) -> None:
+    async def _resume(self, unit: OpenUnit, *, was_lost: bool = False) -> None:
         if was_lost:
             await self._recover(unit.placed.cell)
         history = await self._history_of(unit)
@@ -135,7 +132,7 @@ class Dispatcher:
         if unit.group:
             self._send(await unit.group.runner(), [unit], history)
         else:
-            await self._send_when_ready([unit], history, crash)
+            await self._send_when_ready([unit], history)
 
     async def _follow(self, runner: RunnerClient) -> None:
         try:
@@ -176,18 +173,16 @@ class Dispatcher:
         self._send_again(numbers, loss, were_running=False)
 
     def _send_again(self, numbers: Sequence[int], loss: ActorLost, *, were_running: bool) -> None:
-        for unit in map(self._sent.pop, numbers):
+        for unit in () if self._is_stopping else map(self._sent.pop, numbers):
             unit.num_losses += 1
-            group, crash = unit.group, None
-            if group and group.num_running == 1 and were_running:
-                crash = crash_of(self._cells[unit.placed.cell].config.plugin_timeout_s)
-            if group:
-                group.leave()
-            unit.group = (
-                self._isolation.group_after(loss) if self._isolation and not crash else None
-            )
+            if unit.group:
+                if unit.group.num_running == 1 and were_running:
+                    unit.crash = crash_of(self._cells[unit.placed.cell].config.plugin_timeout_s)
+                unit.group.leave()
+            isolation = None if unit.crash else self._isolation
+            unit.group = isolation.group_after(loss) if isolation else None
             if unit.num_losses < MAX_ACTOR_LOSSES:
-                self._sending.spawn(self._resume(unit, crash, was_lost=True))
+                self._sending.spawn(self._resume(unit, was_lost=True))
             else:
                 self._on_done(keep_dying(loss))
 

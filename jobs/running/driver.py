@@ -229,6 +229,7 @@ class Driver:
         await asyncio.sleep(TICK_S)  # The last replies are on their way to the runners.
 
     async def _halt(self) -> None:
+        await self._dispatcher.stop_sending()
         if self.runners.num_running:
             await self._halt_runners()
         await self._dispatcher.close()
