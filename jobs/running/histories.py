@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 import polars as pl
+import pyarrow as pa
 
 from duologue.core.questions import Call
 from duologue.core.scope import History
@@ -43,6 +44,8 @@ class Histories:
                 found[unit["unit_id"]].errors = [*unit["earlier_errors"], latest]
             for entry in stored_entries(self._stored, ids):
                 found[entry.unit_id].stored.append(entry)
+            # Or each thread that this runs on would keep the buffers of a whole row group.
+            pa.default_memory_pool().release_unused()
         return found
 
     def spent(self, kinds: list[str]) -> dict[str, Usage]:
