@@ -3,7 +3,7 @@ BIN := .venv/bin
 VLLM_BIN := .venv-vllm/bin
 IN_PARALLEL := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo test test-slow check test-vllm test-slurm bench
+.PHONY: install demo docs test test-slow check test-vllm test-slurm bench
 
 install: .venv/.installed
 
@@ -19,6 +19,9 @@ demo: install
 	$(BIN)/duologue run casino/demo out=$(DEMO_OUT)
 	@$(BIN)/duologue show $(DEMO_OUT) --full --limit 2
 	@$(BIN)/duologue report $(DEMO_OUT)
+
+docs: install
+	$(BIN)/python -m docs.generate
 
 # Without cached bytecode, each of over a hundred actor processes would compile the package again.
 test: install
