@@ -1,5 +1,7 @@
 # One image for the head, the workers and the job. In the checkout's root:
 #   docker build --file cluster/Dockerfile --tag duologue:0.1.0 .
+# It has never been built, and Duologue has never run on its Python 3.12. It passes hadolint 2.15.1,
+# and the step that lists the dependencies has been run, as has a build of the wheel.
 # The devel image, since vLLM compiles kernels when it starts.
 FROM nvidia/cuda:13.0.2-devel-ubuntu24.04
 

@@ -1,4 +1,9 @@
-"""Whether a cluster can ever hold a job's models, since Ray would wait for them for ever."""
+"""Whether a cluster can ever hold a job's models, since Ray would wait for them for ever.
+
+Ray does the real placing, and may do worse. It may put two shares of a GPU on two GPUs, so the
+larger presets use no shares. It may also scatter one-GPU replicas so that a larger replica spans
+two nodes and is slower. `ray list placement-groups --detail` shows where each one went.
+"""
 
 import math
 from collections import Counter

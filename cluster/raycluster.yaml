@@ -1,4 +1,15 @@
 # A standing cluster of 16 GPUs to submit jobs to, for KubeRay 1.5.1 or later. Apply volume.yaml first.
+#
+# The head gets every key in the Secret duologue-keys. Workers get only HF_TOKEN, for gated models.
+# Every pod works in /shared, so put data and `out` there. It also keeps Ray's logs, in ray-logs/POD.
+#
+# The Jobs API (port 8265) can be reached from within Kubernetes, with Ray's token. All other ports
+# are closed to other pods, but only if your network plugin enforces NetworkPolicies. For Prometheus,
+# open port 8080 in the policy below. Ray's health checks take no token, and its traffic is not
+# encrypted. Usage statistics are off, but the head still queries the cloud's metadata address.
+#
+# This file has never been applied, or validated against KubeRay's CRDs. Its pod templates and its
+# other objects pass Kubernetes 1.34's strict schemas. Try `kubectl apply --dry-run=server` first.
 ---
 # Ray's metrics and vLLM's own ports ask for no token, so only the cluster's pods may reach them.
 apiVersion: networking.k8s.io/v1
@@ -69,6 +80,9 @@ spec:
   workerGroupSpecs:
     - groupName: gpus
       # Pods of 8 GPUs: 2 for a preset of 16 GPUs, 8 for one of 64.
+      # For a preset of 1 GPU, use one pod with 1 GPU, 8 cores and 64Gi.
+      # Autoscaling is off, because a job counts the GPUs when it starts. If you turn it on, set
+      # `cluster.check_capacity: false` in the job.
       replicas: 2
       minReplicas: 0
       maxReplicas: 8

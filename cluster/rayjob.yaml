@@ -1,4 +1,12 @@
 # One job on 16 GPUs that are freed when it ends, for KubeRay 1.5.1 or later. Apply volume.yaml first.
+#
+# Write the job's config in the ConfigMap below, and your image's name at `image`. Then:
+#   kubectl apply -f cluster/rayjob.yaml
+#   kubectl logs --follow job/duologue-job
+# To run it again, delete it and apply it again.
+#
+# The comments in raycluster.yaml on keys, logs, ports and sizes hold here too. Like that file, this
+# one has never been applied. Try `kubectl apply --dry-run=server` first.
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -15,6 +15,20 @@
 # Duologue's environment active and the API keys exported:
 #   sbatch job.sh CONFIG [key=value ...]          runs `duologue run`
 #   sbatch job.sh check CONFIG [key=value ...]    runs `duologue check`
+# Options of sbatch replace those above. For one GPU:
+#   sbatch --nodes=1 --gpus-per-node=1 --cpus-per-task=8 --mem=64G job.sh omega/1-gpu
+#
+# Without `out`, the run goes to runs/slurm-JOB_ID. Every start appends to slurm-JOB_ID.out. Nodes
+# must reach the endpoints, and Hugging Face unless HF_HOME already holds the weights.
+#
+# After a preemption, Slurm requeues the job only if the partition's PreemptMode is REQUEUE. A job
+# that fails or is cancelled is not requeued, and neither is a check that runs out of time.
+#
+# On several nodes, Ray's ports need a token, and its dashboard and metrics are off. vLLM's and
+# torch's own ports take no token, and are open to the site's network.
+#
+# Preemption, the time limit and scancel are tested with real Slurm on one node (`make test-slurm`).
+# A Ray worker on another machine, GPUs and proctrack/cgroup have never been run.
 
 # shellcheck disable=SC2317  # Traps call the functions that it takes for unreachable.
 # A trace would print the token.

@@ -14,7 +14,7 @@ _SENTENCE = "This stands for a sentence that a model has yet to write, of about 
 
 
 class Case(Enum):
-    """What is assumed of the replies. docs/planning.md defines each case."""
+    """What is assumed of the replies. docs/how-to/planning.md defines each case."""
 
     EXPECTED = "expected"
     MOST = "most"

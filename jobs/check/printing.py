@@ -20,7 +20,7 @@ MAX_REASONS_SHOWN = 5
 
 
 def summarise(stages: Sequence[Projection]) -> dict[str, Any]:
-    """The object that `--json` prints. docs/checking.md says what each key means."""
+    """The object that `--json` prints. The command's help says what each key means."""
     return _figures(stages) | {
         "stages": [
             {"name": stage.name, "gpus": stage.gpus, **_figures([stage]), "notes": stage.notes}

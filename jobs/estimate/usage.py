@@ -81,7 +81,8 @@ def _use_of(job: JobKind, examples: Sequence[Unit], case: Case) -> Tally:
 
     longest, max_turns = cut_at(TURN_LIMIT)
     if max_turns:
-        # Calls grow with the turns, and prompts with their square.
+        # Calls grow with the turns, and prompts with their square. A later stage that reads these
+        # episodes is still counted as if they ended at TURN_LIMIT.
         step = TURN_LIMIT // 4
         shorter, shortest = (cut_at(TURN_LIMIT - n * step)[0] for n in (1, 2))
         ahead = (max_turns - TURN_LIMIT) / step

@@ -1,4 +1,7 @@
-"""Exports a job's counters through Ray's metrics, for a cluster's Prometheus to collect."""
+"""Exports a job's counters through Ray's metrics, for a cluster's Prometheus to collect.
+
+The names and tags are public, and docs/how-to/monitoring.md lists them.
+"""
 
 import re
 from collections import Counter, defaultdict

@@ -1,6 +1,10 @@
 """What a job checks when it finds that it was submitted, by `duologue submit` or by Ray's command.
 
 The cluster may lack our dependencies, so none is imported until that is known.
+
+From a checkout, Ray's own command is `ray job submit --working-dir . -- python -m jobs run CONFIG`.
+Set RAY_JOB_STOP_WAIT_TIME_S=120 in its runtime environment, or a stopped job is killed after 3 s
+and loses its last replies.
 """
 
 import os
