@@ -94,11 +94,12 @@ def run(
     config: str | PathLike[str] | Mapping[str, Any],
     overrides: Sequence[str] | Mapping[str, Any] = (),
 ) -> Run:
-    """Run or resume the job in a YAML file, a preset or a mapping, and return its run folder.
+    """Runs or resumes a job, and returns its `Run`.
 
-    `overrides` are `key=value` strings, as on the command line, or a mapping from those keys to
-    values. Units that fail are counted in the result's `counts`; only a fault that stops the job
-    raises.
+    `config` is a YAML file, a preset or a dict. `overrides` is a list of `key=value` strings, or a
+    dict with the same dotted keys. Either dict may hold a class in place of `module:Class`. If this
+    process is already connected to Ray, the job runs there. Failed episodes raise no exception, so
+    check the result's `counts`.
     """
     from duologue.config.loading import as_override_texts
     from duologue.jobs.launch import launch
@@ -107,7 +108,7 @@ def run(
 
 
 def open_run(path: str | PathLike[str]) -> Run:
-    """Open a run folder, finished or not, to read its tables as polars frames."""
+    """Opens a run folder, finished or not, and returns its `Run`."""
     from duologue.store.run import Run
 
     return Run(path)
@@ -120,11 +121,12 @@ def compare(
     drop: str | Sequence[str] = (),
     labels: Mapping[str, str] | None = None,
 ) -> dict[str, DataFrame]:
-    """The statistics of `duologue compare`, as polars frames by name.
+    """Returns the statistics of `duologue compare`, as a dict of polars frames.
 
-    They are `leaderboard`, `means`, `pairings`, `differences`, `effects`, `benchmark`,
-    `outcomes` and `notes`. Rows of different `judge`s are not comparable. `drop` and `labels`
-    are the command's `--drop` and `--label`.
+    It takes paths or opened runs. The frames are `leaderboard`, `means`, `pairings`, `differences`,
+    `effects`, `benchmark`, `outcomes` and `notes`, and `stopping` for a run with early stopping.
+    Rows of different judges are not comparable. `drop` and `labels` are the command's `--drop` and
+    `--label`.
     """
     from duologue.analysis.selection import PolicySelection
     from duologue.analysis.stats.results import frames

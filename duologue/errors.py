@@ -5,15 +5,15 @@ from difflib import get_close_matches
 
 
 class DuologueError(Exception):
-    """The base class of errors whose message is for the user and needs no traceback."""
+    """The base class of Duologue's errors, whose messages are written for the user."""
 
 
 class InputError(DuologueError, ValueError):
-    """An invalid config or input file. Raised before any work; exit status 2."""
+    """An invalid config or input file, found before any work. A command exits with status 2."""
 
 
 class RunError(DuologueError, RuntimeError):
-    """An error that stopped a job. What was finished is stored; exit status 1."""
+    """An error that stopped a job. Finished work is stored. A command exits with status 1."""
 
 
 class StartupError(RunError):

@@ -1,4 +1,4 @@
-# An auction for four. Run it from this folder, with the mock endpoint up: see docs/games.md.
+# An auction for four. Run it from this folder, after `python -m benchmarks.mock_endpoint &`.
 extends: mock
 environment: {kind: "auction:Auction", options: {lots: 2}}
 tasks: {limit: 20}

@@ -1,4 +1,4 @@
-# Best-of-n. Run it from this folder, with the mock endpoint up: see docs/extending.md.
+# Best-of-n. Run it from this folder, after `python -m benchmarks.mock_endpoint &`.
 extends: mock
 policies:
   best_of_4:

@@ -1,4 +1,4 @@
-# Your own agent. Run it from this folder, with the mock endpoint up: see docs/extending.md.
+# Your own agent. Run it from this folder, after `python -m benchmarks.mock_endpoint &`.
 extends: mock
 policies:
   impatient: {model: agent, agent: "impatient:Impatient", agent_options: {after: 6}}

@@ -1,4 +1,4 @@
-# Your own judge, with no model. Run it from this folder, with out=RUN: see docs/extending.md.
+# Your own judge, with no model. Run it from this folder, with out=RUN: see docs/how-to/judges.md.
 job: judge
 judge:
   kind: repetition:Repetition

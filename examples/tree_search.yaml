@@ -1,4 +1,4 @@
-# A tree search. Run it from this folder, with the mock endpoint up: see docs/extending.md.
+# A tree search. Run it from this folder, after `python -m benchmarks.mock_endpoint &`.
 extends: mock
 policies:
   tree:

@@ -1,4 +1,4 @@
-# Your own judge, beside the plain one. Run it from this folder, with the mock endpoint up.
+# Your own judge. Run it from this folder, after `python -m benchmarks.mock_endpoint &`.
 extends: mock
 judge:
   - {model: judge}

@@ -1,4 +1,4 @@
-# Your own controller. Run it from this folder, with the mock endpoint up: see docs/extending.md.
+# Your own controller. Run it from this folder, after `python -m benchmarks.mock_endpoint &`.
 extends: mock
 policies:
   ucb:

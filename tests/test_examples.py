@@ -55,13 +55,10 @@ def prompts_shown(run):
     return "".join(one.stdout for one in shown)
 
 
-def test_the_manual_shows_the_examples_as_they_are():
-    page = "".join((ROOT / "docs" / one).read_text() for one in ("extending.md", "methods.md"))
-    linked = re.findall(r"\.\./examples/(\w+)\.", "".join(map(Path.read_text, DOCS.glob("*.md"))))
-    shown = [path for path in EXAMPLES.iterdir() if path.stem not in linked or path.stem in page]
-    files = [path.read_text() for path in shown if path.suffix == ".py"]
-    files += [path.read_text().partition("\n")[2] for path in shown if path.suffix == ".yaml"]
-    assert sorted(re.findall(r"```(?:python|yaml)\n(.*?)```", page, re.S)) == sorted(files)
+def test_the_manual_links_to_every_example():
+    manual = "".join(map(Path.read_text, DOCS.rglob("*.md")))
+    linked = set(re.findall(r"\.\./examples/(\w+)\.", manual))
+    assert {path.stem for path in EXAMPLES.glob("*.py")} - linked == set()
 
 
 def test_the_agent_leaves_on_time():

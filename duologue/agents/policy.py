@@ -35,6 +35,7 @@ class Policy(Struct, frozen=True):
     """All the settings with which a seat is played, under one name."""
 
     name: str
+    """Its name under `policies`."""
     model: str
     prompt: str
     view: ViewKind

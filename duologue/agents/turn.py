@@ -25,6 +25,7 @@ from duologue.core.episode import WORDLESS_TYPES, Action, Move
 from duologue.core.places import Places
 from duologue.core.prompt import Prompt, whole_number
 from duologue.core.scope import Scope
+from duologue.core.views import View
 from duologue.envs.game_environment import GameEnvironment
 from duologue.errors import BadReply, Failure, suggest
 from duologue.judging.judge import Score, rollout_judge
@@ -41,27 +42,40 @@ NUM_ORDER_DRAWS = 64
 
 @dataclass(frozen=True)
 class Future:
-    """A simulated continuation. `moves` are all the episode's; `new_moves` are imagined.
-
-    With `is_own_turn`, this seat can move next, so the future can be given as `after`.
-    """
+    """A simulated continuation of the episode. It can be used only in the turn that made it."""
 
     moves: tuple[Move, ...]
+    """All the moves, real and simulated."""
     new_moves: tuple[Move, ...]
+    """The simulated moves."""
     is_over: bool
+    """Whether the episode would have ended."""
     is_own_turn: bool
+    """Whether this seat can move next. Only such a future can be passed as `after`."""
     _turn: "Turn" = field(repr=False, compare=False)
     _place: str = field(repr=False)
     _world: int = field(repr=False)
 
 
 class Turn:
-    """What this seat may see, and the calls that it may make before it chooses an action.
+    """What an agent's `act` is given: what its seat may see, and the model calls that it may make.
 
-    Every call is journalled, replayed on a resume, seeded, rate-limited and budgeted. A call is
-    checked and given its place when it is made, before it is awaited, so that the calls passed
-    to `asyncio.gather` count as earlier calls of the task that gathers them.
+    Each call is seeded, counts towards `max_asks` and the budget, and is stored in the table
+    `calls`. A call that gets no usable reply raises `DuologueError`, which fails the episode unless
+    you catch it. A call that you cancel may be paid for without being stored. Identical calls in
+    concurrent tasks can swap replies on a resume, if those tasks made no earlier call themselves.
     """
+
+    number: int
+    """The turn's number, from 0."""
+    seat: int
+    """This agent's seat, from 0."""
+    view: View
+    """The `View` that this seat may see."""
+    moves: tuple[Move, ...]
+    """Each `Move` so far."""
+    seed: int
+    """A seed for this turn. It is the same for every policy at a given task, repeat and turn."""
 
     def __init__(self, at: Position, scope: Scope, tools: Tools, episode_id: str = "") -> None:
         self.number, self.seat = at.episode.num_turns, at.agent.seat
@@ -88,7 +102,7 @@ class Turn:
 
     @property
     def actions(self) -> dict[str, Any]:
-        """The JSON schema of the argument of each type of action that is open, or `None`."""
+        """A dict from each open `action_type` to its argument's JSON schema, or to `None`."""
         if seen := self._at.agent.question(self._at.episode).observation:
             return {one.action_type: one.argument for one in seen.actions}
         types = self._at.agent.action_types
@@ -96,13 +110,15 @@ class Turn:
 
     @cached_property
     def state(self) -> Any:
-        """A game's state as this seat imagines it: what it may not know is drawn afresh."""
+        """A game's state, as its `imagine` draws it for this seat."""
         if not isinstance(env := self._at.env, GameEnvironment):
             raise ValueError("turn.state is only for a game. Read turn.view and turn.moves")
         return env.imagined_state(self._at.episode, self.seat, self._scope.at("state").seed).value
 
     async def ask_model(self) -> dict[str, Any]:
-        """The action that the policy's model chooses. Asking twice in a turn gives the same one."""
+        """The action that the policy's model chooses, as a dict that `act` can return. Asking twice
+        in a turn gives the same action.
+        """
         with waiting_for_model():
             if not self._answer or self._answer.cancelled():
                 self._model(None)
@@ -112,8 +128,14 @@ class Turn:
             action = await self._answer
         return self._at.agent.question(self._at.episode).as_dict(action)
 
+    # A call is checked and given its place when it is made, before it is awaited, so that the calls
+    # passed to `asyncio.gather` count as earlier calls of the task that gathers them.
+
     def sample(self, count: int, *, after: Future | None = None) -> Pending[list[dict[str, Any]]]:
-        """Independent draws from the policy, each with its own `thought` if the policy thinks."""
+        """A list of `count` independent actions from the policy, now or `after` a `Future`.
+
+        If the policy thinks, each action has its own `thought` and costs two calls.
+        """
         start = self._sample_call(1, after).start(self._at)
         return _as_dicts(self._sample(count, after), self._at.agent.question(start))
 
@@ -127,7 +149,12 @@ class Turn:
         max_chars: int | None = None,
         temperature: float | None = None,
     ) -> Pending[Any]:
-        """Prose, or with a JSON `schema` a dict. The default is the policy's model and sampling."""
+        """Sends `prompt` as one user message, and returns the reply, cut at `max_chars`.
+
+        With `schema`, the JSON schema of an object, it returns a dict. OpenAI needs every property
+        to be `required`, and `additionalProperties: false`. The default is the policy's model,
+        adapter and sampling. A model that you name is asked without an adapter.
+        """
         asked: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature}
         changes = {key: value for key, value in asked.items() if value is not None}
         changes |= {"adapter": None} if model else {}
@@ -145,15 +172,28 @@ class Turn:
         after: Future | None = None,
         partner: str | None = None,
     ) -> Pending[Future]:
-        """Takes `action` and plays `turns` more, as this seat imagines them."""
+        """Takes `action`, simulates `turns` more turns at one call per move, and returns a
+        `Future`.
+
+        The policy's model plays every seat, without your class or a thought, unless `partner` names
+        a model for the others. The simulated partner must infer its goal: it never gets the real
+        partner's goal, secret or hidden bio, unless the policy has `view: omniscient`.
+        """
         return _unless_failed(self._simulate(action, turns, after, partner))
 
     def score(self, future: Future | None = None, *, model: str | None = None) -> Pending[float]:
-        """This seat's goal from 0 to 10, or its score by a game's rules, from what it knows."""
+        """Rates this seat's goal from 0 to 10, in `future` or else now, from what the seat knows.
+
+        It asks the policy's model without its adapter, at temperature 1, with the template
+        `judges/rollout.j2`. In a game, it returns the first dimension by the rules.
+        """
         return _as_number(self._score(future, model))
 
     def note(self, /, **values: Any) -> None:
-        """Stores these values with the move, as JSON. Nobody in the episode reads them."""
+        """Stores values with the move, as up to 100,000 characters of JSON.
+
+        `duologue show` prints them. No player or judge reads them.
+        """
         try:
             text = json.dumps(self._notes | values, default=_for_json, allow_nan=False)
         except (TypeError, ValueError) as error:

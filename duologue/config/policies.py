@@ -29,12 +29,25 @@ from duologue.validation import Checked, Count, Text
 
 
 class ThoughtConfig(Checked):
+    """A private paragraph that the model writes before each action. Only the prompt for that action
+    shows it. `thought: plan` is short for `{kind: plan}`.
+    """
+
     ROLES: ClassVar = ("thought",)
 
     kind: ThoughtKind = "mental_state"
+    """`mental_state` covers the player's beliefs, desires, intentions and emotions, and guesses at
+    the partner's. The controls are `plan` (its next three turns) and `step_by_step` (free
+    reasoning).
+    """
     max_tokens: Count = 400
+    """A thought that reaches this many tokens is asked for again."""
     max_chars: Count | None = None
+    """A thought is cut off at this many characters."""
     second_order: bool = True
+    """From six moves on, a `mental_state` also says how the next words may change the partner's
+    mind.
+    """
 
     @model_validator(mode="after")
     def _all_is_used(self) -> Self:
@@ -52,8 +65,14 @@ def _adapter_files(path: Path) -> list[Path]:
 
 
 class AdapterConfig(Checked):
+    """A LoRA adapter for a `vllm` or `local` model. `adapter: PATH` is short for `{path: PATH}`."""
+
     path: Annotated[Text, PathKind("adapter", _adapter_files)]
+    """The folder of a training run, or of any LoRA adapter."""
     allow_mismatch: bool = False
+    """Allows a base model, prompt, view, thought or other prompt setting that differs from
+    training. An adapter that Duologue did not train is checked only for its base model.
+    """
 
     @cached_property
     def adapter(self) -> Adapter:
@@ -71,15 +90,23 @@ class _AdapterToCome(AdapterConfig):
 
 
 class PlayerConfig(Prompted):
-    """What any policy has. A lookahead's target and partner have no more."""
+    """A model that plays a seat, with its prompt and sampling."""
 
     ROLES: ClassVar = ("agent", "think", "speak")
 
     temperature: Temperature | None = 1.0
+    """The sampling temperature. With `null`, none is sent."""
     max_tokens: Count = 1024
+    """A reply that reaches this many tokens is rejected. Raise it for a reasoning model."""
     max_chars: Count = 2000
+    """An action's text ends at this many characters, even in the middle of a sentence."""
     view: ViewKind | None = None
+    """`standard` shows the player its own goal and bio, and what the relationship reveals of the
+    partner's bio. `omniscient` shows everything, and `no_bios` hides all bios and secrets. The
+    default is `standard`, or `no_bios` with `prompt: toma`.
+    """
     goal_tags: tuple[GoalTag, ...] = GOAL_TAGS
+    """Which tagged parts of a SOTOPIA goal the player reads."""
     adapter: Annotated[AdapterConfig, shorthand("path")] | None = None
 
     @property
@@ -108,18 +135,38 @@ def _search(data: Any) -> Any:
 
 
 class PolicyConfig(PlayerConfig, KnowsGame):
-    """`model` is empty for a class that needs none."""
+    """A way to play a seat: a model with its prompt and sampling, or your own agent."""
 
     model: ModelIfAny = ""
+    """A name under `models`. It is required unless `agent` needs no model."""
     thought: Annotated[ThoughtConfig, shorthand("kind")] | None = None
     agent: Annotated[str, AfterValidator(class_path("threshold", "conceder"))] | None = None
+    """Your own agent class, as `module:Class`, or one of CaSiNo's scripts. `threshold` asks for and
+    accepts `points` (18) or more. `conceder` asks for `start` (27) points, and `step` (4) fewer
+    after each offer, down to `floor` (12).
+    """
     agent_options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for the agent's class."""
     max_asks: Annotated[Count, Field(le=100_000)] | None = None
+    """The most model calls that the agent may make in a turn, not counting retries. A further call
+    fails the episode, and you can then raise this and resume. `duologue plan` does not run the
+    agent: it expects this many calls, each as long as the policy's own. Without this key, the limit
+    is 32 and `plan` expects one action. An episode may allow up to 100,000 calls.
+    """
     other_models: Annotated[tuple[Text, ...], LISTED] = ()
+    """Other models that the agent asks, so that the job starts them. A name that appears in quotes
+    in the agent's module or options is found without this.
+    """
     controller: Annotated[Any, BeforeValidator(_controller)] = None
+    """Chooses a strategy to add to the prompt before each turn."""
     search: Annotated[Any, BeforeValidator(_search)] = None
-    # For `duologue table`. They change no result, so they can be edited at any time.
+    """Simulates several actions before playing the best. `true` takes the defaults. It cannot be
+    combined with `agent`.
+    """
     tags: dict[Text, Text | int | float] = Field(default_factory=dict)
+    """Labels that place the policy in `duologue table`, such as `{method: ALSO}`. They change no
+    result, so you can edit them at any time.
+    """
 
     @model_validator(mode="after")
     def _options_are_used(self) -> Self:

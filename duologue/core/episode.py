@@ -31,17 +31,19 @@ class Action(Struct, frozen=True):
 
 
 class Move(Struct, frozen=True, omit_defaults=True):
-    """An action that a seat chose. A seat that was waiting has no move in that turn.
-
-    `to` has the other seats that see it, or is `None` if all do. `description` is how a game
-    words a move whose argument is not free text.
-    """
+    """An action that a seat took. A seat that was waiting has no move in that turn."""
 
     turn: int
+    """The turn's number, from 0."""
     seat: int
+    """The seat that moved."""
     action_type: str
+    """The type of action, such as `speak`."""
     argument: str
+    """The action's text. In a game, any other argument is held as a JSON string."""
+    # The other seats that see it, or `None` if all do.
     to: tuple[int, ...] | None = None
+    # How a game words a move whose argument is not free text.
     description: str | None = None
 
     @property
@@ -69,19 +71,20 @@ class State(Protocol):
 
 
 class Episode(Struct, frozen=True, omit_defaults=True):
-    """A task and the moves made in it so far. It is immutable, so a branch is a new value.
-
-    Only a game has the other two fields. It draws its chance from `seed`. `state` is there while
-    it is being played, and `Environment.restored` makes it again from the moves.
-    """
+    """A task and the moves made in it so far. It is immutable."""
 
     task: Task
+    """The `Task` that is played."""
     moves: tuple[Move, ...] = ()
+    """Each `Move`, in order."""
+    # Only a game has these two. It draws its chance from `seed`. `state` is there while it is being
+    # played, and `Environment.restored` makes it again from the moves.
     seed: int = 0
     state: State | None = None
 
     @property
     def num_turns(self) -> int:
+        """The number of turns so far."""
         return self.moves[-1].turn + 1 if self.moves else 0
 
     def after(self, actions: Mapping[int, Action]) -> "Episode":

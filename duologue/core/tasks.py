@@ -68,6 +68,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     """A scenario with a character in each seat. Seat 0 takes goal 0 and moves first."""
 
     id: str
+    """The `task_id` in a run's tables."""
     scenario: Scenario
     characters: tuple[Character, ...]
     relationships: tuple[Tie, ...] = ()
@@ -90,6 +91,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The characters' names, by seat."""
         return tuple(character.name for character in self.characters)
 
 

@@ -25,7 +25,11 @@ class View(Struct, frozen=True, omit_defaults=True):
     """What a seat or a judge may see of a task."""
 
     scenario: str
+    """The scenario's text, or a game's rules."""
     participants: tuple[Participant, ...]
+    """One for each seat, with `name`, `bio` (a dict of the visible fields), `goal` (`None` if it is
+    hidden) and `note` (a strategy for this turn, or empty).
+    """
     is_game: bool = False
 
     @property

@@ -8,50 +8,60 @@ from typing import Any, ClassVar, Literal
 
 @dataclass(frozen=True)
 class Choice:
-    """One type of action that a seat may take. `help` is the sentence that describes it.
-
-    `argument` is `str` for free text, a `range` for a whole number, a tuple `(low, high)` for any
-    number, `bool`, a list of the texts or whole numbers allowed, or a dict of these by name.
-
-    `to` says who else sees the move: "all", a list of seats, which is empty for a sealed move,
-    or "chosen" to let the player name them.
-    """
+    """One type of action that a game offers a seat."""
 
     help: str
+    """The sentence that describes the action to the player."""
     argument: Any = None
+    """`None` for no argument, `str` for free text, `range(11)` for a whole number, `(0.0, 1.0)` for
+    any number between the two, `bool`, or a list of the allowed strings or whole numbers. A dict of
+    these, such as `{"price": range(100), "note": str}`, may be nested 4 deep.
+    """
     to: Literal["all", "chosen"] | Sequence[int] = "all"
+    """Who else sees the move: `"all"`, a list of seats, or `[]` for a sealed move. With `"chosen"`,
+    a player in a group names them, which an agent class does by adding `"to": [names]` to its
+    action.
+    """
 
 
 class Game:
-    """The rules of a game, as functions of a state that may be any value that can be copied.
+    """The base class of a game that is scored by rule. Its state may be any value that can be
+    copied.
 
-    A subclass calls no model and keeps nothing between calls. It draws all chance from the `rng`
-    that it is given. The keyword arguments of its `__init__` are the config's `options`.
-    docs/games.md explains each method.
+    The members from `dimensions` to `scores` are required. `__init__` gets `environment.options` as
+    keyword arguments. The methods call no model, keep nothing between calls, and draw all chance
+    from `rng`. So deal cards in `draw_task` or `step`, not in `start`.
+
+    Tasks come from `draw_task`, or from `tasks.source`: a list in a JSON, JSONL or YAML file, or a
+    folder of such files. A task may have 1,000,000 characters of JSON. The game gets all its keys
+    but the optional `id`, `scenario` and `source`. Tasks with the same `scenario` are one cluster
+    in confidence intervals. `tasks.split: test` keeps a fixed fifth or so of the scenarios, and
+    `train` keeps the rest.
     """
 
-    # Each score's lowest and highest value. With floats there, the score may be a fraction.
-    # Search, lookahead and controllers maximise the first one.
     dimensions: ClassVar[Mapping[str, tuple[float, float]]]
-    # A `duologue.Settings` class that checks a task's fields. Without it, a task is a dict.
+    """A dict from each score's name to `(low, high)`. Use floats to allow fractional scores."""
     Task: ClassVar[Any] = None
-    # The config's `max_turns` replaces it.
+    """A `Settings` class that validates a task's fields. Without it, a task is a dict."""
     max_turns: int = 100
+    """The default turn limit, 100 unless you set it. At the limit, the game is scored as it stands.
+    `duologue plan` bounds the cost by it, so keep it near the game's real length.
+    """
 
     def draw_task(self, rng: random.Random) -> Mapping[str, Any]:
-        """The fields of a random task. Without it, tasks have to come from a file."""
+        """A random task's fields, as a dict. A job draws `tasks.limit` different ones, or 100."""
         raise NotImplementedError
 
     def read_task(self, record: dict[str, Any]) -> Mapping[str, Any]:
-        """The fields of a task, from a record of a file that has another layout."""
+        """Converts a record of a file that has another layout into a task's fields."""
         return record
 
     def start(self, task: Any) -> Any:
-        """The first state."""
+        """The first state. By default, it is the task itself."""
         return task
 
     def players(self, state: Any) -> Sequence[str]:
-        """The name of each of 2 to 6 seats."""
+        """The names of the 2 to 6 seats."""
         raise NotImplementedError
 
     def rules(self, state: Any) -> str:
@@ -67,15 +77,18 @@ class Game:
         return ""
 
     def movers(self, state: Any) -> Sequence[int]:
-        """The seats that move now, without seeing one another's move. With none, it is over."""
+        """The seats that move now, without seeing one another's moves. With none, it is over."""
         raise NotImplementedError
 
     def actions(self, state: Any, seat: int) -> Mapping[str, Choice]:
-        """What this seat may do now, by `action_type`."""
+        """A dict from each open `action_type` to a `Choice`. `none` and `leave` are reserved."""
         raise NotImplementedError
 
     def check(self, state: Any, seat: int, action_type: str, argument: Any) -> str | None:
-        """The reason why a move is illegal although `actions` allows it, for its player to read."""
+        """Why a move is illegal although `actions` allows it, or `None`.
+
+        A model is asked again with this reason, and after `max_tries` the episode fails.
+        """
         return None
 
     def describe(self, state: Any, seat: int, action_type: str, argument: Any) -> str | None:
@@ -85,11 +98,14 @@ class Game:
     def step(
         self, state: Any, seat: int, action_type: str, argument: Any, rng: random.Random
     ) -> Any:
-        """The state after one move. `state` is a copy, so it may be changed and returned."""
+        """The state after one move. `state` is a copy, so you may change and return it.
+
+        Simultaneous moves arrive in the order of their seats.
+        """
         raise NotImplementedError
 
     def ending(self, state: Any) -> str:
-        """The `stop_reason` of a game that is over."""
+        """The `stop_reason` of a game that is over. The default is `finished`."""
         return "finished"
 
     def scores(self, state: Any) -> Sequence[float | Mapping[str, float]]:
@@ -97,12 +113,16 @@ class Game:
         raise NotImplementedError
 
     def outcomes(self, state: Any) -> Mapping[str, float | None]:
-        """Figures about the whole episode, such as whether there was a deal. `None` is skipped."""
+        """A dict of numbers about the whole episode, such as whether there was a deal.
+
+        They go to the table `outcomes`, and `compare` shows their means. `None` is left out.
+        """
         return {}
 
     def imagine(self, state: Any, seat: int, rng: random.Random) -> Any:
-        """A state that agrees with all that this seat knows, with the rest drawn afresh.
+        """A state that agrees with all that this seat knows, with everything else drawn afresh.
 
-        `state` is a copy. Without this method, a search needs `oracle: true`.
+        That includes others' sealed moves. `state` is a copy. `turn.state` needs this method, and
+        so does a search without `oracle: true`.
         """
         raise NotImplementedError

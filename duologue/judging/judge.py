@@ -33,6 +33,8 @@ FRACTIONS = " This score need not be a whole number."
 
 
 class Score(Struct, frozen=True):
+    """One seat's score on one dimension, with the judge's reasoning. It is for type hints."""
+
     seat: int
     dimension: str
     score: int | float

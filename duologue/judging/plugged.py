@@ -25,16 +25,29 @@ _AskModel = Callable[[str], Awaitable[list[Score]]]
 
 @dataclass(frozen=True)
 class Finished:
-    """What a user's judge class is given: all that a judge may see, and the judge's model."""
+    """What a judge class's `async def score(self, episode)` is given.
+
+    That method returns a list with a dict for each seat. The dict maps every dimension's name to a
+    score in its range, or to `{"score": ..., "reasoning": ...}`. Nothing is clamped or rounded.
+    """
 
     view: View
+    """A `View` with every seat's bio, secret and goal, unless the judge's `view` hides some. It
+    does not say which policies played.
+    """
     moves: tuple[Move, ...]
+    """Each `Move`, including passes, up to the judge's `first_turns`."""
     dimensions: tuple[Dimension, ...]
+    """The judge's dimensions, each with `name`, `low` and `high`."""
     seed: int
+    """A seed for your random numbers. It depends on the judge's name."""
     _ask: _AskModel = field(repr=False)
 
     async def ask_model(self, note: str = "") -> list[dict[str, dict[str, Any]]]:
-        """The model's verdict, drawn afresh each time. `note` goes at the end of its prompt."""
+        """A new verdict from the judge's model, with reasoning, in the form that `score` returns.
+
+        `note` is added at the end of the judge's usual prompt.
+        """
         if not isinstance(note, str):
             raise TypeError(f"ask_model takes a note as text, not a {type(note).__name__}")
         verdict: list[dict[str, dict[str, Any]]] = [{} for _ in self.view.participants]

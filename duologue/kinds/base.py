@@ -81,17 +81,18 @@ class _Listed:
 
 
 class JobKind(StoredRunHooks):
-    """A kind of job: its config section, its tables and a lazy stream of units.
+    """The base class of a kind of job.
 
-    An instance is one job, planned against its run folder, with nothing written yet. A subclass
-    writes `units`, and gets `run`, `plan`, `check`, `submit`, grids, stages, budgets and resume.
-    docs/methods.md lists the members that are public. The others serve the built-in kinds.
+    A subclass defines `units`, and may define `Settings`, `tables`, `summary` and `name`. Its
+    methods can read `settings`, `tasks`, `policies` and `config`.
     """
 
-    # The value of `job`, and of `section` unless that is given.
     name: ClassVar[str] = ""
+    """The name of your config section. The default is the class's name in snake case."""
+    # The config section's key, where it is not `name`.
     section: ClassVar[str | None] = None
     Settings: ClassVar[type[Checked] | None] = None
+    """Your subclass of `duologue.Settings`, which validates that section."""
     # Without `source`, it adds to the run in `out`.
     works_in_place: ClassVar[bool] = False
     needs_models: ClassVar[bool] = True
@@ -104,6 +105,10 @@ class JobKind(StoredRunHooks):
     # The user's class that this kind was loaded from.
     plugin: ClassVar[Plugin | None] = None
     own_schemas: ClassVar[Mapping[str, pa.Schema]] = MappingProxyType({})
+    settings: Any
+    """Your config section, validated."""
+    config: Config
+    """The job's config. Only `config.repeats` is public."""
 
     def __init__(
         self,
@@ -120,7 +125,7 @@ class JobKind(StoredRunHooks):
         self.stored, self.coming, self.is_in_use = stored, coming or {}, is_in_use
         # Those of `coming` that it reads.
         self.awaits: set[str] = set()
-        self.config: Config = with_replaced(config, AdapterConfig, self._adapter_to_come)
+        self.config = with_replaced(config, AdapterConfig, self._adapter_to_come)
         self.settings, self.prompts = self.config.settings, Prompts.load(config.prompts)
         self.messages: list[str] = []
         self.warnings: list[str] = []
@@ -169,11 +174,13 @@ class JobKind(StoredRunHooks):
         self.check_policies([(one,) * size for one in self.policies.values()])
 
     def units(self) -> Iterable[Any]:
-        """Every unit of the job, finished or not, the same ones each time."""
+        """Yields every unit. It is called several times, and must yield the same ones."""
         raise NotImplementedError
 
     def summary(self, run: Run) -> Mapping[str, pl.DataFrame]:
-        """Tables by title, which `status` and the report show. It is called when the job ends."""
+        """A dict of polars frames by title. It is called when the job ends, and `status` and the
+        report show the result.
+        """
         return {}
 
     @cached_property
@@ -184,6 +191,7 @@ class JobKind(StoredRunHooks):
 
     @cached_property
     def tasks(self) -> Sequence[Task]:
+        """A list of each `Task` that the config chose."""
         return self.chosen.distinct
 
     @cached_property
@@ -196,6 +204,7 @@ class JobKind(StoredRunHooks):
 
     @cached_property
     def policies(self) -> dict[str, Policy]:
+        """A dict of each `Policy` by name."""
         return {
             name: one.build(name, self.config.models)
             for name, one in self.config.policy_configs().items()

@@ -37,10 +37,10 @@ class Shared(Struct, frozen=True):
 
 
 class UnitContext:
-    """Every call made through it is journalled, replayed on a resume, limited and budgeted.
+    """What a unit's `run` is given. Its calls are seeded, budgeted and replayed."""
 
-    Calls may be made at once, with `asyncio.gather`.
-    """
+    seed: int
+    """A seed for the unit's random numbers. It does not depend on the policies."""
 
     def __init__(self, scope: Scope, shared: Shared, plugin: Plugin, models: Sequence[str]) -> None:
         self.seed = scope.seed
@@ -59,10 +59,10 @@ class UnitContext:
         notes: Sequence[str] | None = None,
         repeat: int = 0,
     ) -> Episode:
-        """Plays and stores an episode, which the job's judges then score.
+        """Plays, stores and returns an `Episode`, with a `Policy` for each seat.
 
-        Each seat reads its own text of `notes` after its bio. Episodes of one task and `repeat`
-        get the same random draws.
+        `notes` has a private text for each seat, which it reads after its bio. Episodes with the
+        same task and `repeat` get the same random draws.
         """
         if not isinstance(task, Task):
             raise TypeError(f"play takes one of the job's `tasks`, not {reprlib.repr(task)}")
@@ -85,9 +85,9 @@ class UnitContext:
         return await self._run(play)
 
     async def branch(self, episode: Episode, turn: int) -> Episode:
-        """Plays and stores an episode that is the same before `turn`, and has new draws from there.
+        """Plays, stores and returns a copy of an episode with new draws from `turn` on.
 
-        `episode` is one that `play` or `branch` gave.
+        The statistics count it like any other episode.
         """
         if id(episode) not in self._played:
             raise TypeError(f"branch takes what play returns, not {reprlib.repr(episode)}")
@@ -120,7 +120,10 @@ class UnitContext:
         return episode
 
     async def score(self, episode: Episode) -> list[dict[str, float]]:
-        """Each seat's scores by dimension, from the job's first judge. They are not stored."""
+        """A dict of scores for each seat, from the config's first judge.
+
+        This is a separate call for your own use, and is not stored in `scores`.
+        """
         judge = next(iter(self._shared.judges), None)
         if not isinstance(judge, Judge):
             raise self._plugin.failure("called score. Give the config a judge.")
@@ -143,7 +146,11 @@ class UnitContext:
         max_chars: int | None = None,
         temperature: float | None = 1.0,
     ) -> Any:
-        """Prose, or with a JSON `schema` its value. A policy's model is asked with its adapter."""
+        """Like `Turn.ask`. `model` is a `Policy`, whose adapter is then used, or a model's name.
+
+        A unit may ask the models of the policies in its fields, of your settings and of the first
+        judge.
+        """
         name, adapter = (
             (model.model, model.sampling.adapter) if isinstance(model, Policy) else (model, None)
         )
@@ -160,7 +167,7 @@ class UnitContext:
             return await self._scope.at(place).ask(question)
 
     def add_row(self, table: str, /, **columns: Any) -> None:
-        """Adds a row to one of the job's tables. It is stored when the unit has finished."""
+        """Adds a row to one of your tables. A column that you leave out is null."""
         schemas = self._shared.schemas
         if table not in schemas:
             raise ValueError(f"Unknown table '{table}'. {suggest(table, schemas)}")

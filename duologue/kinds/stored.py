@@ -30,6 +30,9 @@ class StoredRunHooks:
 
     # Its own tables, which its folder has even while they are empty.
     tables: ClassVar[Mapping[str, Any]] = MappingProxyType({})
+    """Your tables by name, each a dict from column to `str`, `int`, `float`, `bool` or a
+    `list[...]` of one of these. The column `unit_id` is added.
+    """
     has_episodes: ClassVar[bool] = True
     # The table whose rows `duologue show` lists, if there is one.
     transcript_table: ClassVar[str | None] = "episodes"

@@ -44,7 +44,10 @@ _FOLDERS = ("prompts", "readings", "surrogates")
 
 
 class Settings(Checked):
-    """The base of a job's own config section. A key `model` is a name under `models`."""
+    """The pydantic base class of a method's config section, or of a game's task.
+
+    In a method's section, a key `model` at any depth names one of the config's `models`.
+    """
 
 
 class UserUnit(Struct, frozen=True):

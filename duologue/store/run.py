@@ -21,7 +21,7 @@ MAX_READS = 20
 
 
 class Run:
-    """Each access reads the folder afresh, so a run that is still going can be followed."""
+    """A run folder. Each access reads it afresh, so you can follow a job that is still running."""
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self._folder = Folder(path)
@@ -37,21 +37,22 @@ class Run:
 
     @property
     def path(self) -> str:
+        """The folder's path."""
         return self._folder.label
 
     @property
     def info(self) -> dict[str, Any]:
-        """The contents of run.json."""
+        """The contents of `run.json`, as a dict."""
         return msgspec.to_builtins(read_manifest(self._folder))
 
     @property
     def counts(self) -> dict[str, Counts]:
-        """Planned, ok, failed and pending, for each kind of unit."""
+        """For each kind of work, the numbers `planned`, `ok`, `failed` and `pending`."""
         planned = [(kind, n.planned) for kind, n in read_manifest(self._folder).counts.items()]
         return count_units(read_consistently(self._folder, lambda now: now.index), planned)
 
     def scan(self, table: str) -> pl.LazyFrame:
-        """A table as a lazy frame. While a job runs, collect it soon: the job merges its parts."""
+        """A table as a lazy frame. While a job runs, collect it soon: the job merges its files."""
         if table == readings.TABLE:
             return readings.read_readings(self._folder).lazy()
         if table == "tasks":
@@ -59,6 +60,9 @@ class Run:
         return read_consistently(self._folder, lambda snapshot: _scan(snapshot, table))
 
     def __getitem__(self, table: str) -> pl.DataFrame:
+        """A table as a polars frame. `episodes`, `scores`, `tasks`, `calls`, `units`, `steps`,
+        `contexts`, `candidates` and `attempts` are also attributes, as in `run.scores`.
+        """
         if table in ("tasks", readings.TABLE):
             return self.scan(table).collect()
         return read_consistently(self._folder, lambda snapshot: _scan(snapshot, table).collect())

@@ -59,16 +59,26 @@ class Reward(Struct, frozen=True):
 class Rollout:
     """What a reward function is given: a reply, and the episode that followed from it.
 
-    `prompt` and `reply` are texts, and `row` has the other columns of the training file. `seat`,
-    `move` and `episode` are `None` if the row has no `history`.
+    `seat`, `move` and `episode` are `None` if the training file's row has no `history`.
     """
+
+    prompt: str
+    """The text of the prompt's last message."""
+    reply: str
+    """The text that the model wrote."""
+    row: Mapping[str, Any]
+    """The other columns of the training file."""
+    seat: int | None
+    """The seat that replied."""
+    move: Move | None
+    """The reply as a `Move`."""
+    episode: Episode | None
+    """The `Episode` after `reward.horizon` further turns."""
 
     def __init__(self, reward: Reward, drawn: "Drawn", scope: Scope) -> None:
         self.prompt, self.reply = drawn.chat.prompt[-1]["content"], drawn.reply
-        self.row: Mapping[str, Any] = drawn.chat.row or {}
-        self.seat: int | None = None
-        self.move: Move | None = None
-        self.episode: Episode | None = None
+        self.row = drawn.chat.row or {}
+        self.seat, self.move, self.episode = None, None, None
         self._reward, self._scope, self._places = reward, scope, Places()
 
     async def score(self) -> dict[str, float]:
@@ -93,7 +103,7 @@ class Rollout:
         max_chars: int | None = None,
         temperature: float | None = 1.0,
     ) -> Any:
-        """Asks `reward.model`, or else the judge's model, for prose or for JSON."""
+        """Like `Turn.ask`, with `reward.model` or else the judge's model."""
         if not (model := next(iter(self._reward.scoring_models), None)):
             raise ValueError("ask needs a model. Set reward.model")
         question = Prompt.of(

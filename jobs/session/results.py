@@ -16,35 +16,37 @@ from duologue.terminal import escape_controls
 
 
 class SessionEpisode(Episode, frozen=True, kw_only=True):
-    """An episode of a session, finished or not. It is immutable: each step gives a new one.
-
-    `thoughts` and `notes` have an entry for each move. `stop_reason` is `None` until it is over.
-    """
+    """An immutable episode of a session, finished or not. `print` shows its transcript."""
 
     thoughts: tuple[str | None, ...] = ()
+    """For each move, the thought before it, or `None`."""
     notes: tuple[Mapping[str, Any], ...] = ()
+    """For each move, a dict of what the agent passed to `turn.note`."""
     _play: CustomPlay
 
     @property
     def policies(self) -> tuple[str, ...]:
+        """The policies' names, by seat."""
         return tuple(policy.name for policy in self._play.policies)
 
     @property
     def stop_reason(self) -> str | None:
+        """Why it ended, or `None`. An unfinished episode is saved with `unfinished`."""
         return self._play.env.stop_reason(self)
 
     @property
     def is_over(self) -> bool:
+        """Whether it has ended."""
         return self.stop_reason is not None
 
     @property
     def id(self) -> str:
-        """Its `episode_id` once it is saved. Unless it is edited, a job gives it the same."""
+        """Its `episode_id` once it is saved."""
         return line_id(self._play, None if self.is_over else self.num_turns)
 
     @property
     def is_edited(self) -> bool:
-        """Whether it is a branch, is unfinished or has a typed move, and so is no fair sample."""
+        """Whether it is a branch, is unfinished or has a move of your own."""
         return self.id != root_id(self._play)
 
     def __hash__(self) -> int:
@@ -95,7 +97,12 @@ def line_id(play: CustomPlay, cut_at: int | None) -> str:
 
 
 class Verdict(list[dict[str, float]]):
-    """A judge's scores: for each seat, a dict by dimension. `reasoning` has the same shape."""
+    """A judge's scores, as a list with a dict for each seat: `verdict[0]["goal"]`."""
+
+    judge: str
+    """The judge's name."""
+    reasoning: list[dict[str, Any]]
+    """The judge's reasoning, in the same shape."""
 
     def __init__(self, judge: str, names: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:
         def by_seat(column: str) -> list[dict[str, Any]]:

@@ -54,8 +54,9 @@ TypedAction = str | Mapping[str, Any] | None
 class Session:
     """Plays episodes by hand, with a config's tasks, models, policies and judges.
 
-    Every call is seeded by its place and kept in memory, so doing the same again costs nothing.
-    Nothing is written until `save`. Methods that begin with `a` are for async code.
+    It takes the same arguments as `run`, and works in `with` and `async with`. It ignores
+    `pairings` and `repeats`. It starts Ray only for a `vllm` model or `engine: ray`. After a
+    `RunError` or Ctrl-C, the same call continues from where it stopped.
     """
 
     def __init__(
@@ -87,19 +88,24 @@ class Session:
 
     @property
     def tasks(self) -> list[Task]:
+        """A list of each `Task` that the config chose."""
         return list(self._cell.job.tasks)
 
     @property
     def policies(self) -> list[str]:
+        """The policies' names."""
         return list(self._policies)
 
     @property
     def usage(self) -> dict[str, Usage]:
-        """The calls and tokens so far, by model."""
+        """Each model's `calls`, `prompt_tokens`, `cached_tokens` and `completion_tokens`."""
         return {name: structs.replace(one) for name, one in dict(self._runtime.usage).items()}
 
     def add_policy(self, name: str, /, **keys: Any) -> None:
-        """Takes the keys of an entry under `policies`. It replaces any policy of that name."""
+        """Adds a policy, with the keys of an entry under `policies`.
+
+        If it replaces one of the same name, the earlier one's episodes will not be saved.
+        """
         keys = self._keys | {"policies": self._keys["policies"] | {name: keys}}
         with self._lock, muted():
             self._cell, self._keys, self._is_up = self._plan(keys), keys, False
@@ -111,7 +117,7 @@ class Session:
             del self._made[id]
 
     def start(self, task: Task, policies: Policies = None, *, repeat: int = 0) -> SessionEpisode:
-        """An episode with no move yet. `policies` has a name for each seat, or one for all."""
+        """An episode with no move yet."""
         known = self._policies
         if not isinstance(task, Task):
             raise InputError("task: Should be one of session.tasks.")
@@ -132,29 +138,42 @@ class Session:
     def play(
         self, start: Task | SessionEpisode, policies: Policies = None, *, repeat: int = 0
     ) -> SessionEpisode:
-        """Plays a task, or the rest of an episode. Another `repeat` gives other draws."""
+        """Plays a task, or the rest of an episode, and returns a `SessionEpisode`.
+
+        `policies` has a name for each seat, or is one name for all. It is optional if there is only
+        one policy.
+        """
         return self._wait(self._playing(start, policies, repeat))
 
     async def aplay(
         self, start: Task | SessionEpisode, policies: Policies = None, *, repeat: int = 0
     ) -> SessionEpisode:
+        """`play` for async code. Several calls may run at once."""
         return await self._await(self._playing(start, policies, repeat))
 
     def step(
         self, episode: SessionEpisode, action: TypedAction = None, *, seat: int | None = None
     ) -> SessionEpisode:
-        """Plays one more turn. `action` is your own move in it: a text to speak, or a dict."""
+        """Plays one more turn. `action` is your own move in it: a text to speak, or a dict.
+
+        If several seats move, `seat` says which is yours. An agent class's `act` is run again for
+        the earlier turns, with the recorded replies.
+        """
         return self._wait(self._stepping(episode, action, seat))
 
     async def astep(
         self, episode: SessionEpisode, action: TypedAction = None, *, seat: int | None = None
     ) -> SessionEpisode:
+        """`step` for async code."""
         return await self._await(self._stepping(episode, action, seat))
 
     def branch(
         self, episode: SessionEpisode, count: int, *, turn: int | None = None
     ) -> list[SessionEpisode]:
-        """Copies that each go on with draws of their own, from its end or from before `turn`."""
+        """A list of copies that continue with different draws, from the end or from before `turn`.
+
+        They share a random turn order and a controller's random numbers.
+        """
         play, turn = self._play_of(episode), episode.num_turns if turn is None else turn
         last = episode.num_turns - episode.is_over
         if type(turn) is not int or not 0 <= turn <= last:
@@ -179,16 +198,18 @@ class Session:
         ]
 
     def score(self, episode: SessionEpisode, judge: str | None = None) -> Verdict:
-        """By the judge of this name, or else the config's first. The episode need not be over."""
+        """The `Verdict` of the named judge, or else of the first. The episode need not be over."""
         return self._wait(self._scoring(episode, judge))
 
     async def ascore(self, episode: SessionEpisode, judge: str | None = None) -> Verdict:
+        """`score` for async code."""
         return await self._await(self._scoring(episode, judge))
 
     def save(self, out: str | PathLike[str] | None = None) -> Run:
-        """Adds the episodes and verdicts to a run folder, by default the config's `out`.
+        """Adds the episodes and verdicts to a run folder, by default `out`, and returns the `Run`.
 
-        It calls no model, and works after `close` too.
+        It also works after `close`. A job with the same config and folder then does only what is
+        missing. Calls that branches share are stored with each, but their tokens count only once.
         """
         if not (made := saving.worth_saving(list(self._made.values()))):
             raise InputError("This session has no episode to save. Play one first.")
@@ -199,7 +220,7 @@ class Session:
         return Run(config.out)
 
     def close(self) -> None:
-        """Takes the models down."""
+        """Stops the models."""
         self._is_closed = True
         self._stop()
 
