@@ -16,6 +16,12 @@ import yaml
 from duologue.errors import InputError
 from duologue.yaml_loader import Loader
 
+# For the reference.
+ACCEPTED = """Save files as UTF-8, or as UTF-16 with a byte-order mark. Any line ends work, and CSV
+may be separated by commas, semicolons or tabs. The keys of tasks, strategy pools and episodes may
+be in any letter case. In YAML, only `true` and `false` are booleans, so `no` and `007` stay text.
+A file that would be misread, such as one with curly quotes around a YAML value, is refused.
+"""
 MAX_JSON_BYTES = 256 * 2**20
 MAX_TEXT_BYTES = 8 * 2**20
 MAX_DEPTH = 32

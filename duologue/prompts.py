@@ -22,6 +22,18 @@ from duologue.errors import Failure, InputError, suggest
 from duologue.files import is_stray, read_text, suffix_of, user_path
 from duologue.memo import memoized
 
+# For the reference: what each template is given.
+VARIABLES = {
+    "agents/NAME.j2": "`view`, `history`, `name`, `seat`, `turn`, `action_types`, `thought`, and "
+    "`tail`, which is guidance for this turn. A game adds `observation`, with `status` and "
+    "`actions`. Leaving out a thought or guidance is an error.",
+    "thoughts/KIND.j2": "The same, with `second_order` in place of `thought`.",
+    "judges/NAME.j2": "`view`, `history`, `dimensions` (each with `name`, `low`, `high` and "
+    "`rubric`) and `seats` (pairs of reply key and name). Those in `expected/` also get `scales`.",
+    "dimensions/NAME.j2": "None. It is the rubric of a built-in dimension.",
+    "retry.j2": "`reply`, `error` and `wants_json`. It is appended after a rejected reply.",
+    "schema.j2": "`schema`. It is appended if an endpoint cannot enforce the schema.",
+}
 BUILT_IN = Path(__file__).parent / "templates"
 # Any question may need these two.
 COMMON = ("retry.j2", "schema.j2")

@@ -36,11 +36,14 @@ def _is_azures_older_route(path: str) -> bool:
 
 
 class Price(Checked):
-    """For a million tokens, in any one currency."""
+    """Prices for a million tokens, in any one currency."""
 
     prompt: Annotated[Number, Field(ge=0)]
+    """For prompt tokens."""
     completion: Annotated[Number, Field(ge=0)]
+    """For completion tokens."""
     cached: Annotated[Number, Field(ge=0)] | None = None
+    """For cached prompt tokens. By default, they cost the same as others."""
 
     def of(self, usage: Usage) -> float:
         discount = 0 if self.cached is None else (self.prompt - self.cached) * usage.cached_tokens
@@ -53,12 +56,30 @@ class _Model(Checked):
     FINGERPRINT_KEYS: ClassVar[set[str]]
 
     model: Text
+    """A Hugging Face id or a folder. For an endpoint, the server's name for the model."""
     max_concurrency: Count | None = None
+    """The most calls open at once. The default is 256 for an endpoint, and otherwise what the
+    replicas can take. This and the rate limits cover all workers of a job, but are not shared with
+    another entry or job.
+    """
     requests_per_minute: Count | None = None
+    """Requests are paced evenly, at about 97% of this limit. A minute can exceed it by one call for
+    each worker. Preflight checks are not counted.
+    """
     tokens_per_minute: Count | None = None
+    """The same for prompt and completion tokens. A call reserves `max_tokens` plus a third of its
+    prompt's characters, and gives back what it did not use.
+    """
     max_seats: Count | None = None
+    """The most conversations that the model holds at once. A self-play episode counts as two, and a
+    judging, evaluator or optimiser as one. Lower it if `calls.cached_tokens` stays low. The default
+    is 4 times `max_concurrency` (16 times for an endpoint), and for `vllm` at most what the KV
+    caches hold.
+    """
     timeout_s: Positive = 600
+    """The time limit on one attempt at a call, in seconds."""
     outage_s: Positive = 120
+    """The job stops when every call to it has failed for this many seconds."""
     price: Price | None = None
 
     @property
@@ -74,7 +95,14 @@ class Reachable(Checked):
     """A server with OpenAI's API."""
 
     base_url: Text | None = None
+    """The server's address, such as `http://localhost:8000/v1`. The default is OpenAI.
+    `HTTPS_PROXY` and `NO_PROXY` are honoured, and redirects are not followed.
+    """
     api_key_env: Text | None = None
+    """The environment variable that holds the key. Without `base_url`, the default is
+    `OPENAI_API_KEY`. The key is masked in replies and errors, unless it has fewer than 6
+    characters. A key that is one ordinary word is masked in errors only.
+    """
 
     @classmethod
     def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:
@@ -112,11 +140,20 @@ class Reachable(Checked):
 
 
 class EndpointModel(Reachable, _Model):
+    """Any server with OpenAI's chat completions API. If it refuses `seed`, `n` or the name
+    `max_tokens`, Duologue does without them. A refused temperature is an error, so set
+    `temperature: null` yourself.
+    """
+
     FINGERPRINT_KEYS: ClassVar = {"backend", "model", "extra_body"}
 
     backend: Literal["openai"]
     response_format: Literal["auto", "never"] = "auto"
+    """With `auto`, the server enforces the JSON schema. If it refuses or ignores the schema, the
+    schema is appended to the prompt, as it always is with `never`.
+    """
     extra_body: dict[str, Any] = Field(default_factory=dict)
+    """More fields for each request, such as `{reasoning_effort: none}`."""
 
     @property
     def concurrency_limit(self) -> int:
@@ -136,20 +173,37 @@ class Replicated(Checked):
     """A Serve deployment of plain torch."""
 
     replicas: Count = 1
+    """The number of copies that serve calls."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
+    """`auto` takes a GPU if the job's other models leave one."""
     gpu_fraction: Fraction | None = None
+    """The share of one GPU that a replica reserves. By default, the free GPUs are divided equally.
+    """
 
 
 class LocalModel(Replicated, _Model):
+    """transformers, with batching and constrained decoding, for small models and machines without
+    CUDA. The model needs a chat template. This is the default.
+    """
+
     FINGERPRINT_KEYS: ClassVar = {"backend", "model", "revision", "dtype", "chat_template_kwargs"}
 
     backend: Literal["local"]
     model: Annotated[Text, WEIGHTS]
     revision: Text | None = None
+    """A Hugging Face branch, tag or commit."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is float32 on a CPU, and the checkpoint's type on a GPU."""
     max_batch_size: Count = 8
+    """The most requests that a replica decodes together."""
     prefix_cache_gb: Annotated[Number, Field(ge=0, le=10_000)] = 2
+    """The size of each replica's prefix cache, or 0 for none. In float32, 2 GB hold about 43,000
+    tokens of SmolLM2-135M. The cache changes floating-point rounding, which can change a reply.
+    Models with sliding-window layers, hybrid layers or LongRoPE do not use it, nor does a model in
+    training.
+    """
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Passed to the chat template, such as `{enable_thinking: false}`."""
     timeout_s: Positive = 3600
 
     @property
@@ -159,9 +213,14 @@ class LocalModel(Replicated, _Model):
 
 
 class Autoscaling(Checked):
+    """Lets Ray Serve choose the number of replicas, in place of `replicas`."""
+
     min_replicas: Annotated[Integer, Field(ge=1)] = 1
+    """The fewest replicas. The cluster must have GPUs for these."""
     max_replicas: Count
+    """The most replicas."""
     target_ongoing_requests: Count = 64
+    """The number of open calls to aim for on each replica."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -187,21 +246,38 @@ _SPEED_ONLY_ENGINE_KWARGS = {
 
 
 class VllmModel(_Model):
+    """vLLM under Ray Serve, with constrained decoding. The model's `generation_config.json` is
+    ignored. If the prompt and `max_tokens` exceed the context window, the reply gets the room that
+    is left.
+    """
+
     FINGERPRINT_KEYS: ClassVar = {"backend", "model", "revision", "chat_template_kwargs"}
 
     backend: Literal["vllm"]
     model: Annotated[Text, WEIGHTS]
     revision: Text | None = None
+    """A Hugging Face branch, tag or commit."""
     replicas: Count | None = None
+    """The number of copies that serve calls. The default is 1."""
     autoscaling: Autoscaling | None = None
     device: Literal["gpu", "cpu"] = "gpu"
+    """`gpu`, or `cpu` with a CPU build of vLLM."""
     tensor_parallel_size: Count = 1
+    """The number of GPUs for each replica."""
     gpu_fraction: Fraction = 1
+    """The share of one GPU, and of its memory, that a replica takes."""
     accelerator_type: Text | None = None
+    """Ray's name for the kind of GPU to use, such as `H100`."""
     max_ongoing_requests: Count = 256
+    """The most calls open on one replica."""
     enable_prefix_caching: bool = True
+    """Whether vLLM reuses the start of a prompt from turn to turn."""
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Passed to the chat template, such as `{enable_thinking: false}`."""
     engine_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Passed to vLLM, such as `{max_model_len: 8192}`. With adapters, Duologue sets `enable_lora`,
+    `max_loras` and `max_lora_rank` itself.
+    """
 
     @property
     def min_replicas(self) -> int:

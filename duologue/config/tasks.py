@@ -20,17 +20,43 @@ def _check_split(split: str) -> str:
 
 
 class TasksConfig(Checked):
+    """Which tasks are played. See [Choose or write tasks](../how-to/tasks.md)."""
+
     source: Annotated[Text, TASK_SOURCE] = "bundled"
+    """`bundled`, `sotopia` for the official tasks, or the path of a [task file, folder or database
+    dump](files.md#task-files). A folder may be on S3.
+    """
     split: Annotated[
         Text, AfterValidator(_check_split), PathKind("split file", built_in=SPLITS)
     ] = "all"
+    """`all`; `train`, which leaves out SOTOPIA's 90 evaluation scenarios; a [hard
+    split](../how-to/tasks.md#use-a-hard-split) (`hard`, `hard-14`, `hard-70`, `hard-100` or
+    `hard-140`); or the path of a [split file](files.md#split-files). A game has the splits `train`
+    and `test`.
+    """
     scenarios: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    """Keeps only the scenarios with these ids or codenames."""
     tested_seat: Annotated[Integer, Field(ge=0, lt=MAX_SEATS)] | None = None
+    """Only this seat's scores count, and a pairing then means `[tested, partner]`."""
     seats: Annotated[Integer, Field(ge=NUM_SEATS, le=MAX_SEATS)] | Literal["all"] | None = None
+    """Keeps only the scenarios with this many seats. The default is `all`, except that a database
+    dump with two-seat scenarios gives only those.
+    """
     per_scenario: Count | None = None
+    """Keeps the first this many tasks of each scenario, before `limit` applies."""
     limit: Count | None = None
+    """Keeps the first this many tasks, in the source's order. Each is played in all of its tested
+    seats.
+    """
     sample: Count | None = None
+    """Draws this many sets of characters for each scenario, in place of the listed tasks. With the
+    same seed, a larger sample contains a smaller one.
+    """
     sampler: Literal["constrained", "uniform"] = "constrained"
+    """`uniform` draws any characters, and is needed for groups. `constrained` draws from the pairs
+    under `relationships` that have the scenario's relationship and fit its `age_constraint`, in
+    their listed order. As in SOTOPIA, occupation constraints are not enforced.
+    """
 
     @property
     def is_split_a_file(self) -> bool:

@@ -10,15 +10,35 @@ from msgspec import UNSET, Struct, UnsetType
 copyreg.pickle(UnsetType, lambda _: (UnsetType, ()))
 
 # A mistake in a user's template or class, which may or may not affect other units.
-USER_CODE_REASONS = frozenset({"template_error", "plugin_error", "plugin_timeout", "plugin_crash"})
+USER_CODE_REASONS = {
+    "template_error": "A template raised an error.",
+    "plugin_error": "Your class raised an error or returned a bad value.",
+    "plugin_timeout": "A method of your class took over `plugin_timeout_s`.",
+    "plugin_crash": "Your class ended or blocked its process.",
+}
 # Even a request that is known to be good fails, so the job stops.
-MODEL_DOWN_REASONS = frozenset({"bad_key", "unknown_model", "quota", "outage"})
+MODEL_DOWN_REASONS = {
+    "bad_key": "The server refused the key.",
+    "unknown_model": "The server has no such model.",
+    "quota": "The account has no credit left.",
+    "outage": "Every call failed for another reason.",
+}
 # These always end their unit, even in a branch that it could do without.
-FATAL_REASONS = USER_CODE_REASONS | MODEL_DOWN_REASONS
+FATAL_REASONS = frozenset(USER_CODE_REASONS | MODEL_DOWN_REASONS)
 # These say nothing of the request, which may well succeed another day.
-PASSING_REASONS = frozenset(
-    {"server_error", "connection", "timeout", "bad_response", "replica_error", "rate_limited"}
-)
+PASSING_REASONS = {
+    "server_error": "The server had an internal error.",
+    "connection": "The connection failed.",
+    "timeout": "No reply came within `timeout_s`.",
+    "bad_response": "The response was unreadable or too large.",
+    "replica_error": "A replica died or raised an error.",
+    "rate_limited": "Throttling lasted for `outage_s`, however many tries that took.",
+}
+# The model works, but not for this request.
+REFUSED_REASONS = {
+    "bad_request": "The server refused this request, but answers others.",
+    "context_overflow": "The prompt is too long for the model.",
+}
 # The `finish_reason` of a reply that the server withheld, because it was not the JSON asked for.
 REJECTED_BY_SERVER = "rejected_by_server"
 # A server that reports more tokens than this for one call has not counted them.

@@ -14,6 +14,17 @@ from duologue.core.model import Schema
 
 _WHOLE_NUMBER = re.compile(r"\s*([-+]?[0-9]{1,18})(\.0*)?\s*")
 
+# Every name in `calls.removed`. The first four are made by `core.replies`.
+REPAIRS = {
+    "think": "Marked reasoning was removed.",
+    "reasoning_field": "The answer was taken from the server's field for reasoning.",
+    "fence": "A code fence was removed.",
+    "prose": "Text around the one JSON object was removed.",
+    "spelling": 'A key or option had another letter case or spacing, such as `"Speak"`.',
+    "quotes": 'A whole number was written as text, such as `"7"`.',
+    "excess": "A text was cut at `max_chars`.",
+}
+
 Repairs = dict[str, None]
 
 

@@ -12,21 +12,19 @@ from duologue.errors import BadReply
 from duologue.files import unique_keys
 
 # The reasons for which a reply that did come is of no use.
-REJECTIONS = frozenset(
-    {
-        "refusal",
-        "truncated",
-        "empty_reply",
-        "only_thinking",
-        "malformed_json",
-        "ambiguous_reply",
-        "invalid_reply",
-        "out_of_range",
-        "illegal_move",
-        "no_logprobs",
-        "few_logprobs",
-    }
-)
+REJECTIONS = {
+    "refusal": "The model or a content filter refused.",
+    "truncated": "The reply reached `max_tokens`.",
+    "empty_reply": "The reply was empty.",
+    "only_thinking": "The reply had reasoning and no answer, or reasoning inside a speech.",
+    "malformed_json": "The reply had no complete JSON object.",
+    "ambiguous_reply": "The reply had two different JSON objects.",
+    "invalid_reply": "The reply did not fit the schema.",
+    "out_of_range": "A score was outside its range.",
+    "illegal_move": "The move broke the game's rules.",
+    "no_logprobs": "`scoring: expected` got no log-probabilities.",
+    "few_logprobs": "`scoring: expected` got too few log-probabilities.",
+}
 _FENCE = re.compile(r"[^{`]*```(?:json)?(?P<body>.*)```[^{`]*", re.S | re.I)
 _FENCED_PROSE = re.compile(r"```(?:\w*\n)?(?P<body>[^`]*)```")
 _OBJECT_START = re.compile(r"""\{\s*+(["'\u201c]|\w++\s*+:)""")

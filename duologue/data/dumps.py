@@ -1,4 +1,10 @@
-"""Reads and cleans the scenarios, characters and tasks in a SOTOPIA database dump."""
+"""Reads and cleans the scenarios, characters and tasks in a SOTOPIA database dump.
+
+A database dump is a Redis `dump.rdb` of version 5 to 12, a `.json` file of `{key: record}`, or a
+folder of `CLASS/ID.json` files. Its tasks are in order of id. Unknown fields are dropped, and
+misspelt goal tags corrected. Unusable records and repeated tasks are left out and counted. Only the
+Redis form has been tested on a real dump, which had 386 scenarios and 2,510 tasks.
+"""
 
 from pathlib import Path
 from typing import Any

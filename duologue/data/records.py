@@ -65,6 +65,7 @@ class Record(Checked):
     UNUSED: ClassVar[tuple[str, ...]] = ()
 
     id: Text | None = None
+    """A unique name."""
 
     @classmethod
     def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:
@@ -89,7 +90,7 @@ class Record(Checked):
 
 
 class CharacterRecord(Record):
-    """A character's profile, which is SOTOPIA's `AgentProfile`."""
+    """A character, which is SOTOPIA's `AgentProfile`. The default `id` is the full name."""
 
     SPELLINGS: ClassVar = {"agent_id": "id", "pronouns": "gender_pronoun"}
     UNUSED: ClassVar = (
@@ -102,14 +103,23 @@ class CharacterRecord(Record):
     )
 
     first_name: Text
+    """To choose the order of a name yourself, put all of it here."""
     last_name: str = ""
+    """It comes first in a Chinese, Japanese or Korean name."""
     age: Annotated[Integer, Field(ge=0, le=10_000)] | None = None
+    """In years."""
     occupation: Prose = ""
+    """Acquaintances see it."""
     gender: Prose = ""
+    """Acquaintances see it."""
     gender_pronoun: Prose = ""
+    """Acquaintances see it."""
     public_info: Prose = ""
+    """Acquaintances see it."""
     personality_and_values: Prose = ""
+    """Friends see it."""
     secret: Prose = ""
+    """No partner sees it."""
 
     def build(self) -> Character:
         in_order = " ".join(f"{self.first_name} {self.last_name}".split())
@@ -133,6 +143,9 @@ class AgeLimits(Record):
     """A scenario's age range for each seat, which a dump validates separately."""
 
     age_constraint: Annotated[AgeRanges | None, BeforeValidator(decode_literal)] = None
+    """`[youngest, oldest]` for each seat, inclusive, for `tasks.sample`. `[18, 70]` for both seats
+    allows any age.
+    """
 
     @field_validator("age_constraint")
     @classmethod
@@ -149,13 +162,21 @@ class ScenarioRecord(AgeLimits):
     UNUSED: ClassVar = ("occupation_constraint", "agent_constraint", "game_metadata")
 
     scenario: NeededProse
+    """The situation that the players share."""
     agent_goals: Annotated[
         tuple[NeededProse, ...], BeforeValidator(decode_literal), AfterValidator(_one_for_each_seat)
     ]
+    """A private goal for each of two to six seats."""
     relationship: RelationshipField = Relationship.STRANGER
+    """0 to 5, or in that order `stranger`, `know_by_name`, `acquaintance`, `friend`, `romantic` or
+    `family`.
+    """
     codename: str = ""
+    """A readable name, and the default `id`."""
     source: str = ""
+    """Where it came from."""
     category: str = ""
+    """A label of your choice."""
 
     @model_validator(mode="after")
     def _each_seat_has_its_text(self) -> Self:
@@ -198,9 +219,13 @@ class RelationshipRecord(Record):
     UNUSED: ClassVar = ("background_story",)
 
     relationship: RelationshipField
+    """As for a scenario."""
     characters: Cast | None = None
+    """The ids of the two characters."""
     agent_1_id: Text | None = None
+    """With `agent_2_id`, replaces `characters`."""
     agent_2_id: Text | None = None
+    """The second character's id."""
 
     @property
     def pair(self) -> tuple[str, ...]:
@@ -219,5 +244,8 @@ class TaskRecord(Record):
     SPELLINGS: ClassVar = {"combo_id": "id", "env_id": "scenario", "agent_ids": "characters"}
 
     scenario: Text
+    """A scenario's id."""
     characters: Cast
+    """A character's id for each seat."""
     relationships: tuple[RelationshipRecord, ...] = ()
+    """The pairs whose relationship is not the scenario's."""

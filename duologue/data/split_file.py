@@ -12,19 +12,27 @@ from duologue.validation import Checked, Count, Integer, Number, Text, validate
 
 
 class Entry(Checked):
-    """A scenario and its tested seat. The figures say why it was chosen, and change nothing."""
+    """A scenario and its tested seat. `duologue hard` adds the figures, which change nothing."""
 
     scenario: Text
+    """The id of a scenario in `tasks.source`."""
     seat: Annotated[Integer, Field(ge=0, lt=MAX_SEATS)]
+    """The tested seat."""
     difficulty: Number | None = None
+    """How hard the entry was found to be."""
     mean: Number | None = None
+    """Its mean score."""
     scored: Count | None = None
+    """The number of scores behind the mean."""
 
 
 class SplitFile(Checked):
-    """The schema of a split file."""
+    """A YAML or JSON file for `tasks.split`. Every task of a listed scenario is played, and a
+    pairing means `[tested, partner]`.
+    """
 
     description: str | None = None
+    """A note for readers."""
     entries: Annotated[tuple[Entry, ...], Field(min_length=1)]
 
 

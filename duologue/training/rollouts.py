@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -123,6 +123,6 @@ class Rollouts:
         return await together(map(then_leave, rollouts))
 
 
-def stop_if_fatal(failure: Failure | None, reasons: frozenset[str] = FATAL_REASONS) -> None:
+def stop_if_fatal(failure: Failure | None, reasons: Container[str] = FATAL_REASONS) -> None:
     if failure and failure.reason in reasons:
         raise RunError(f"Training cannot go on ({failure}).")
