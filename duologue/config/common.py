@@ -62,11 +62,17 @@ class Prompted(Checked):
     """The keys of a model that is asked through a template."""
 
     model: Text
+    """A name under `models`."""
     prompt: Name = "sotopia"
+    """The name of the prompt template."""
     temperature: Temperature | None
+    """The sampling temperature. `null` sends none."""
     top_p: Annotated[Positive, Field(le=1)] | None = None
+    """The cut-off for nucleus sampling."""
     max_tokens: Count
+    """A reply that reaches this length is rejected and asked for again."""
     max_chars: Count
+    """Each text in a reply is cut off at this length."""
 
     @property
     def sampling(self) -> Sampling:
@@ -80,13 +86,18 @@ TopP = Annotated[Positive, Field(le=1)]
 
 
 class RoleConfig(Checked):
-    """The keys of a model that works behind the scenes, such as a rater."""
+    """A model that helps with a job, such as a rater. Its name alone will do."""
 
     model: Text
+    """A name under `models`."""
     temperature: Temperature | None = 1.0
+    """The sampling temperature. `null` sends none."""
     top_p: TopP | None = 0.95
+    """The cut-off for nucleus sampling."""
     max_tokens: Count = 8192
+    """A reply that reaches this length is rejected and asked for again."""
     max_chars: Count = 2000
+    """Each text in a reply is cut off at this length."""
 
     def role(self, name: str, *templates: str) -> Role:
         sampling = Sampling(self.temperature, self.top_p, self.max_tokens)

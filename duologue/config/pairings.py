@@ -25,10 +25,12 @@ Names = Annotated[tuple[Name, ...], Field(min_length=1), BeforeValidator(_distin
 
 
 class Against(Checked):
-    """Each tested policy among copies of each partner, with only the tested seat scored."""
+    """Each tested policy plays each partner, once in each seat. Only its own scores count."""
 
     against: Names
+    """The partner policy, or a list of them. In a group, copies of it fill the other seats."""
     tested: Names | None = None
+    """The policies to test, which may include a partner. The default is all but the partners."""
 
 
 def _check_shape(pairings: Any) -> Any:

@@ -43,21 +43,60 @@ MIN_KEY_CHARS = 16
 
 
 class BudgetConfig(Checked):
+    """A cap on what a run folder spends on this job's kind of work. Resuming does not reset it.
+
+    When it is used up, the job stores its work and exits with 1. Raise it to go on. The job can
+    overshoot by the calls in flight and those of the last 2 seconds at most. Only the tokens that
+    servers report are counted, which leaves out start-up checks and requests that got no reply.
+    """
+
     tokens: Annotated[Integer, Field(ge=1)] | None = None
+    """Prompt and completion tokens, over all models."""
     money: Positive | None = None
+    """In the currency of the models' `price`. Every endpoint then needs a `price`. A `vllm` or
+    `local` model without one counts as free.
+    """
 
 
 class ClusterConfig(Checked):
+    """Where Ray runs, and how many actors (worker processes) it starts. Most jobs need none of
+    this.
+
+    A pool whose size you do not give grows and shrinks with the cluster. With `engine: inline`,
+    these keys have no effect.
+    """
+
     address: Text | None = None
+    """`auto` or the head's `HOST:PORT`, to attach from one of a cluster's nodes. The default is
+    `RAY_ADDRESS`, or else a private Ray on this machine.
+    """
     runners: Count | None = None
+    """Actors that run episodes. The default is one per 500 units in flight, up to 128 and at most
+    one per core (or per two cores, if there are `agents`).
+    """
     agents: Count | None = None
+    """Actors that run the players. By default there are none and the runners do this work. With
+    your own classes or with `judges`, the default is one per runner.
+    """
     judges: Count | None = None
+    """Actors that run the judges. The default is a quarter of `agents`."""
     controllers: Count | None = None
+    """Actors that run controllers. The default is one per 150 units in flight, up to 384 and at
+    most one per two cores.
+    """
     writers: Count | None = None
+    """Sends all files through this many actors on the driver's node, for example because the
+    runners run as another user. By default, only runners that cannot write to `out` do so.
+    """
     surrogate: SurrogateDeployment = SurrogateDeployment()
     check_capacity: bool = True
+    """If the models do not all fit on the GPUs, load them in turns, and refuse a job that can never
+    fit. Turn it off on a cluster that autoscales.
+    """
     gpu_memory_gb: Annotated[Positive, Field(le=10_000)] | None = None
+    """The memory of one GPU. With it, `plan` and `check` estimate whether each vLLM model fits."""
     startup_timeout_s: Positive = 3600
+    """How long the models may take to get their GPUs and load."""
 
 
 def _without_nulls(entries: Any) -> Any:
@@ -85,33 +124,75 @@ class Config(Checked):
     KIND: ClassVar["type[JobKind]"]
 
     job: Text = "episodes"
+    """What to do. `episodes` plays and judges, `judge` scores stored episodes, and `surrogate` fits
+    ALSO's reward model as `fit` says. `lookahead`, `corpus`, `scenarios`, `export`, `train` and
+    `label` read the section of the same name. `module:Class` is a job of your own.
+    """
     engine: Literal["ray", "inline"] = "ray"
+    """`ray` runs the job on Ray. `inline` runs it in your own process, which starts faster but
+    cannot host `vllm` models.
+    """
     environment: Annotated[EnvironmentConfig, shorthand("kind")] = EnvironmentConfig(kind=SOTOPIA)
+    """What is played: `sotopia` (the default), `casino`, or your own game as `module:Class`."""
     out: Text
+    """The run folder, or an `s3://` address. Running again with the same `out` resumes."""
     source: Annotated[Text | None, RUN_FOLDER] = None
+    """For `job: judge`: a run whose episodes are copied to `out` and judged there. Without it,
+    `out` itself is judged. The seed, tasks, rules and policies come from the stored run.
+    """
     seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 0
+    """Decides the seed of every model call, a random turn order, and sampled tasks."""
     round: Annotated[Integer, Field(ge=0)] | None = None
+    """Marks this run, for the report, as the evaluation after that round. `rounds` sets it."""
     concurrency: Count = 1000
+    """The most units in flight at once. A unit is one piece of work, such as playing an episode or
+    judging it.
+    """
     tasks: TasksConfig = TasksConfig()
     models: Annotated[dict[Name, ModelConfig], BeforeValidator(_without_nulls)] = Field(
         default_factory=dict
     )
+    """Models by name. Only those that the job uses are started."""
     embedder: EmbedderConfig = LocalEmbedder()
     policies: Annotated[dict[Name, PolicyConfig], BeforeValidator(_without_nulls)] = Field(
         default_factory=dict
     )
+    """Policies by name. With one model and no policies, that model plays."""
     pairings: Pairings = "self"
+    """Who plays whom. With `self`, each policy plays itself. `all` is every ordered pair, self-play
+    included, or for groups every seating, up to 1,000. `[[a, b]]` lists a policy for each seat.
+    Where the tasks have a tested seat, that policy comes first. The mapping `{against: b}` gives a
+    fixed partner.
+    """
     judge: Annotated[tuple[JudgeConfig, ...], BeforeValidator(_one_or_several)] = ()
+    """One judge, or a list. Without one, episodes are played and not scored."""
     repeats: Annotated[Count, Field(le=1_000_000)] = 1
+    """Episodes for each task and pairing."""
     stopping: StoppingConfig | None = None
     order: TurnOrder = "round-robin"
+    """With `round-robin`, the seats take turns, starting with seat 0. With `simultaneous`, all move
+    at once. With `random`, one seat is drawn for each turn.
+    """
     max_turns: Count = 20
+    """The most turns in an episode. A turn is one seat's move, not an exchange. Players are not
+    told the limit. A game has its own default.
+    """
     max_passes: Count | None = 3
+    """This many passes in a row end an episode, and `null` means never. In a group, it grows by one
+    for each further seat.
+    """
     end_on_leave: bool = True
+    """With `false`, the other seat plays on alone after one has left, until it leaves too."""
     action_types: Annotated[tuple[ActionType, ...], Field(min_length=1)] = ACTION_TYPES
+    """The actions on offer, from `speak`, `non-verbal communication`, `action`, `none` (a pass) and
+    `leave`.
+    """
     max_tries: Count = 3
+    """How often a model is asked for a usable reply before the unit fails."""
     plugin_timeout_s: Annotated[Positive, Field(le=10**6)] = DEFAULT_TIMEOUT_S
+    """The time limit on one call of a method of your own class. Waits for a model do not count."""
     prompts: Annotated[Text | None, PathKind("folder of templates", _template_files)] = None
+    """A folder of templates. Each replaces the built-in one of the same name."""
     budget: BudgetConfig = BudgetConfig()
     cluster: ClusterConfig = ClusterConfig()
 
