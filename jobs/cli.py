@@ -16,7 +16,9 @@ from duologue.terminal import escape_controls
 
 app = typer.Typer(
     help="Play and judge goal-driven conversations between language models.",
-    epilog="Exit status: 0 all done; 2 bad config or input; 1 anything else; 130 interrupted.",
+    epilog="The exit status is 0 if all work is done, 2 for a bad config or input, 130 after "
+    "Ctrl-C or SIGTERM, and 1 for anything else, such as a failed episode.",
+    rich_markup_mode="markdown",
     no_args_is_help=True,
     add_completion=False,
     # Its tracebacks can print local variables, and so keys.
@@ -46,7 +48,7 @@ def _options(
 
 @app.command()
 def run(config: ConfigArgument, overrides: Overrides = None) -> None:
-    """Run a job. The same `out` again resumes it."""
+    """Run a job. Running it again with the same `out` resumes it."""
     from duologue import registry
     from duologue.jobs.launch import launch
     from duologue.jobs.status.summary import print_status
@@ -65,7 +67,11 @@ def run(config: ConfigArgument, overrides: Overrides = None) -> None:
 
 @app.command()
 def status(run: RunArgument) -> None:
-    """Show a run's counts, failures, tokens and mean scores, also while it runs."""
+    """Show a run's counts, failures, tokens and mean scores, also while it runs.
+
+    For a running job, it adds the time left, the bottleneck, and each model's pace and load over
+    the last half minute. It only reads the folder, so it works from any machine that can.
+    """
     from duologue.jobs.status.summary import print_status
 
     print_status(run, Console())
@@ -73,14 +79,35 @@ def status(run: RunArgument) -> None:
 
 @app.command("import")
 def import_(
-    source: Annotated[str, typer.Argument(help="A file or folder of SOTOPIA or CaSiNo episodes.")],
-    out: Annotated[str, typer.Option(metavar="RUN", help="The run folder to add them to.")],
+    source: Annotated[str, typer.Argument(help="A local file or folder of episodes.")],
+    out: Annotated[
+        str,
+        typer.Option(
+            metavar="RUN",
+            help="The run folder to add them to. It cannot also hold played episodes.",
+        ),
+    ],
     tasks: Annotated[
         str | None,
-        typer.Option(help="A task source, for episodes that give only the ids of their tasks."),
+        typer.Option(
+            help="A task source to match the episodes with, such as `sotopia`. Without profiles, "
+            "task ids and relationships are inferred from the text, and may differ from the "
+            "published ones."
+        ),
     ] = None,
 ) -> None:
-    """Read published episodes and their scores into a run folder."""
+    """Read published episodes and their scores into a run folder.
+
+    It reads SOTOPIA's and SOTOPIA-π's exports as JSON, JSON Lines or CSV, EpisodeLogs (also in a
+    `dump.rdb`), SOTOPIA-π's `human_eval` folder, and CaSiNo's dialogues. The `_hf`, CSV and
+    SOTOPIA-π exports and the dumps have not been tested on real files.
+
+    Policies are named after their models, and the judge is `imported-MODEL`. A judging with a
+    missing or invalid score is stored as failed. Episodes that the folder already has are skipped,
+    and so are those with more than two players. A bad record stops the import before anything is
+    written, except in a `dump.rdb`, where it is skipped. A record may have 16 MB, 32 levels of
+    nesting and 10,000 turns, and a Python literal in it 1,048,576 characters.
+    """
     from duologue.jobs.importing import import_episodes
     from duologue.jobs.status.summary import print_status
 
@@ -89,7 +116,11 @@ def import_(
 
 
 @app.command()
-def prompts(folder: Annotated[Path, typer.Argument(help="Where to write them.")]) -> None:
+def prompts(
+    folder: Annotated[
+        Path, typer.Argument(help="Where to write them. A file that is there already is kept.")
+    ],
+) -> None:
     """Copy the built-in prompt templates to a folder, to edit and use as `prompts=FOLDER`."""
     from duologue.prompts import Prompts
 

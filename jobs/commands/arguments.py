@@ -4,10 +4,15 @@ from typing import Annotated
 
 import typer
 
-ConfigArgument = Annotated[str, typer.Argument(help="A YAML file, or a preset such as demo.")]
+ConfigArgument = Annotated[
+    str, typer.Argument(help="A YAML or JSON file, or a preset such as `demo`.")
+]
 Overrides = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Such as out=runs/first tasks.limit=10."),
+    typer.Argument(
+        metavar="[KEY=VALUE]...",
+        help="Overrides of the config, such as `out=runs/first tasks.limit=10`.",
+    ),
 ]
 PilotSize = Annotated[
     int | None,
@@ -15,6 +20,7 @@ PilotSize = Annotated[
         min=1,
         max=100_000,
         metavar="UNITS",
-        help="How many units the pilot runs in each stage. Without it, at most a tenth of them.",
+        help="How many units of each kind the pilot runs in each stage. The default is a "
+        "tenth of them, but at least 4 and at most twice `concurrency`.",
     ),
 ]

@@ -18,7 +18,11 @@ def agreement(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run or pipeline folders.")],
     digits: Annotated[int, typer.Option(min=0, max=10, help="Decimal places.")] = 2,
 ) -> None:
-    """Show how judges agree with each other and with people, and their bias by length and seat."""
+    """Show how judges agree with each other and with people, and their bias by length and seat.
+
+    Above 50,000 episodes it uses a random sample of that many, which includes all that people
+    rated.
+    """
     from duologue.jobs.audit.judges import print_agreement
 
     print_agreement(runs, Console(), digits=digits)
@@ -26,15 +30,22 @@ def agreement(
 
 @app.command()
 def audit(
-    config: Annotated[str, typer.Argument(help="A YAML file or a preset. Its judges are used.")],
-    ratings: Annotated[str, typer.Option(metavar="FOLDER", help="SOTOPIA-π's human_eval folder.")],
+    config: Annotated[str, typer.Argument(help="A config of one job. Only its judges are used.")],
+    ratings: Annotated[
+        str, typer.Option(metavar="FOLDER", help="SOTOPIA-π's `human_eval` folder.")
+    ],
     out: Annotated[str, typer.Option(metavar="RUN", help="The run folder to make or resume.")],
     overrides: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Such as judge.prompt=toma."),
+        typer.Argument(
+            metavar="[KEY=VALUE]...", help="Overrides of the config, such as `judge.prompt=toma`."
+        ),
     ] = None,
 ) -> None:
-    """Let judges score the conversations that people rated, and compare the two."""
+    """Let your judges score the 126 conversations that SOTOPIA-π's raters scored, and compare.
+
+    Nothing is played. It exits with 1 if a judging failed, and the same command resumes.
+    """
     from duologue.jobs.audit.judges import judge_rated, print_agreement
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -50,26 +61,55 @@ def sheet(
         list[Path] | None, typer.Argument(metavar="[FILLED]...", help="Sheets to read back.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The .csv file to write.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The `.csv` file to write. The raters' guide is written beside it."
+        ),
     ] = None,
     size: Annotated[
-        int, typer.Option(min=1, max=MAX_SHEET_SIZE, help="How many episodes to draw.")
+        int,
+        typer.Option(
+            min=1,
+            max=MAX_SHEET_SIZE,
+            help="How many episodes to draw. A larger sheet starts with the smaller one.",
+        ),
     ] = DEFAULT_SHEET_SIZE,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Of the draw and its order.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**63 - 1, help="Decides the draw and its order.")
+    ] = 0,
     reasoning: Annotated[
-        bool, typer.Option("--reasoning", help="Ask whether the judge's reasoning is valid.")
+        bool,
+        typer.Option(
+            "--reasoning",
+            help="Ask whether the judge's reasoning is valid. This shows its scores, so collect "
+            "people's own scores first.",
+        ),
     ] = False,
     judge: Annotated[
-        str | None, typer.Option(help="Whose rubric, or reasoning.", show_default="the first")
+        str | None,
+        typer.Option(
+            help="The judge whose rubric or reasoning is shown.", show_default="the first"
+        ),
     ] = None,
     dimension: Annotated[
-        list[str] | None, typer.Option(help="Ask for only this one. Repeat it for several.")
+        list[str] | None, typer.Option(help="Ask for only this dimension.")
     ] = None,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Let a rater's new answers replace their old ones.")
+        bool,
+        typer.Option(
+            "--replace", help="When reading, let a rater's new answers replace their old ones."
+        ),
     ] = False,
 ) -> None:
-    """Write a blinded sheet of episodes for people to rate, or read filled ones back."""
+    """Write a blinded sheet of episodes for people to rate, or read filled ones back.
+
+    A sheet shows no policy, model, thought, score or episode id. Its key stays in the run's
+    `sheets/` folder, so keep the run from the raters.
+
+    A filled sheet is a CSV file of up to 128 MB, in UTF-8, UTF-16 or Windows-1252, whose rows and
+    columns may be in any order. The rater's name comes from the column `rater`, or else from the
+    file's name. An empty cell or `NA` is no answer.
+    """
     from duologue.jobs.audit.sheets import read_back, write_sheet
 
     if out and not filled:

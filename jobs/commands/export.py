@@ -20,66 +20,112 @@ def _option(panel: str | None, help: str, default: str | bool = False, *names: s
 def export(
     context: typer.Context,
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.")],
-    out: Annotated[str, typer.Option(metavar="FILE", help="A .jsonl or .parquet file.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="A `.jsonl` or `.parquet` file.")],
     format: Annotated[
         str,
         typer.Option(
-            help="sft for turns, dpo for pairs, grpo for histories, sotopia for episodes."
+            help="`sft` for single turns, `dpo` for pairs of replies, `grpo` for prompts, or "
+            "`sotopia` for whole episodes."
         ),
     ] = "sft",
-    min_score: Annotated[float | None, _option(None, "The least score to keep.", "any")] = None,
+    min_score: Annotated[
+        float | None,
+        _option(
+            None, "The lowest score to keep. For `dpo`, it applies to the chosen reply.", "any"
+        ),
+    ] = None,
     min_margin: Annotated[
-        float | None, _option(None, "For dpo: the least gap in score.", "any")
+        float | None, _option(None, "For `dpo`: the least gap between the two scores.", "any")
     ] = None,
     variant: Annotated[
-        str | None, _option(None, "joint, mental-state or utterance.", "joint, if it thinks")
+        str | None,
+        _option(
+            None,
+            "What to export of a policy that thinks: `mental-state` for its thoughts, "
+            "`utterance` for its actions, or `joint` for both.",
+            "joint",
+        ),
     ] = None,
-    fraction: Annotated[float | None, _option(None, "The share of the scenarios.", "1")] = None,
+    fraction: Annotated[
+        float | None, _option(None, "The share of the scenarios to take.", "1")
+    ] = None,
     policy: Annotated[
         list[str] | None,
-        _option(EPISODES, "Whose turns. It may be repeated.", "those with a model"),
+        _option(
+            EPISODES,
+            "The policy whose turns are exported.",
+            "those that search, or else those with a model",
+        ),
     ] = None,
     seat: Annotated[int | None, _option(EPISODES, "Only this seat, counted from 0.")] = None,
-    judge: Annotated[str | None, _option(EPISODES, "Whose scores.", "the first")] = None,
+    judge: Annotated[
+        str | None,
+        _option(EPISODES, "The judge whose scores count.", "a game's rules, or the first"),
+    ] = None,
     dimension: Annotated[
-        str | None, _option(EPISODES, "Which score, or overall.", "goal, or the first")
+        str | None, _option(EPISODES, "The score that counts, or `overall`.", "goal, or the first")
     ] = None,
     top: Annotated[
-        float | None, _option(EPISODES, "The best share of each scenario and seat, such as 0.5.")
+        float | None,
+        _option(EPISODES, "Keep the best share of each scenario and seat, such as 0.5."),
     ] = None,
     choose: Annotated[
-        str | None, _option(EPISODES, "random takes as many by chance, as a control.", "best")
+        str | None, _option(EPISODES, "`random` keeps as many by chance, as a control.", "best")
     ] = None,
     hints: Annotated[
-        str | None, _option(EPISODES, "drop takes strategies and notes out of prompts.", "keep")
+        str | None,
+        _option(EPISODES, "`drop` takes strategies and notes out of the prompts.", "keep"),
     ] = None,
     prompt: Annotated[
-        str | None, _option(EPISODES, "Render in this style: sotopia or toma.", "as played")
+        str | None,
+        _option(EPISODES, "Render the prompts in this style: `sotopia` or `toma`.", "as played"),
     ] = None,
     allow_evaluation_scenarios: Annotated[
         bool,
         _option(
             EPISODES,
-            "Keep SOTOPIA's 90, or a game's split test.",
+            "Keep SOTOPIA's 90 evaluation scenarios, or a game's test split.",
             False,
             "--allow-evaluation-scenarios",
         ),
     ] = False,
-    threshold: Annotated[float | None, _option(CANDIDATES, "For sft.", AS_RUN)] = None,
+    threshold: Annotated[
+        float | None, _option(CANDIDATES, "For `sft`: the score that a candidate needs.", AS_RUN)
+    ] = None,
     strict: Annotated[
-        bool, _option(CANDIDATES, "Never fall back on the best below it.", False, "--strict")
+        bool,
+        _option(
+            CANDIDATES,
+            "Keep nothing of a context whose best candidate is below the threshold.",
+            False,
+            "--strict",
+        ),
     ] = False,
     goal: Annotated[
-        str | None, _option(CANDIDATES, "Whose counts: joint, target or partner.", AS_RUN)
+        str | None,
+        _option(CANDIDATES, "Whose score counts: `joint`, `target` or `partner`.", AS_RUN),
     ] = None,
     max_states: Annotated[
-        str | None, _option(CANDIDATES, "For sft: of a context. A number, or all.", AS_RUN)
+        str | None,
+        _option(CANDIDATES, "For `sft`: the most mental states per context, or `all`.", AS_RUN),
     ] = None,
     max_actions: Annotated[
-        str | None, _option(CANDIDATES, "For sft: of a mental state. A number, or all.", AS_RUN)
+        str | None,
+        _option(CANDIDATES, "For `sft`: the most actions per mental state, or `all`.", AS_RUN),
     ] = None,
 ) -> None:
-    """Write training examples, or episodes in SOTOPIA's shape. No model is called."""
+    """Write training examples, or episodes in SOTOPIA's shape. No model is called.
+
+    Training examples come with `FILE.manifest.json` and `FILE.card.md`, which record their sources
+    and filters. They replace an earlier export, and no other file. Sorting them needs about their
+    size in `TMPDIR` or `/var/tmp`.
+
+    `--format sotopia` writes each finished episode with the 15 keys of SOTOPIA's published ones,
+    and takes only `--judge`. It gives policies' names in place of models', and leaves out thoughts,
+    strategies, the tested seat and the judge's prompt. Missing scores are empty or `NaN`, where
+    SOTOPIA logs zeros. Unless the order is `round-robin`, a pass may be lost or read back under the
+    other seat. It never replaces a file.
+    """
     from duologue.config.export import ExportConfig
     from duologue.data.export import check_destination
     from duologue.jobs.export_episodes import export_episodes

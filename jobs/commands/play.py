@@ -15,16 +15,23 @@ app = typer.Typer()
 def play(
     config: ConfigArgument,
     participant: Annotated[
-        str, typer.Option(metavar="ID", help="The name that your episodes are stored under.")
+        str,
+        typer.Option(
+            metavar="ID",
+            help="The policy name that your episodes are stored under. Use a pseudonym.",
+        ),
     ],
     overrides: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Such as out=runs/people max_turns=10."),
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="Overrides of the config, such as `out=runs/people max_turns=10`.",
+        ),
     ] = None,
     seat: Annotated[
         int | None,
         typer.Option(
-            min=0, max=5, help="Yours. Seat 0 opens.", show_default="the tested seat, or 0"
+            min=0, max=5, help="Your seat. Seat 0 opens.", show_default="the tested seat, or 0"
         ),
     ] = None,
     against: Annotated[
@@ -32,10 +39,21 @@ def play(
         typer.Option(metavar="POLICY", help="Your partner.", show_default="the only one"),
     ] = None,
     episodes: Annotated[
-        int, typer.Option(min=1, max=1000, help="How many in all, with those already played.")
+        int,
+        typer.Option(
+            min=1,
+            max=1000,
+            help="How many to play against this partner in this seat, counting those already "
+            "played.",
+        ),
     ] = 1,
 ) -> None:
-    """Take a seat yourself, against a model. The same command again resumes."""
+    """Take a seat yourself, against a model. The same command again resumes.
+
+    Type text to speak, or use `/gesture TEXT`, `/action TEXT`, `/pass`, `/leave` or `/help`. In a
+    group, `/to Bo, Cy: TEXT` is private. In a game, each turn lists your moves. There is no time
+    limit, unlike in SOTOPIA's web player. Without `out`, episodes go to `runs/NAME-play`.
+    """
     from duologue.jobs.play.job import play
     from duologue.jobs.play.plan import PlayOptions
 

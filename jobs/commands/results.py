@@ -15,11 +15,16 @@ app = typer.Typer()
 NUM_TRANSCRIPTS, MAX_TRANSCRIPTS = 300, 20_000
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run, pipeline or grid folders.")]
 Dimension = Annotated[
-    str | None, typer.Option(help="Such as relationship, or overall.", show_default="goal")
+    str | None,
+    typer.Option(
+        help="The score to go by, such as `relationship` or `overall`.", show_default="goal"
+    ),
 ]
 Drop = Annotated[
     list[str] | None,
-    typer.Option(metavar="POLICY", help="Leave out this policy, and every episode that it played."),
+    typer.Option(
+        metavar="POLICY", help="Leave out this policy, and every episode that it played in."
+    ),
 ]
 Label = Annotated[
     list[str] | None,
@@ -59,35 +64,52 @@ class Sort(StrEnum):
 def show(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")],
     episode: Annotated[
-        str | None, typer.Argument(help="An episode's or a context's id, or its start.")
+        str | None, typer.Argument(help="The id of an episode or a context, or the start of it.")
     ] = None,
     prompts: Annotated[
-        bool, typer.Option("--prompts", help="Print exactly what each seat and judge was shown.")
+        bool,
+        typer.Option(
+            "--prompts", help="Print every prompt and reply of the episode, retries included."
+        ),
     ] = False,
     seat: Annotated[
-        Reader | None, typer.Option(help="Print the prompts of only this seat, or of the judges.")
+        Reader | None,
+        typer.Option(help="Print the prompts of only this seat, or of the judges and evaluators."),
     ] = None,
     policy: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="List only this policy's episodes. Twice: a pairing's."),
+        typer.Option(
+            metavar="NAME", help="List only this policy's episodes. Give it twice for a pairing's."
+        ),
     ] = None,
     scenario: Annotated[
-        str | None, typer.Option(metavar="NAME", help="List only this scenario: id or codename.")
+        str | None,
+        typer.Option(metavar="NAME", help="List only this scenario, by its id or codename."),
     ] = None,
     status: Annotated[
-        Status | None, typer.Option(help="List only these. failed: in play or in judging.")
+        Status | None,
+        typer.Option(
+            help="List only these episodes. `ok` ones were played to their end, and `failed` ones "
+            "failed in play or in judging."
+        ),
     ] = None,
     full: Annotated[
         bool, typer.Option("--full", help="Print each listed episode in full, with its scores.")
     ] = False,
     limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to list.")] = 50,
-    skip: Annotated[int, typer.Option(min=0, help="How many to pass over first.")] = 0,
-    sort: Annotated[Sort | None, typer.Option(help="List these scores first.")] = None,
+    skip: Annotated[int, typer.Option(min=0, help="How many to skip first.")] = 0,
+    sort: Annotated[
+        Sort | None,
+        typer.Option(
+            help="Sort by the score of the first `--policy`, or else of any counted seat."
+        ),
+    ] = None,
     dimension: Annotated[
-        str | None, typer.Option(metavar="NAME", help="What --sort goes by.", show_default="goal")
+        str | None,
+        typer.Option(metavar="NAME", help="The score that `--sort` goes by.", show_default="goal"),
     ] = None,
     judge: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whose scores --sort goes by.")
+        str | None, typer.Option(metavar="NAME", help="The judge that `--sort` goes by.")
     ] = None,
 ) -> None:
     """List a run's episodes or lookahead contexts, or show one with its scores."""
@@ -131,31 +153,49 @@ def show(
 @app.command()
 def report(
     runs: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help="Run folders, or a pipeline's or grid's.")
+        list[str], typer.Argument(metavar="RUN...", help="Run, pipeline or grid folders.")
     ],
     out: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Instead of report.html in the first RUN.")
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="The `.html` file to write. It replaces an earlier report, and no other file. "
+            "The default is `report.html` in the first run.",
+        ),
     ] = None,
     baseline: Annotated[
-        str | None, typer.Option(metavar="POLICY", help="What the others are compared with.")
+        str | None,
+        typer.Option(metavar="POLICY", help="The policy that the others are compared with."),
     ] = None,
     dimension: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The score to compare, such as goal.")
+        str | None,
+        typer.Option(metavar="NAME", help="The score to rank and compare. The default is `goal`."),
     ] = None,
     transcripts: Annotated[
-        int, typer.Option(min=0, max=MAX_TRANSCRIPTS, metavar="N", help="How many to embed.")
+        int,
+        typer.Option(
+            min=0,
+            max=MAX_TRANSCRIPTS,
+            metavar="N",
+            help="How many transcripts to embed, at about 10 kB each. The sample favours failures "
+            "and extreme scores, so estimate nothing from it.",
+        ),
     ] = NUM_TRANSCRIPTS,
     export: Annotated[
         str | None,
         typer.Option(
             metavar="FOLDER",
-            help="Also write tables as CSV, Markdown and LaTeX, and charts as SVG.",
+            help="Also write tables as CSV, Markdown and LaTeX, and charts as SVG. The LaTeX "
+            "needs `booktabs` and `graphicx`.",
         ),
     ] = None,
     drop: Drop = None,
     label: Label = None,
 ) -> None:
-    """Write one HTML file of tables, charts and transcripts, also while a run is going."""
+    """Write one HTML file of tables, charts and transcripts, also while a run is going.
+
+    The file works offline. It shows the first 500 rows of a table, and links to all of them as CSV.
+    """
     from duologue.analysis.blocks import Note
     from duologue.analysis.selection import PolicySelection
     from duologue.report import saving
@@ -187,15 +227,20 @@ def report(
 @app.command()
 def browse(
     runs: Runs,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8642,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8642,
     baseline: Annotated[
-        str | None, typer.Option(metavar="POLICY", help="What the others are compared with.")
+        str | None,
+        typer.Option(metavar="POLICY", help="The policy that the others are compared with."),
     ] = None,
     dimension: Dimension = None,
     drop: Drop = None,
     label: Label = None,
 ) -> None:
-    """Serve the report on this machine alone, with a search of every episode."""
+    """Serve the report on this machine alone, with a search of every episode.
+
+    It shows the runs as they were when it started. It asks for no password, so any user of the
+    machine can read it. A search takes up to 1,000 characters.
+    """
     from duologue.analysis.selection import PolicySelection
     from duologue.jobs.browse import listen, serve_report
     from duologue.report.build import build_report
@@ -210,13 +255,21 @@ def compare(
     runs: Runs,
     baseline: Annotated[
         str | None,
-        typer.Option(metavar="POLICY", help="What to subtract.", show_default="the plainest"),
+        typer.Option(
+            metavar="POLICY",
+            help="The policy that the others are compared with.",
+            show_default="the plainest",
+        ),
     ] = None,
     dimension: Dimension = None,
     drop: Drop = None,
     label: Label = None,
 ) -> None:
-    """Print a leaderboard, the pairing matrix and paired differences, with 95% intervals."""
+    """Print a leaderboard, the pairing matrix and paired differences, with 95% intervals.
+
+    The default baseline is that of `stopping`, or else the plainest policy. That is the one with
+    the fewest of an adapter, a thought, a controller and a class of your own.
+    """
     from duologue.analysis.selection import PolicySelection
     from duologue.analysis.study import Study
     from duologue.jobs.compare import print_comparison
@@ -229,16 +282,25 @@ def compare(
 def table(
     runs: Runs,
     out: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="Write LaTeX, Markdown and CSV files here.")
+        str | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="Write `main.tex`, `main.md`, `main.csv`, `methods.tex` and `methods.md` here. "
+            "If you have edited one, nothing is written.",
+        ),
     ] = None,
     groups: Annotated[
         str | None,
-        typer.Option(metavar="KEY", help="A tag, a config key, or none.", show_default="model"),
+        typer.Option(
+            metavar="KEY",
+            help="What the rows are grouped by. `none` makes one group.",
+            show_default="the tag model, or the model",
+        ),
     ] = None,
     rows: Annotated[
         str | None,
         typer.Option(
-            metavar="KEY", help="A tag or a config key.", show_default="the tag method, or the name"
+            metavar="KEY", help="What names a row.", show_default="the tag method, or the name"
         ),
     ] = None,
     baseline: Annotated[
@@ -247,15 +309,21 @@ def table(
     ] = None,
     dimension: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="A column. Repeat it for more.", show_default="all"),
+        typer.Option(metavar="NAME", help="A dimension to show as a column.", show_default="all"),
     ] = None,
     judge: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whose scores.", show_default="the first")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The judge whose scores are shown.", show_default="the first"
+        ),
     ] = None,
     drop: Drop = None,
     label: Label = None,
 ) -> None:
-    """Make a paper's main table and its methods paragraph."""
+    """Make a paper's main table and its methods paragraph.
+
+    A `KEY` is looked up among a policy's `tags`, then among its keys, and then among the config's.
+    """
     from duologue.analysis.selection import PolicySelection
     from duologue.analysis.study import Study
     from duologue.jobs.table import print_main_table
@@ -278,13 +346,20 @@ def table(
 @app.command()
 def hard(
     runs: Runs,
-    policy: Annotated[str, typer.Option(help="For whom the tasks are to be hard.")],
-    out: Annotated[str, typer.Option(metavar="FILE", help="A new .yaml or .json file.")],
-    size: Annotated[int, typer.Option(min=1, help="How many (scenario, seat) entries.")] = 20,
+    policy: Annotated[str, typer.Option(help="The policy for which the tasks should be hard.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="A new `.yaml` or `.json` file.")],
+    size: Annotated[
+        int, typer.Option(min=1, help="How many pairs of a scenario and a seat to keep.")
+    ] = 20,
     dimension: Dimension = None,
-    judge: Annotated[str | None, typer.Option(help="Whose scores, if there are several.")] = None,
+    judge: Annotated[
+        str | None, typer.Option(help="The judge whose scores count, if there are several.")
+    ] = None,
 ) -> None:
-    """Mine the hardest scenarios and seats into a file for tasks.split."""
+    """Find the hardest scenarios and seats, and write them as a file for `tasks.split`.
+
+    Play the result with a new seed, since the scores that chose it are low partly by chance.
+    """
     from duologue.jobs.hard import write_hard_split
 
     write_hard_split(runs, policy, out, size, dimension, judge, Console())
