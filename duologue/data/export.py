@@ -22,12 +22,45 @@ _MESSAGE = pa.struct({"role": _TEXT, "content": _TEXT})
 _CHAT = pa.list_(_MESSAGE)
 # TRL wants each reply of a pair in a list, and LLaMA-Factory alone, so a pair has both.
 _TEXT_COLUMNS = {
-    "sft": {"messages": _CHAT},
-    "dpo": dict.fromkeys(("prompt", "chosen", "rejected"), _CHAT)
-    | dict.fromkeys(("chosen_message", "rejected_message"), _MESSAGE),
-    "grpo": {"prompt": _CHAT, "history": _TEXT},
+    #: One row for each turn of a chosen seat. Never join an episode's rows into one sequence.
+    "sft": {
+        #: The prompt and then the reply, each with a `role` and a `content`.
+        "messages": _CHAT
+    },
+    #: One row for each pair of replies to one prompt.
+    "dpo": {
+        #: A list of messages, each with a `role` and a `content`.
+        "prompt": _CHAT,
+        #: The best reply, as in `prompt`.
+        "chosen": _CHAT,
+        #: The worst reply, as in `prompt`.
+        "rejected": _CHAT,
+        #: For LLaMA-Factory, the best reply's `role` and `content`, without the list.
+        "chosen_message": _MESSAGE,
+        #: The worst reply, as in `chosen_message`.
+        "rejected_message": _MESSAGE,
+    },
+    #: One row for each turn to draw new replies for.
+    "grpo": {
+        #: A list of messages, each with a `role` and a `content`.
+        "prompt": _CHAT,
+        #: The task and the earlier moves, as JSON.
+        "history": _TEXT,
+    },
 }
-_SOURCE = {"episode_id": _TEXT, "context_id": _TEXT, "seat": _INT, "turn": _INT, "score": _FLOAT}
+_SOURCE = {
+    "episode_id": _TEXT,
+    #: The context, for a row from a lookahead or a search.
+    "context_id": _TEXT,
+    "seat": _INT,
+    "turn": _INT,
+    #: The seat's score in the episode, or the candidate's. Null if it is missing.
+    "score": _FLOAT,
+}
+_REJECTED = {
+    #: The worst reply's score.
+    "rejected_score": _FLOAT
+}
 
 
 class Row(Struct, frozen=True, kw_only=True):
@@ -53,7 +86,7 @@ class Row(Struct, frozen=True, kw_only=True):
 
 
 def schema_of(format: str, *, has_sources: bool = True) -> pa.Schema:
-    source = _SOURCE | ({"rejected_score": _FLOAT} if format == "dpo" else {})
+    source = _SOURCE | (_REJECTED if format == "dpo" else {})
     return pa.schema(_TEXT_COLUMNS[format] | (source if has_sources else {}))
 
 

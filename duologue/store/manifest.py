@@ -110,21 +110,37 @@ class Manifest(Struct, kw_only=True):
     """The contents of run.json."""
 
     format_version: int = FORMAT_VERSION
+    """The version of the folder's format, which is 1."""
     config: dict[str, Any]
+    """The latest job's resolved config. Values under names such as `api_key` are masked."""
     counts: dict[str, Counts]
+    """For each kind of unit: `planned`, `ok`, `failed` and `pending`, as of the start or the end of
+    the latest job.
+    """
     fingerprint: Fingerprint = msgspec.field(name="meaning")
-    # How many counted seats the folder will hold, by policy and then partner.
+    """What a resume must match: the job and its method's settings, the seed, the rules, and each
+    policy and judge with its model and the hashes of its templates and class.
+    """
     planned_seats: dict[str, dict[str, int]] = {}
-    # By the adapter's id, which a policy's settings give.
+    """How many counted seats the folder will hold, by policy and then partner."""
     adapters: dict[str, Training] = {}
+    """By an adapter's id: its `recipe` (equal for adapters that differ only in their seed), its
+    training `seed`, and `selected_by`, the models whose scores chose its data or checkpoint.
+    """
     credit: str | None = None
-    # What a reader of the results should know, such as that they are not held out.
+    """The attribution that the tasks or imported episodes need."""
     warnings: list[str] = []
+    """What a reader of the results should know, such as that they are not held out."""
     jobs: list[Job] = []
-    # Whether its tables hold scores as floats, since some dimension is fractional.
+    """Each job's times, config, served model names and package versions."""
     has_fractions: bool = False
-    # If a sweep may stop early. The episodes that it skips are in no `planned` count.
+    """Whether scores are floats in every table. They are with a fractional dimension, `scoring:
+    expected`, or a lookahead of groups.
+    """
     stopping: Stopping | None = None
+    """With early stopping: its `rule`, the latest result of its `comparisons`, and the `skipped`
+    episodes, which are in no `planned` count.
+    """
 
     def plan_seats(self, counts: Mapping[tuple[str, str], int]) -> None:
         """Raises `planned_seats`. A smaller job does not make an unfinished run complete."""

@@ -1,4 +1,4 @@
-"""readings.parquet: a job's throughput and load over time. docs/monitoring.md has the columns.
+"""readings.parquet: a job's throughput and load over time.
 
 It is one file that is replaced whole, so a killed job leaves it readable. Neighbouring readings
 are merged as it fills, so its size does not depend on how long a job runs.
@@ -22,64 +22,107 @@ MAX_READINGS = 1000
 
 
 class Reading(Struct, frozen=True, kw_only=True):
-    """A sample of one model's throughput and load.
+    """One row for each model and interval of a job. No result depends on it.
 
-    One model over the `seconds` that ended at `time`. What could not be read is `None`.
-
-    The fields before `model` describe the whole job, and are repeated for each of its models.
+    An interval is a second at first, and 10 seconds after the first 100. Neighbours are merged to
+    keep at most 1,000. The columns before `model` describe the whole job, and those from `replicas`
+    on are only for models that it hosts. What could not be read is null.
     """
 
     job_started: datetime
+    """When the job began."""
     time: datetime
+    """The end of the interval."""
     seconds: float
+    """Its length."""
     units_done: int = 0
+    """Units that have ended."""
     units_left: int = 0
+    """Units that have not."""
     seconds_left: float | None = None
+    """The estimated time left."""
     units_per_s: float = 0.0
+    """Units ended per second."""
     units_running: float = 0.0
+    """Mean units in flight."""
     units_in_controllers: float | None = None
+    """Those that wait for a controller."""
     concurrency: int | None = None
-    # Shares of the time in which this kept the next unit from starting.
+    """The limit on units in flight."""
     held_by_concurrency: float = 0.0
+    """The share of the time in which `concurrency` kept the next unit from starting."""
     held_by_budget: float = 0.0
+    """The same for the budget."""
     held_by_writer: float = 0.0
+    """The same for results that wait to be stored."""
     nothing_to_start: float = 0.0
-    # Shares of one core, as a mean over a pool's actors.
+    """The share of the time with no unit to start."""
     driver_cpu: float | None = None
+    """The driver's share of one core."""
     runner_cpu: float | None = None
+    """The runners' mean share."""
     agent_cpu: float | None = None
+    """The agent actors' mean share."""
     judge_cpu: float | None = None
+    """The judge actors' mean share."""
 
     model: str
+    """The model's name in the config."""
     backend: str
+    """Its back end."""
     max_concurrency: int | None = None
+    """Its limit on open calls."""
     max_seats: int | None = None
+    """Its limit on sequences."""
     held_by_seats: float = 0.0
+    """The share of the time in which `max_seats` kept the next unit from starting."""
     calls_per_s: float | None = None
+    """Answered calls."""
     prompt_tokens_per_s: float | None = None
+    """Tokens read."""
     completion_tokens_per_s: float | None = None
+    """Tokens written."""
     cached_share: float | None = None
+    """The share of prompt tokens that were cached."""
     calls_open: float | None = None
+    """Mean calls at the model."""
     calls_waiting: float | None = None
+    """Mean calls that wait for Duologue's own limits."""
     waiting_for_requests_per_minute: float | None = None
+    """Those that wait for this limit."""
     waiting_for_tokens_per_minute: float | None = None
+    """Those that wait for this limit."""
     waiting_for_retry_after: float | None = None
+    """Those that the server told to wait."""
     throttled_per_s: float | None = None
+    """Requests that got HTTP 429."""
     faults_per_s: float | None = None
+    """Requests that failed otherwise and were sent again."""
     call_latency_s: float | None = None
+    """A call's mean time."""
     server_queue_s: float | None = None
+    """The part of it that is inferred to be a queue in the server."""
 
-    # Of hosted models only.
     replicas: int | None = None
+    """Replicas that answered."""
     replica_capacity: int | None = None
+    """The requests that they can take at once."""
     autoscales: bool | None = None
+    """Whether their number can change."""
     requests_running: float | None = None
+    """Requests in the engines' batches."""
     requests_waiting: float | None = None
+    """Requests in the engines' queues."""
     kv_cache_usage: float | None = None
+    """The share of the KV cache in use."""
     prefix_hit_rate: float | None = None
+    """The prefix cache's hit rate, in tokens."""
     preemptions_per_s: float | None = None
+    """Requests that the engines preempted."""
     gpu_utilization: float | None = None
+    """From 0 to 1, as NVML gives it. It has never been read from a real GPU."""
     gpu_memory_usage: float | None = None
+    """The same for memory."""
 
 
 _TYPES: dict[type, pl.DataType] = {

@@ -18,13 +18,29 @@ _TEXT, _INT = pa.string(), pa.int64()
 _ASKED = {
     "episode_id": _TEXT,
     "seat": _INT,
+    #: Such as `goal`.
     "dimension": _TEXT,
+    #: The lowest possible score.
     "low": _INT,
+    #: The highest possible score.
     "high": _INT,
+    #: For `valid`, the judge whose reasoning was rated.
     "judge": _TEXT,
 }
 _RATINGS = pa.schema(
-    _ASKED | {"rater": _TEXT, "score": _INT, "valid": pa.bool_(), "source": _TEXT, "note": _TEXT}
+    _ASKED
+    | {
+        #: The rater's name.
+        "rater": _TEXT,
+        #: Their score.
+        "score": _INT,
+        #: Whether they found the judge's reasoning valid.
+        "valid": pa.bool_(),
+        #: The sheet's file name, or `SOTOPIA-π`.
+        "source": _TEXT,
+        #: Their comment.
+        "note": _TEXT,
+    }
 )
 _KEYS = pa.schema({"item": _TEXT} | _ASKED)
 

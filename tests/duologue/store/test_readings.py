@@ -87,8 +87,3 @@ def test_damaged_readings_hide_no_result(run):
     for text in (invoke("status", run).stdout, report_of(run).html):
         assert "move or delete it" in text
         assert "complete" in text
-
-
-def test_every_column_is_documented():
-    page = (ROOT / "docs/monitoring.md").read_text()
-    assert [name for name in SCHEMA if f"`{name}`" not in page] == []
