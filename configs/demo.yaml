@@ -1,4 +1,5 @@
-# Needs no GPU, key or data: a small model plays and judges two short bundled episodes.
+# A small model plays and judges two short bundled episodes. It needs no GPU, key or data.
+#
 # Its scores show that the pipeline works, and nothing more.
 tasks: {source: bundled, limit: 2}
 models:

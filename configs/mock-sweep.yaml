@@ -1,5 +1,7 @@
-# Six policies against each other on the 450 official tasks: 16,200 episodes against the mock
-# endpoint. Start it first: python -m benchmarks.mock_endpoint
+# Six policies in every pairing on the 450 official tasks: 16,200 episodes against the mock
+# endpoint.
+#
+# Start the mock endpoint first: python -m benchmarks.mock_endpoint
 extends: mock
 tasks: {source: sotopia}
 models:

@@ -1,7 +1,9 @@
 # The protocol of the `sotopia benchmark` command: the 100 hard episodes against Llama 3 70B, judged
-# by GPT-4o, with only the tested seat scored. With tasks.split=all, 900 episodes from both seats.
-# The partner and the judge are the protocol's. To test your model, set models.tested.model.
-# OpenAI shuts GPT-4o down on 14 January 2027: docs/presets.md says how to replace it.
+# by GPT-4o. To test your model, set models.tested.model.
+# It has not been run with its models.
+#
+# Only the tested seat is scored. tasks.split=all gives 900 episodes from both seats.
+# docs/reference/presets.md says which of its models are retired, and how to replace one.
 tasks: {source: sotopia, split: hard-100}
 models:
   tested: {backend: vllm, model: Qwen/Qwen2.5-7B-Instruct}

@@ -1,6 +1,7 @@
-# The 100 hard episodes: one model in the tested seat, against a fixed partner, on two GPUs.
-# The models are our choice, not the paper's. To replace one, set models.NAME.model.
-# OpenAI shuts GPT-4o down on 14 January 2027: docs/presets.md says how to replace it.
+# The 100 hard episodes against a fixed partner, on two GPUs. The models are our choice.
+# It has not been run with its models.
+#
+# docs/reference/presets.md says which of its models are retired, and how to replace one.
 tasks: {source: sotopia, split: hard-100}
 models:
   qwen: {backend: vllm, model: Qwen/Qwen2.5-7B-Instruct}

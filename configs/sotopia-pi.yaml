@@ -1,5 +1,8 @@
-# SOTOPIA-π: clone an expert's better episodes, then learn from the policy's own better ones.
-# It needs a GPU and OPENAI_API_KEY. Give training tasks of your own, as tasks.source=FILE.
+# SOTOPIA-π: clone an expert's better episodes, then learn from the policy's own better ones. It
+# needs a GPU, OPENAI_API_KEY, and your own training tasks as tasks.source=FILE.
+# It has not been run with its models.
+#
+# docs/reference/presets.md says which of its models are retired, and how to replace one.
 models:
   small: {backend: vllm, model: Qwen/Qwen2.5-7B-Instruct}
   large: {backend: openai, model: gpt-4o}

@@ -1,6 +1,8 @@
-# The 450 official tasks in self-play on one GPU, judged through OpenAI's API.
-# The models are our choice, not the paper's. To replace one, set models.NAME.model.
-# OpenAI shuts GPT-4o down on 14 January 2027: docs/presets.md says how to replace it.
+# The 450 official tasks in self-play on one GPU, judged through OpenAI's API. The models are our
+# choice.
+# It has not been run with its models.
+#
+# docs/reference/presets.md says which of its models are retired, and how to replace one.
 tasks: {source: sotopia, split: all}
 models:
   qwen: {backend: vllm, model: Qwen/Qwen2.5-7B-Instruct, replicas: 1}

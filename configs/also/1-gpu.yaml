@@ -1,6 +1,7 @@
-# The main table on one GPU of 80 GB, which the embedder, the surrogate and the optimiser share.
-# DeepSeek-V3.2 plays and evaluates through its endpoint.
-# also/base says which models are the paper's, and how to replace them.
+# The main table on one GPU of 80 GB. DeepSeek-V3.2 plays and evaluates through its endpoint.
+# It has not been run with the paper's models.
+#
+# The embedder, the surrogate and the optimiser share the GPU.
 extends: also/main
 concurrency: 256
 models:

@@ -1,5 +1,6 @@
-# The main table with Qwen2.5-72B, on 16 GPUs of 80 GB. DeepSeek-V3.2 evaluates through its endpoint.
-# also/base says which models are the paper's, and how to replace them.
+# The main table with Qwen2.5-72B, on 16 GPUs of 80 GB. DeepSeek-V3.2 evaluates through its
+# endpoint.
+# It has not been run with the paper's models.
 extends: also/main-qwen
 concurrency: 300
 models:

@@ -1,6 +1,6 @@
-# The four ablations, both readings of "no smoothing", and plain EXP3.
-# With 13 arms and 10 steps, EXP3 is exactly the random arm, so it is that control too.
-# also/base says which models are the paper's, and how to replace them.
+# The four ablations, both readings of "no smoothing", and plain EXP3. With 13 arms and 10 steps,
+# EXP3 is the same as a random strategy.
+# It has not been run with the paper's models.
 extends: also/base
 policies:
   also:

@@ -1,7 +1,11 @@
-# The ALSO paper's models and its Vanilla baseline, on Hard-14. The other presets extend this one.
-# It needs OPENROUTER_API_KEY and OPENAI_API_KEY. The embedder needs a GPU, and so does each vllm model.
-# All its models are the paper's. To replace one, set models.NAME.model.
-# OpenAI shuts GPT-4o down on 14 January 2027: docs/presets.md says how to replace it.
+# The paper's models and its Vanilla baseline, on the 14 hard scenarios. The other presets of the
+# paper extend it. It needs OPENROUTER_API_KEY, OPENAI_API_KEY, and GPUs for the embedder and each
+# vllm model.
+# It has not been run with the paper's models.
+#
+# models.deepseek-api.model changes both the players and the evaluator, while models.agent.model and
+# models.deepseek.model change one each.
+# docs/reference/presets.md says which of its models are retired, and how to replace one.
 tasks: {source: sotopia, split: hard-14}
 models:
   # The players (agent) and the evaluator (deepseek) both follow this entry. Set theirs to change one.

@@ -1,4 +1,5 @@
-# Needs no GPU, key or data: ALSO steers one seat of a short episode, and a small model does the rest.
+# ALSO steers one seat of a short episode, with a small model. It needs no GPU, key or data.
+#
 # Its scores show that the pipeline works, and nothing more.
 extends: demo
 tasks: {limit: 1}

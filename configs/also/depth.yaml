@@ -1,5 +1,5 @@
-# A linear surrogate, and one and two hidden layers.
-# also/base says which models are the paper's, and how to replace them.
+# Compares a linear surrogate with one and two hidden layers.
+# It has not been run with the paper's models.
 extends: also/base
 tasks: {split: hard}
 policies:

@@ -1,5 +1,5 @@
-# The fixed pool against one whose worst arm is rewritten during the episode.
-# also/base says which models are the paper's, and how to replace them.
+# Compares fixed strategies with a pool whose worst one is rewritten during the episode.
+# It has not been run with the paper's models.
 extends: also/base
 policies:
   also:

@@ -1,5 +1,5 @@
 # Four models as the per-turn evaluator, under one judge.
-# also/base says which models are the paper's, and how to replace them.
+# It has not been run with the paper's models.
 extends: also/base
 policies:
   by-deepseek:

@@ -1,5 +1,5 @@
 # Twelve strategies from 2, 4 and 6 families.
-# also/base says which models are the paper's, and how to replace them.
+# It has not been run with the paper's models.
 extends: also/base
 policies:
   families-2:

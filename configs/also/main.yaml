@@ -1,6 +1,6 @@
-# The main table, with DeepSeek-V3.2 on both seats, and a random arm as a further control.
-# For its other half, add tasks.split=hard.
-# also/base says which models are the paper's, and how to replace them.
+# The main table with DeepSeek-V3.2 in both seats, and a random strategy as a further control. For
+# the table's other half, add tasks.split=hard.
+# It has not been run with the paper's models.
 extends: also/base
 tasks: {split: all}
 policies:

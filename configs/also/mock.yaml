@@ -1,4 +1,6 @@
-# ALSO on both seats of the 70 hard tasks, with the real embedder and surrogate.
+# ALSO in both seats of the 70 hard tasks against the mock endpoint, with the real embedder and
+# surrogate.
+#
 # Start the mock endpoint first: python -m benchmarks.mock_endpoint
 extends: mock
 tasks: {source: sotopia, split: hard}

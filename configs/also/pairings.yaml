@@ -1,5 +1,5 @@
 # The six ordered pairs of three models, plain and with both seats steered. Seat 0's scores count.
-# also/base says which models are the paper's, and how to replace them.
+# It has not been run with the paper's models.
 extends: also/base
 tasks: {tested_seat: 0}
 policies:

@@ -1,5 +1,5 @@
-# 6, 12, 24 and 48 strategies.
-# also/base says which models are the paper's, and how to replace them.
+# Pools of 6, 12, 24 and 48 strategies.
+# It has not been run with the paper's models.
 extends: also/base
 policies:
   also:

@@ -1,5 +1,5 @@
-# The paper's settings against those of the authors' code, and against the paper's literal order.
-# also/base says which models are the paper's, and how to replace them.
+# Compares the paper's settings, its authors' code, and the literal order of its algorithm.
+# It has not been run with the paper's models.
 extends: also/base
 policies:
   also:

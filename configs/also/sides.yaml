@@ -1,5 +1,5 @@
 # Steering neither seat, one, or both.
-# also/base says which models are the paper's, and how to replace them.
+# It has not been run with the paper's models.
 extends: also/base
 tasks: {split: all}
 policies:

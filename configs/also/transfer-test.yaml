@@ -1,5 +1,5 @@
 # Transfer, last step: the seven other hard scenarios, with the surrogate of also/transfer-train.
-# also/base says which models are the paper's, and how to replace them.
+# It has not been run with the paper's models.
 extends: also/base
 tasks:
   split: hard

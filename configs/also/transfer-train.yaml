@@ -1,6 +1,6 @@
-# Transfer, first step: play the seven training scenarios. Then fit and save the surrogate:
-#   duologue run also/transfer-train job=surrogate
-# also/base says which models are the paper's, and how to replace them.
+# Transfer, first step: plays the seven training scenarios. Run it again with job=surrogate to fit
+# and save the surrogate.
+# It has not been run with the paper's models.
 extends: also/base
 out: runs/also-transfer-train
 tasks:

@@ -1,4 +1,4 @@
-# Needs no GPU, key or data: a small model negotiates with a script, and the rules score it.
+# A small model negotiates with a script, and the rules score it. It needs no GPU, key or data.
 environment: casino
 engine: inline
 tasks: {limit: 4}

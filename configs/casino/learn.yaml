@@ -1,5 +1,5 @@
-# Needs no GPU, key or data: a small model is tuned on its own better negotiations, and then
-# meets its base, and a control that was tuned on as many random ones, on held-out tasks.
+# A small model is tuned on its own better negotiations. On held-out tasks, it is then compared with
+# its base and with a control tuned on random ones. It needs no GPU, key or data.
 environment: {kind: casino, vary: true, talk: false}
 engine: inline
 max_turns: 6

@@ -1,4 +1,4 @@
-# Needs no model, download or key: two scripted negotiators play CaSiNo, scored by rule.
+# Two scripts negotiate, and the rules score them. It needs no model, download or key.
 environment: casino
 engine: inline
 tasks: {limit: 50}

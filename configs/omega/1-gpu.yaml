@@ -1,5 +1,5 @@
 # The pipeline on one GPU of 80 GB. The expert is too large for it, and needs OPENROUTER_API_KEY.
-# omega/base says which models are the paper's, and how to replace them.
+# It has not been run with the paper's models.
 extends: omega/pipeline
 concurrency: 400
 cluster: {gpu_memory_gb: 80}

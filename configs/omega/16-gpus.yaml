@@ -1,5 +1,7 @@
-# The pipeline on 16 GPUs of 80 GB. For another student of up to 8B, set models.student.model.
-# omega/base says which models are the paper's, and how to replace them.
+# The pipeline on 16 GPUs of 80 GB.
+# It has not been run with the paper's models.
+#
+# For another student of up to 8B, set models.student.model.
 extends: omega/pipeline
 concurrency: 2000
 cluster: {gpu_memory_gb: 80}

@@ -1,6 +1,8 @@
-# The pipeline on 64 GPUs of 80 GB. For another student of up to 8B, set models.student.model.
-# A step of 32 examples has work for 32 GPUs, so both of the paper's learning rates are tried at once.
-# omega/base says which models are the paper's, and how to replace them.
+# The pipeline on 64 GPUs of 80 GB. A step has work for only 32 GPUs, so both of the paper's
+# learning rates are tried at once.
+# It has not been run with the paper's models.
+#
+# For another student of up to 8B, set models.student.model.
 extends: omega/pipeline
 concurrency: 7000
 cluster: {gpu_memory_gb: 80}

@@ -1,8 +1,9 @@
 # Omega against ToMA, with the same scenarios, prompt style, training tokens, student and judge.
-# The large model is Omega's expert and rater, and ToMA's partner and rollout judge.
-# If either corpus holds fewer than train.tokens, its training says so: lower it, delete the folders of
-# any training that has begun, and run again. The corpora are kept.
-# omega/base says which models are the paper's, and how to replace them.
+# It has not been run with the paper's models.
+#
+# The large model is Omega's expert and rater, and ToMA's partner and rollout judge. If either
+# corpus holds fewer than train.tokens, its training says so: lower it, delete the folders of any
+# training that has begun, and run again. The corpora are kept.
 extends: omega/pipeline
 models:
   student: {backend: vllm, model: Qwen/Qwen2.5-7B-Instruct}

@@ -1,8 +1,8 @@
-# SOTOPIA-Omega's corpus with the paper's expert. The other presets extend this one.
-# It needs SOTOPIA-pi's dump.rdb in data/, and four GPUs.
-# The entries under models are the paper's. To replace one, set models.NAME.model. Those that can no
-# longer be had have substitutes; substitutes=null brings them back. See docs/presets.md.
-# OpenAI shuts GPT-4o down on 14 January 2027, and that page says how to replace it too.
+# A corpus by the paper's expert. The other presets of the paper extend it. It needs four GPUs, and
+# SOTOPIA-pi's dump.rdb in data/.
+# It has not been run with the paper's models.
+#
+# docs/reference/presets.md says which of its models are retired, and how to replace one.
 job: corpus
 tasks: {source: data/dump.rdb, split: train, per_scenario: 5}
 models:
@@ -11,6 +11,7 @@ models:
   gpt-3.5: {backend: openai, model: gpt-3.5-turbo}
   gpt-4o: {backend: openai, model: gpt-4o}
 substitutes:
+  # Shut down on 23 October 2026.
   luna:
     replaces: gpt-3.5-turbo
     backend: openai

@@ -1,5 +1,7 @@
-# Needs no GPU, key or data: a 360M model writes scenarios, and a 135M one plays a corpus of them and
-# trains on it. It shows that the pipeline works. At this size, what is written means little.
+# A 360M model writes scenarios, and a 135M one plays a corpus of them and trains on it. It needs no
+# GPU, key or data.
+#
+# Its scores show that the pipeline works, and nothing more.
 models:
   smol: {backend: local, model: HuggingFaceTB/SmolLM2-135M-Instruct}
   writer: {backend: local, model: HuggingFaceTB/SmolLM2-360M-Instruct}

@@ -1,5 +1,5 @@
 # One corpus, trained on with a quarter, a half and all of its scenarios.
-# omega/base says which models are the paper's, and how to replace them.
+# It has not been run with the paper's models.
 extends: omega/pipeline
 stages:
   data: null

@@ -1,8 +1,10 @@
-# The corpus, training with the paper's settings, and three evaluations in self-play and against a partner.
-# For the hard tasks, set stages.evaluate.tasks.split=hard; for deadlocks before and after training,
-# stages.evaluate.metrics.goal_curve=expert.
-# It also needs OPENAI_API_KEY. For another student, set models.student.model; Llama's rate is 1e-5.
-# omega/base says which models are the paper's, and how to replace them.
+# The corpus, training with the paper's settings, and three evaluations in self-play and against a
+# partner. It also needs OPENAI_API_KEY.
+# It has not been run with the paper's models.
+#
+# For the hard tasks, set stages.evaluate.tasks.split=hard. For deadlocks before and after training,
+# set stages.evaluate.metrics.goal_curve=expert. For another student, set models.student.model;
+# Llama's learning rate is 1e-5.
 extends: omega/base
 job: null
 train:

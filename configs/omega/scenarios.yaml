@@ -1,5 +1,5 @@
-# 2,000 new training scenarios after SOTOPIA-pi's, cast with its characters, and apart from SOTOPIA's.
-# omega/base says which models are the paper's, and how to replace them.
+# Writes 2,000 training scenarios like SOTOPIA-pi's, with its characters, and unlike SOTOPIA's own.
+# It has not been run with the paper's models.
 extends: omega/base
 job: scenarios
 scenarios:

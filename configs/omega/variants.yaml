@@ -1,5 +1,5 @@
 # Seven ways to build the corpus, on the same tasks and student. The list is ours, not the paper's.
-# omega/base says which models are the paper's, and how to replace them.
+# It has not been run with the paper's models.
 extends: omega/pipeline
 stages:
   corpus: null

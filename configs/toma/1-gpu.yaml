@@ -1,5 +1,7 @@
-# The pipeline on one GPU of 80 GB. The shares hold a target of up to 8B: set models.target.model.
-# toma/base says which models are the paper's, and how to replace them.
+# The pipeline on one GPU of 80 GB.
+# It has not been run with the paper's models.
+#
+# For another target of up to 8B, set models.target.model.
 extends: toma/pipeline
 concurrency: 400
 cluster: {gpu_memory_gb: 80}

@@ -1,6 +1,7 @@
-# The pipeline with its grid of 24 trials on 16 GPUs of 80 GB, evaluated on all 450 tasks.
+# The pipeline with its 24 training trials on 16 GPUs of 80 GB, evaluated on all 450 tasks.
+# It has not been run with the paper's models.
+#
 # For another target of up to 8B, set models.target.model.
-# toma/base says which models are the paper's, and how to replace them.
 extends: toma/grid
 tasks: {split: all}
 concurrency: 1500

@@ -1,7 +1,8 @@
-# The ToMA paper's models and settings, and its baselines that need no training, on the hard tasks.
-# The other presets extend this one. It needs OPENAI_API_KEY.
-# The entries under models are the paper's. To replace one, set models.NAME.model. Those that can no
-# longer be had have substitutes; substitutes=null brings them back. See docs/presets.md.
+# The paper's models and its untrained baselines, on the hard tasks. The other presets of the paper
+# extend it. It needs OPENAI_API_KEY.
+# It has not been run with the paper's models.
+#
+# docs/reference/presets.md says which of its models are retired, and how to replace one.
 tasks: {source: sotopia, split: hard}
 models:
   target: {backend: vllm, model: Qwen/Qwen2.5-3B-Instruct}
@@ -14,7 +15,9 @@ models:
     api_key_env: OPENROUTER_API_KEY
   gpt-5-mini: {backend: openai, model: gpt-5-mini}
 substitutes:
+  # Shut down on 11 December 2026. OpenAI names this successor.
   terra: {replaces: gpt-5-mini, backend: openai, model: gpt-6.1-terra}
+  # Shut down on 1 June 2026.
   flash-lite:
     replaces: google/gemini-2.0-flash-lite-001
     backend: openai

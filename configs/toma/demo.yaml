@@ -1,5 +1,6 @@
-# Needs no GPU, key or data: the whole loop with a 135M model, from episodes to tuned against base.
-# It shows that the pipeline works. At this size, its scores say nothing about social skill.
+# The whole loop with a 135M model, from lookahead to evaluation. It needs no GPU, key or data.
+#
+# Its scores show that the pipeline works, and nothing more.
 models:
   smol: {backend: local, model: HuggingFaceTB/SmolLM2-135M-Instruct}
 policies:

@@ -1,5 +1,5 @@
-# Horizons up to 8 turns. h0 is the control that keeps a random pair.
-# toma/base says which models are the paper's, and how to replace them.
+# Varies the horizon up to 8 turns. h0 is the control that keeps a random pair.
+# It has not been run with the paper's models.
 extends: toma/pipeline
 stages:
   lookahead: null

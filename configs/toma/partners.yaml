@@ -1,5 +1,5 @@
 # The partner study: Base, Base+MS and ToMA at 3B and 7B, each against each, in both seats.
-# toma/base says which models are the paper's, and how to replace them.
+# It has not been run with the paper's models.
 extends: toma/pipeline
 stages:
   lookahead: null

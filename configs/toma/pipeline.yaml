@@ -1,7 +1,8 @@
-# ToMA itself: look ahead, export, train, and evaluate against Base and Base+MS.
-# It also needs OPENROUTER_API_KEY, and two files of SOTOPIA-pi: dump.rdb in data/, and
-#   duologue import sotopia_pi_episodes.jsonl --out runs/sotopia-pi
-# toma/base says which models are the paper's, and how to replace them.
+# Looks ahead, exports, trains, and evaluates against Base and Base+MS. It also needs
+# OPENROUTER_API_KEY, SOTOPIA-pi's dump.rdb in data/, and its episodes imported to runs/sotopia-pi.
+# It has not been run with the paper's models.
+#
+# To import them: duologue import sotopia_pi_episodes.jsonl --out runs/sotopia-pi
 extends: toma/base
 lookahead:
   source: runs/sotopia-pi

@@ -1,5 +1,7 @@
-# K from 1 to 4, with the caps lifted. Each cell makes its own data and trains its own adapter.
-# toma/base says which models are the paper's, and how to replace them.
+# Varies the number of mental states, K, from 1 to 4, with an adapter for each.
+# It has not been run with the paper's models.
+#
+# The caps on kept candidates are lifted.
 extends: toma/pipeline
 lookahead: {max_states: all, max_actions: all}
 stages:

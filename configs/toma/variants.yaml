@@ -1,6 +1,7 @@
-# The main table on all 450 tasks: Base, Base+MS, FT+Uttr, FT+MS and ToMA, and the three controls.
+# The main table on all 450 tasks: Base, Base+MS, FT+Uttr, FT+MS and ToMA, and three controls.
+# It has not been run with the paper's models.
+#
 # For another base model, set models.target.model.
-# toma/base says which models are the paper's, and how to replace them.
 extends: toma/pipeline
 stages:
   lookahead: null
