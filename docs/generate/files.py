@@ -14,7 +14,7 @@ from duologue.data.split_file import SplitFile
 from duologue.serving import faults, http_client, openai_errors
 
 MB = 2**20
-RECORDS = {
+RECORDS: dict[str, type[records.Record]] = {
     "scenarios": records.ScenarioRecord,
     "characters": records.CharacterRecord,
     "relationships": records.RelationshipRecord,
