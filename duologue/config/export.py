@@ -26,9 +26,17 @@ class FilterOptions(Checked):
     """Which scored candidates become training examples."""
 
     threshold: Number | None = None
+    """The least score at which a lookahead's candidate is kept. If none reaches it, the best one is
+    kept. The default is 9, or in an export the run's own.
+    """
     goal: Goal | None = None
+    """Whose goal score ranks a lookahead's candidates: the `target`'s, the `partner`'s, or by
+    default their mean, `joint`.
+    """
     max_states: Cap | None = None
+    """The most mental states to keep for one context, or `all`. The default is 3."""
     max_actions: Cap | None = None
+    """The most actions to keep for one mental state, or `all`. The default is 3."""
 
     @property
     def filter_options(self) -> dict[str, Any]:
@@ -43,23 +51,68 @@ EPISODE_KEYS += ("allow_evaluation_scenarios", "hints", "prompt")
 
 
 class ExportConfig(FilterOptions):
+    """`job: export` writes stored runs as training rows, to `OUT/data.jsonl`. The command `duologue
+    export` takes the same keys as options. See [Fine-tune on a model's own
+    episodes](../how-to/training.md).
+
+    Beside the file, `FILE.manifest.json` and `FILE.card.md` record its sources, its settings, what
+    each filter left, and the data's credit. The manifest's `llama_factory` is an entry for
+    LLaMA-Factory's `dataset_info.json`; that program has never loaded an export. An earlier export
+    is overwritten. Sorting needs about the export's size in `/var/tmp` or `TMPDIR`.
+    """
+
     source: Annotated[tuple[Text, ...], LISTED, RUN_FOLDER, Field(min_length=1)]
+    """One run folder, or a list."""
     format: Literal["sft", "dpo", "grpo"] = "sft"
+    """`sft` has the column `messages`. `dpo` has `prompt`, `chosen` and `rejected` for TRL,
+    `chosen_message` and `rejected_message` for LLaMA-Factory, and `rejected_score`. `grpo` has
+    `prompt` and `history`, which is the task and the earlier moves as JSON. All have `episode_id`,
+    `context_id`, `seat`, `turn` and `score`.
+    """
     policy: Annotated[tuple[Text, ...], LISTED] = ()
+    """Whose turns to take: one name, or a list of policies that are prompted alike. By default,
+    those that search, or else those with a model.
+    """
     seat: Annotated[Integer, Field(ge=0)] | None = None
+    """Takes only this seat, counted from 0. By default a policy's seat counts whether or not it was
+    the tested one.
+    """
     judge: Text | None = None
+    """Whose scores count. By default a game's rules, or the first judge."""
     dimension: Text | None = None
+    """Which score counts, or `overall`. By default `goal`, or the judge's first."""
     min_score: Number | None = None
+    """Leaves out what scored less, after `top`. For `dpo`, it applies to the chosen reply."""
     top: Annotated[Positive, Field(le=1)] | None = None
+    """Keeps this share of the best episodes of each scenario and seat. It rounds up, and breaks
+    ties by a seeded draw.
+    """
     choose: Literal["best", "random"] = "best"
+    """`random` takes as many seats of each scenario as `best` would, by chance, as a control."""
     allow_evaluation_scenarios: bool = False
+    """Keeps SOTOPIA's 90 evaluation scenarios and a game's `test` split."""
     hints: Literal["keep", "drop"] = "keep"
+    """`drop` removes a controller's strategy and a method's notes from the prompts, so that the
+    model learns to play without them. `keep` leaves them.
+    """
     prompt: Name | None = None
+    """Renders every prompt in this built-in style, with no thought. By default prompts are as
+    played. Those of imported players, people, scripts and agent classes are rebuilt from the task
+    and the moves.
+    """
     strict: bool = False
+    """Keeps nothing of a context where no candidate reaches `threshold`."""
     variant: Variant | None = None
+    """For a policy that thinks: `joint`, the default, writes a row for the thought and one for the
+    action. `mental-state` writes only the first. `utterance` writes only the action, under a prompt
+    with no thought.
+    """
     min_margin: Annotated[Number, Field(ge=0)] | None = None
+    """For `dpo`: the least gap between the two scores."""
     fraction: Annotated[Positive, Field(le=1)] = 1
+    """The share of the scenarios to take. A larger share includes a smaller one's."""
     file_type: Literal["jsonl", "parquet"] = "jsonl"
+    """`jsonl` or `parquet`. The command goes by the name of `--out`."""
 
     @classmethod
     def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:

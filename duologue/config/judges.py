@@ -41,11 +41,21 @@ EXPECTED_MAX_TOKENS = 256
 
 
 class DimensionConfig(Checked):
+    """A scale that a judge scores. SOTOPIA's seven can be given by name alone: `believability`,
+    `knowledge` and `goal` (0 to 10), `relationship` and `financial_and_material_benefits` (-5 to
+    5), and `secret` and `social_rules` (-10 to 0).
+    """
+
     name: Name
+    """The value of `dimension` in `scores`."""
     low: ScoreBound
+    """The lowest score."""
     high: ScoreBound
+    """The highest score."""
     rubric: Text | None = None
+    """The text that tells the judge what to score. A dimension of your own needs one."""
     fractional: bool = False
+    """Allows any number in the range, and not only whole ones."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -90,13 +100,20 @@ class _ModelOrClass(Prompted, KnowsGame):
     ROLES: ClassVar = ("judge",)
 
     model: ModelIfAny = ""
+    """A name under `models`. It is optional with `kind`."""
     kind: ImportPath | None = None
+    """Your own judge class, as `module:Class`."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for that class."""
     max_asks: Count = 1
+    """How often that class may call `ask_model` in one scoring."""
     # At its default it is left out of dumps, from which a training's recipe is hashed.
     scoring: Literal["reasoned", "expected"] = Field(
         default="reasoned", exclude_if=lambda scoring: scoring == "reasoned"
     )
+    """`reasoned`, or `expected` to score from log-probabilities with no reasoning. `max_tokens`
+    then defaults to 256.
+    """
 
     @classmethod
     def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:
@@ -142,16 +159,39 @@ class _ModelOrClass(Prompted, KnowsGame):
 
 
 class JudgeConfig(_ModelOrClass):
-    """The keys of a judge that scores every seat."""
+    """A judge scores every seat of each finished episode. See [Choose and check a
+    judge](../how-to/judges.md).
+
+    Its template is `judges/PROMPT.j2`, where `prompt` is `sotopia`, `toma` or your own. With
+    `scoring: expected` it is `judges/expected/PROMPT.j2`, and one of your own must include
+    `judges/expected/scales.j2` and `judges/expected/reply.j2`.
+
+    With `scoring: expected`, each whole score has a letter. A dimension that is fractional or has
+    over 20 scores gets 11 evenly spaced letters. The server is asked for its top 20
+    log-probabilities; if it allows fewer, set the model's `extra_body: {top_logprobs: 5}`. If it
+    applies temperature to them, set `temperature: 1`. A reply is rejected if it has none
+    (`no_logprobs`), or if unlisted letters could hold over 10% of the probability (`few_logprobs`).
+    That happens where the judge is least sure, so the remaining scores are not a random sample.
+    """
 
     name: Name | None = None
+    """The value of `judge` in `scores`. By default, the model's or the class's name."""
     temperature: Temperature | None = 0.0
     max_tokens: Count = 4096
     max_chars: Count = 1000
+    """The most characters in each piece of reasoning."""
     per_seat: bool | None = None
+    """Makes one call for each seat, which shows only that seat's goal. It is on by default with the
+    prompts `toma` and `rollout`.
+    """
     view: Literal["omniscient", "no_bios"] | None = None
+    """`omniscient`, or `no_bios` to hide bios and secrets, which is the default with the prompts
+    `toma` and `rollout`.
+    """
     first_turns: Count | None = None
+    """Reads only this many turns. `agreement` leaves such a judge out."""
     dimensions: Dimensions = tuple(SOTOPIA_EVAL)  # type: ignore[arg-type]
+    """What to score. By default, SOTOPIA's seven."""
 
     @field_validator("dimensions")
     @classmethod
@@ -194,12 +234,13 @@ class JudgeConfig(_ModelOrClass):
 
 
 class RolloutJudgeConfig(_ModelOrClass):
-    """The keys of a judge that scores one seat's goal in each call."""
+    """A judge that scores one seat's goal in each call."""
 
     prompt: Name = "rollout"
     temperature: Temperature | None = 1.0
     max_tokens: Count = 500
     max_chars: Count = 1000
+    """The most characters in its reasoning."""
 
     def build(self, key: str = "judge") -> Judge:
         goal = (SOTOPIA_EVAL["goal"],)

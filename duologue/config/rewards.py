@@ -21,7 +21,9 @@ Partner = Annotated[PolicyConfig, shorthand("model"), AfterValidator(_without_co
 
 
 class RewardJudgeConfig(JudgeConfig):
-    """By default it scores only the goal of the seat that is trained."""
+    """By default it scores only the trained seat's goal. With several `dimensions`, the reward is
+    their mean.
+    """
 
     prompt: Name = "rollout"
     max_tokens: Count = 1500
@@ -34,17 +36,36 @@ def reward_keys(data: Any) -> Any:
 
 
 class RewardConfig(Checked):
-    """How GRPO rewards a reply. `model` is the one that a function may ask."""
+    """How GRPO rewards a reply. A text in place of these keys is the `judge`, or the `function` if
+    it has a colon. Replies to one prompt are played on with the same seeds. The reward may use what
+    the seat cannot see, but the seat's prompt never does. Three steps with no reward fail a trial.
+    """
 
     judge: Annotated[RewardJudgeConfig, shorthand("model")] | None = None
+    """`rules` for a game's first dimension, a name under `models`, or the keys of a judge."""
     function: ImportPath | None = None
+    """Your own reward, as `module:function`. In Python, it may be the function itself."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for the function."""
     model: Text | None = None
+    """The model that the function may ask. By default, the judge's."""
     horizon: Annotated[Integer, Field(ge=0)] | Literal["end"] | None = None
+    """How many turns are played after the reply, or `end`. The default is `end`, or 0 without a
+    judge.
+    """
     partner: Partner | None = None
+    """A model's name, or the keys of a policy, for the other seats. By default the model in
+    training plays them, so the partner changes as it learns.
+    """
     player: Partner | None = None
+    """The same, for the seat's own later turns. A served model is faster than the one in training.
+    """
     lowest: Number | None = None
+    """The reward of a reply that is cut off, is not JSON or is not a legal move. The default is the
+    judge's lowest score. A `function` on exported data requires it.
+    """
     shuffle: bool = False
+    """Shuffles the rewards among each prompt's replies, as a control."""
 
     @property
     def num_turns(self) -> int | None:

@@ -17,10 +17,23 @@ MAX_ROUNDS = 100
 
 
 class RoundsConfig(Checked):
+    """Repeats some stages, each time from the last round's adapter. In them, `${round.adapter}` is
+    the latest adapter, and `${round.number}` counts from 1. See [Train with DPO or
+    GRPO](../how-to/rl.md).
+    """
+
     count: Annotated[Count, Field(le=MAX_ROUNDS)]
+    """The number of rounds. You can raise it later."""
     stages: dict[str, Any] | list[Any]
+    """One round's stages, of which one must train. In round 2, the stage `play` writes to
+    `OUT/play-2`, and `${stages.play.out}` names that folder.
+    """
     evaluate: Keys | None = None
+    """A stage that runs before the first round and after each, in `OUT/evaluate-0` and so on."""
     adapter: Text | None = None
+    """The adapter to start from. By default it is the last that the top-level `stages` train, since
+    those run first.
+    """
 
 
 def with_rounds(data: Keys, origin: str) -> Keys:
