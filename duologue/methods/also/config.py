@@ -36,12 +36,19 @@ SHARED_SELECTION = {"eta": 30.0, "decay": 0.0}
 
 
 class EvaluatorConfig(JudgeConfig):
-    """The judge that gives a reward after each turn."""
+    """The judge that scores the dialogue before each step. A seat's scores, scaled to [0, 1] and
+    averaged, are the reward of its previous step.
+
+    A failed evaluation leaves that step without a reward. If a seat's first three all fail, its
+    episode fails.
+    """
 
     ROLES: ClassVar = ("evaluator",)
 
     per_seat: Literal[False] = False
+    """Must be `false`, since one call scores all the steered seats."""
     prompt: Name = "progress"
+    """The prompt template."""
 
     @model_validator(mode="after")
     def _unnamed(self) -> Self:
@@ -51,14 +58,18 @@ class EvaluatorConfig(JudgeConfig):
 
 
 class OptimiserConfig(Checked):
-    """The model that writes new strategies."""
+    """The model that writes new strategies. An unusable reply changes nothing."""
 
     ROLES: ClassVar = ("optimiser",)
 
     model: Text
+    """A name under `models`."""
     temperature: Temperature | Literal["default"] | None = "default"
+    """By default 1.0 for `opro`, 0.8 for `promptbreeder`, and otherwise 0.3."""
     max_tokens: Count | None = None
+    """By default 1024, or 512 for `dynamic`."""
     max_chars: Annotated[Count, Field(ge=MIN_CHILD_CHARS)] = 1500
+    """The longest strategy."""
 
     def build(self, template: str, temperature: float, max_tokens: int = 1024) -> Optimiser:
         chosen = temperature if self.temperature == "default" else self.temperature
@@ -67,16 +78,24 @@ class OptimiserConfig(Checked):
 
 
 class DynamicConfig(OptimiserConfig):
-    """The model that replaces the worst strategy, and how often it does."""
+    """The model that replaces the worst strategy. Arms are ranked by their last 5 rewards, or else
+    by their prediction. The new arm takes the best arm's score.
+    """
 
     every: Count = 5
+    """Steps between replacements."""
 
 
 class TransferConfig(Checked):
-    """A saved surrogate to start from."""
+    """A surrogate that `job: surrogate` saved. It needs the embedder that it was fitted with.
+    Playing one of its training scenarios draws a warning.
+    """
 
     path: Annotated[Text, FILE]
+    """The `.safetensors` file."""
     mode: Literal["zero_shot", "fine_tune"]
+    """`zero_shot` never refits it, and needs no evaluator. `fine_tune` starts each refit from it.
+    """
 
     @cached_property
     def saved(self) -> Saved:
@@ -85,7 +104,14 @@ class TransferConfig(Checked):
 
 class _Controller(Checked):
     evaluator: Annotated[EvaluatorConfig, shorthand("model")] | None = None
+    """Gives the rewards, so every kind that learns needs it. A model's name is enough, or `rules`
+    in a game.
+    """
     loop: Literal["default", "released"] = "default"
+    """`default` takes a step before each of the seat's turns. `released` follows ALSO's code: it
+    opens with no strategy, also steps on the partner's turns, and trains on the history from after
+    the turn.
+    """
 
     @property
     def learns(self) -> bool:
@@ -110,7 +136,7 @@ class _Controller(Checked):
 
 
 class VanillaConfig(_Controller):
-    """`kind: vanilla`: the bare persona on every turn."""
+    """No strategy. With an `evaluator`, it gives a baseline curve of rewards."""
 
     kind: Literal["vanilla"]
 
@@ -120,7 +146,19 @@ class VanillaConfig(_Controller):
 
 class _WithPool(_Controller):
     strategies: Annotated[Text, PathKind("strategy pool", built_in=tuple(POOLS))] = "default"
+    """The pool of strategies, to which arm 0 (`none`, no strategy) is added. `default` has 12 in
+    six families, and `small` one of each family. `double` and `quadruple` have the 12 in two and
+    four wordings. `two-families` and `four-families` have 12 wordings of two and four strategies.
+    `released-6`, `released-24` and `released-48` are made up as in ALSO's code.
+
+    Or give a YAML or JSON file with a list of up to 1,000 entries like `{name: stall, text: Ask for
+    time to think., family: competitive}`. A name has up to 64 characters, a text up to 10,000, and
+    `family` is optional.
+    """
     placement: Literal["persona", "end"] = "persona"
+    """`persona` puts the strategy after the seat's bio, as in the paper. `end` puts it after the
+    transcript, which keeps the prefix cache when the strategy changes.
+    """
 
     def build(self, key: str) -> StrategyController:
         arms = load_pool(self.strategies, f"{key}.strategies")
@@ -135,10 +173,11 @@ class _WithPool(_Controller):
 
 
 class FixedConfig(_WithPool):
-    """`kind: fixed`: one strategy on every turn."""
+    """One strategy on every turn."""
 
     kind: Literal["fixed"]
     strategy: Text
+    """A name in the pool."""
 
     def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Fixed:
         names = [arm.name for arm in arms]
@@ -151,7 +190,7 @@ class FixedConfig(_WithPool):
 
 
 class RandomConfig(_WithPool):
-    """`kind: random`: a uniform draw of a strategy on every turn."""
+    """A uniformly random strategy on every turn."""
 
     kind: Literal["random"]
 
@@ -160,7 +199,9 @@ class RandomConfig(_WithPool):
 
 
 class Exp3Config(_WithPool):
-    """`kind: exp3`: the EXP3 bandit."""
+    """The EXP3 bandit. With 13 arms and under 20 steps, its exploration rate makes it the same as
+    `random`.
+    """
 
     kind: Literal["exp3"]
 
@@ -169,32 +210,53 @@ class Exp3Config(_WithPool):
 
 
 class InstinctConfig(_WithPool):
-    """`kind: instinct`: the NeuralUCB bandit of INSTINCT."""
+    """INSTINCT: diagonal NeuralUCB on the strategies' embeddings, without the history."""
 
     kind: Literal["instinct"]
     nu: Annotated[Number, Field(ge=0)] = 1.0
+    """The weight of the exploration bonus."""
     regularisation: Positive = Ucb().regularisation
+    """NeuralUCB's lambda."""
     width: Annotated[Count, Field(le=16_384)] = Ucb().width
+    """The size of the hidden layer."""
 
     def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Instinct:
         return Instinct(Ucb(width=self.width, regularisation=self.regularisation), self.nu)
 
 
 class AlsoConfig(_WithPool):
-    """`kind: also`: the ALSO bandit. `None` leaves a key to the preset."""
+    """The [ALSO](../papers/also.md) bandit."""
 
     kind: Literal["also"]
     preset: Preset = "paper"
+    """Sets the defaults of `loop` and of the network: those of the `paper`, or of the authors' code
+    (`reference`).
+    """
     loop: Loop | None = None  # type: ignore[assignment]
+    """`default`, or `released` with `preset: reference`; both are as for the other kinds. `literal`
+    follows the paper's Algorithm 1: it draws by the scores from before the update, and an untrained
+    network's output enters them.
+    """
     selection: Literal["softmax", "epsilon_greedy"] = "softmax"
+    """`softmax` draws by the smoothed scores. `epsilon_greedy` takes the best prediction."""
     eta: Annotated[Number, Field(ge=0)] | None = None
+    """The softmax's inverse temperature. By default 10, or 30 if the surrogate is or was shared."""
     decay: Share | None = None
+    """How much of the old scores is kept. By default 0.9, or 0 if the surrogate is or was shared.
+    The authors' code turns smoothing off with 1.
+    """
     epsilon: Share | None = None
+    """The chance of a random arm under `epsilon_greedy`. By default 0.1."""
     context: bool | None = None
+    """Whether the surrogate reads the history. By default it does."""
     surrogate: SurrogateField | None = None
     dynamic: Annotated[DynamicConfig, shorthand("model")] | None = None
     transfer: TransferConfig | None = None
     shared: bool = False
+    """All of the policy's episodes in a run feed one surrogate, with separate weights for each
+    seat. It is refitted whenever its samples have grown by a tenth, and survives a resume.
+    `cluster.surrogate.replicas` must be 1, and `stopping` is refused.
+    """
 
     @model_validator(mode="before")
     @classmethod
@@ -286,8 +348,14 @@ class _Evolving(_WithPool):
 
     kind: str
     placement: Literal["persona", "end", "whole_persona"] = "persona"  # type: ignore[assignment]
+    """`persona` and `end` are as for the other kinds. `whole_persona` has the optimiser rewrite the
+    persona too, as in ALSO's code.
+    """
     optimiser: Annotated[OptimiserConfig, shorthand("model")]
     population: Annotated[Integer, Field(ge=2)] = 5
+    """How many of the pool's first arms to start from. A member's score is its latest reward.
+    Members change places, so group their steps by `strategy`, not by `arm`.
+    """
 
     def _shared(self, arms: tuple[Strategy, ...], key: str) -> tuple[Optimiser, int]:
         if self.population > len(arms):
@@ -299,47 +367,54 @@ class _Evolving(_WithPool):
 
 
 class OproConfig(_Evolving):
-    """`kind: opro`: prompt optimisation by OPRO."""
+    """OPRO: plays each member once, keeps the best, and has more written from those that scored 0.5
+    or more.
+    """
 
     TEMPERATURE: ClassVar = 1.0
 
     kind: Literal["opro"]
     samples: Few = 5
+    """Strategies written in each round."""
 
     def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Opro:
         return Opro(*self._shared(arms, key), self.samples)
 
 
 class EvoPromptConfig(_Evolving):
-    """`kind: evoprompt`: prompt optimisation by EvoPrompt."""
+    """EvoPrompt: a child of two members replaces the weakest. Arm 0 and the best 40% are safe."""
 
     TEMPERATURE: ClassVar = 0.3
 
     kind: Literal["evoprompt"]
     every: Count = 5
+    """Steps in a generation."""
     children: Few = 1
+    """Strategies written in each generation."""
 
     def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> EvoPrompt:
         return EvoPrompt(*self._shared(arms, key), self.every, self.children)
 
 
 class PromptBreederConfig(_Evolving):
-    """`kind: promptbreeder`: prompt optimisation by PromptBreeder."""
+    """PromptBreeder: the loser of each random pair is rewritten."""
 
     TEMPERATURE: ClassVar = 0.8
 
     kind: Literal["promptbreeder"]
     every: Count = 5
+    """Steps in a generation."""
 
     def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> PromptBreeder:
         return PromptBreeder(*self._shared(arms, key), self.every)
 
 
 class PluggedConfig(_WithPool):
-    """`kind: module:Class`: a user's own controller."""
+    """[Your own controller](../how-to/agents.md)."""
 
     kind: ImportPath
     options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for your class."""
 
     def _algorithm(self, arms: tuple[Strategy, ...], key: str) -> Plugged:
         return Plugged(find_plugin(self.kind, self.options, f"{key}.kind", "choose", "turn"))

@@ -22,7 +22,14 @@ def _label_files(folder: Path) -> list[Path]:
 
 
 class LabelConfig(RoleConfig):
-    """The settings of `job: label`. By default it does each analysis that it has data for."""
+    """`job: label` has a model label the episodes of runs, for [ToMA's
+    analyses](../papers/toma.md). The model, its prompts, `judge`, the thresholds and `num_reasons`
+    cannot change once a folder is begun.
+
+    You can edit the labels in `out`. `scenario_types.yaml` has lines of `SCENARIO_ID: TYPE`.
+    `success_reasons.yaml` and `failure_reasons.yaml` have 1 to 100 lines of `LABEL: DESCRIPTION`,
+    of up to 80 and 1,000 characters. Delete a file to get the model's version back.
+    """
 
     ROLES: ClassVar = ("labeller",)
 
@@ -31,12 +38,25 @@ class LabelConfig(RoleConfig):
     max_tokens: Count = 4096
     max_chars: Count = 400
     source: Annotated[tuple[Text, ...], LISTED, RUN_FOLDER] = ()
+    """Runs or pipelines on which no job is working. By default the folder that holds `out`."""
     analyses: Annotated[tuple[Analysis, ...], LISTED] = ()
+    """By default all that there is data for. `scenario_types` takes a call for each scenario,
+    `mental_states` one for each state, and `reasons` about two for each success or failure.
+    """
     reuse: Annotated[Text | None, PathKind("folder of labels", _label_files)] = None
+    """An earlier label folder whose editable files to start from."""
     judge: Text | None = None
+    """Whose Goal decides success and failure. By default each run's first judge that reads whole
+    conversations.
+    """
     success_from: Score = Outcomes().success_from
+    """The least Goal of a success."""
     failure_below: Score = Outcomes().failure_below
+    """A failure has a Goal under this."""
     num_reasons: Annotated[Count, Field(le=MAX_REASON_LABELS)] = 25
+    """The most labels for each outcome. They are merged from up to 2,000 of the model's
+    explanations, and each seat then gets 1 to 3.
+    """
 
     @model_validator(mode="after")
     def _outcomes_are_apart(self) -> Self:

@@ -40,22 +40,40 @@ class ExpertConfig(PlayerConfig):
 
 
 class CorpusConfig(Checked):
-    """The settings of `job: corpus`."""
+    """`job: corpus` makes training data as in [SOTOPIA-Ω](../papers/omega.md). It also reads
+    `tasks`, `repeats`, `max_turns` and `action_types`, which must include `speak` and `leave`.
+    """
 
     expert: Annotated[ExpertConfig, shorthand("model")]
     rater: RoleField | None = None
+    """Rates the dialogue. By default the expert's model."""
     restyler: RoleField | None = None
+    """Puts a negotiation turn into the character's voice. By default the expert's model."""
     variant: Variant = "dsi"
+    """`dsi` is the full method. `native`, `simple` and `negotiation` always use that strategy.
+    `no_negotiation` gives the hint in place of a negotiation, and `no_simple` gives no hints.
+    `no_filter` accepts the first attempt that does not fail.
+    """
     samples: Few = 3
+    """Ratings that are averaged. Both seats leave if any one finds that the talk is over."""
     native_turns: Count = Routing().native_turns
+    """Turns played before the first rating."""
     low: Score = Routing().low
+    """The current goal score at or below which the expert gets help."""
     high: Score = Routing().high
+    """The goal score that counts as going well."""
     accept: Score = Routing().accept
+    """The final score that an attempt needs."""
     accept_negotiated: Score = Routing().accept_negotiated
+    """The same, after a negotiation."""
     max_attempts: Few = DEFAULT_ATTEMPTS
+    """Attempts at each task."""
     keep_best: bool = False
+    """Keeps a task's best finished attempt if none passed."""
     max_matters: Few = 12
+    """The longest list of interests in a negotiation."""
     allow_evaluation_scenarios: bool = False
+    """Allows tasks of SOTOPIA's 90 scenarios, which are otherwise refused."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -116,19 +134,35 @@ def _check_topics(topics: Any) -> Any:
 
 
 class ScenariosConfig(Checked):
-    """The settings of `job: scenarios`."""
+    """`job: scenarios` has a model write scenarios, and makes `out` a task source. Give `topics`,
+    `examples` or both.
+    """
 
     writer: Annotated[WriterConfig, shorthand("model")]
     count: Annotated[Count, Field(le=1_000_000)]
+    """Drafts to write. Raising it writes only the new ones."""
     topics: Annotated[
         Annotated[tuple[str, ...] | str, BeforeValidator(_check_topics)] | None, FILE
     ] = None
+    """A list, or a file: text with one on each line, one CSV column, or a JSON or YAML list. Each
+    has up to 2,000 characters.
+    """
     examples: Source | None = None
+    """A task source whose scenarios are shown to the writer, except for evaluation and avoided
+    ones.
+    """
     num_examples: Few = 3
+    """Examples shown for each draft."""
     characters: Annotated[Text, TASK_SOURCE] = "bundled"
+    """The task source whose characters and relationships are used."""
     pairs: Count = 5
+    """The most tasks for each scenario."""
     avoid: tuple[Source, ...] = (TasksConfig(source="sotopia"),)
+    """Task sources that drafts must not resemble."""
     similarity: Annotated[Positive, Field(le=1)] = 0.9
+    """A draft is dropped if its embedding has this cosine with an avoided scenario or an earlier
+    draft.
+    """
 
     @model_validator(mode="after")
     def _has_seeds(self) -> Self:
@@ -141,16 +175,22 @@ class ScenariosConfig(Checked):
 
 
 class SifConfig(Checked):
-    """The settings of S-IF. Without `model`, only the diversity is measured."""
+    """S-IF, as [Duologue defines it](../papers/omega.md)."""
 
     ROLES: ClassVar = ("judge",)
 
     model: Text | None = None
+    """Judges each action's relevance. Without it, only diversity is measured."""
     name: Name = "s-if"
+    """Its name in the tables."""
     alpha: Positive = 4
+    """The exponent in the diversity. It is not calibrated."""
     temperature: Temperature | None = 0.0
+    """The judge's temperature."""
     max_tokens: Count = 1024
+    """The longest reply."""
     max_chars: Count = 600
+    """The longest reasoning in a reply."""
 
     def build(self) -> sif.Sif:
         sampling = Sampling(self.temperature, None, self.max_tokens)
@@ -161,18 +201,28 @@ class SifConfig(Checked):
 
 
 class GoalCurveConfig(RoleConfig):
-    """The settings of the goal curve and its deadlock test."""
+    """Rates both goals after every turn, as `corpus.rater` does, and looks for deadlocks. The mean
+    curve carries an ended dialogue's last rating forward.
+    """
 
     ROLES: ClassVar = ("rater",)
 
     name: Name = "goal-curve"
+    """Its name in the tables."""
     samples: Few = 3
+    """Ratings that are averaged."""
     first_turn: Annotated[Integer, Field(ge=0)] = Deadlock().first_turn
+    """The first turn at which a deadlock can be found."""
     window: Count = Deadlock().window
+    """The turns without a rise that make a deadlock."""
     low: Score = Deadlock().low
+    """The highest rating in a deadlock."""
     min_rise: Score = Deadlock().min_rise
+    """The least gain over the turn before the window that counts as a rise."""
     recovery: Score = Deadlock().recovery
+    """The final rating at which a deadlock counts as recovered."""
     baseline_turn: Annotated[Integer, Field(ge=0)] = Deadlock().baseline_turn
+    """The turn from which `gain` is measured."""
 
     def build(self) -> GoalCurve:
         deadlock = Deadlock(**{key: getattr(self, key) for key in Deadlock.__struct_fields__})
@@ -180,7 +230,7 @@ class GoalCurveConfig(RoleConfig):
 
 
 class MetricsConfig(Checked):
-    """The metrics to compute for each episode."""
+    """SOTOPIA-Ω's metrics, for `job: episodes` or `job: judge`. Each takes a model's name."""
 
     sif: Annotated[SifConfig, shorthand("model")] | None = None
     goal_curve: Annotated[GoalCurveConfig, shorthand("model")] | None = None

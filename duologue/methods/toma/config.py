@@ -30,6 +30,8 @@ def _check_pruning(prune: bool, rollouts: int) -> None:
 
 
 class RolloutPlayerConfig(PlayerConfig):
+    """A player in a lookahead. A model's name is enough."""
+
     prompt: Name = "toma"
     temperature: Temperature | None = 0.7
     top_p: Annotated[Positive, Field(le=1)] | None = 0.9
@@ -37,28 +39,66 @@ class RolloutPlayerConfig(PlayerConfig):
 
 
 class StateConfig(ThoughtConfig):
+    """What the target writes before each candidate action."""
+
     max_tokens: Count = 512
 
 
 class LookaheadConfig(FilterOptions):
-    """`None` leaves a key to its default, which may depend on the others."""
+    """`job: lookahead` makes training data as in [ToMA](../papers/toma.md). It also reads `tasks`
+    and `action_types`.
+    """
 
     source: Annotated[Text | None, RUN_FOLDER] = None
+    """A run whose finished episodes give the contexts, in a seeded order. Without it, the players
+    first play fresh openings of `tasks`.
+    """
     target: Annotated[RolloutPlayerConfig, shorthand("model")]
+    """The model that the data is for."""
     partner: Annotated[RolloutPlayerConfig, shorthand("model")] | None = None
+    """By default the target."""
     judge: Annotated[RolloutJudgeConfig, shorthand("model")] | None = None
+    """Scores each rollout. By default a game's rules, or else the model of the top-level `judge`,
+    or else the partner's.
+    """
     thought: Annotated[StateConfig, shorthand("kind")] | None = StateConfig()
+    """By default a mental state. With `null`, only actions are drawn."""
     contexts: Annotated[Count, Field(le=100_000_000)] | None = None
+    """How many openings to look ahead from. By default as many as there are, up to 1,000. Raising
+    it later adds only the new ones.
+    """
     per_scenario: Cap | None = None
+    """The most contexts from one scenario, or `all`. By default 2 with `source`, and otherwise
+    `all`.
+    """
     context_turns: Annotated[Count, Field(le=100)] = 4
+    """The most actions in a context."""
     exclude: tuple[Annotated[TasksConfig, shorthand("source")], ...] = ()
+    """Task sources whose scenarios are left out. They are recognised by id or by text, but a
+    paraphrase is not.
+    """
     allow_evaluation_scenarios: bool = False
+    """Keeps SOTOPIA's 90 scenarios, which are otherwise left out."""
     states: Count | None = None
+    """The paper's K: mental states for each context. By default 2."""
     utterances: Count = 2
+    """The paper's J: actions for each mental state."""
     horizon: Annotated[Count, Field(le=100)] | None = None
+    """Turns in a rollout, unless a pass or a leave ends it. By default 4."""
     rollouts: Count | None = None
+    """Rollouts of each action, whose scores are averaged. By default 1. `states` x `utterances` x
+    `rollouts` may be up to 1,024.
+    """
     keep: Literal["best", "random"] = "best"
+    """`best` keeps by score. `random` is the control without lookahead: it keeps one candidate, and
+    plays and judges none.
+    """
     prune: bool = False
+    """Spends the rollouts by successive halving: 16 candidates with `rollouts: 4` take 36 rollouts,
+    not 64. A pruned candidate is never kept, and its score is biased low, which overstates the
+    margin of a `dpo` pair. Leave it off to keep every good candidate, or to export by another
+    `goal`.
+    """
 
     @classmethod
     def respell(cls, data: dict[Any, Any]) -> dict[Any, Any]:
@@ -105,18 +145,40 @@ class PartnerConfig(Checked):
     """The model that plays a search's simulated partner."""
 
     model: Text
+    """A name under `models`."""
 
 
 class SearchConfig(KnowsGame):
-    """The keys of a policy's `search`. It defaults to the policy's model, and a game's rules."""
+    """Before each action, the policy draws several, simulates what follows each, and plays the one
+    that scores best for its own goal. A tie goes to the first drawn. `search: true` takes the
+    defaults.
+
+    A candidate whose replies are unusable is dropped. A server's fault fails the episode, so that
+    it never picks the action.
+    """
 
     samples: Annotated[Count, Field(le=MAX_BRANCHES)] = 4
+    """Actions drawn in each turn."""
     horizon: Annotated[Integer, Field(ge=0, le=100)] = 2
+    """Turns simulated after each action. With 0, the action is scored as it stands."""
     rollouts: Count = 1
+    """Simulations of each action, whose scores are averaged. `samples` x `rollouts` may be up to
+    1,024.
+    """
     judge: Annotated[RolloutJudgeConfig, shorthand("model")] | None = None
+    """By default the policy's model without its adapter, or a game's rules. It reads only the
+    searching seat's goal.
+    """
     partner: Annotated[PartnerConfig, shorthand("model")] | None = None
+    """By default the policy's model, with its adapter. It has to infer its goal from the scenario
+    and the conversation.
+    """
     oracle: bool = False
+    """Gives the simulated partner its real goal and bio, and the judge those of both seats. The
+    score is then an upper bound, and the policy is shown as `NAME (oracle)`.
+    """
     prune: bool = False
+    """Drops the worse actions early, as `lookahead.prune` does."""
 
     @model_validator(mode="after")
     def _is_bounded(self) -> Self:

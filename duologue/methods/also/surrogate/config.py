@@ -34,20 +34,42 @@ _KEYS_OF = {
 
 
 class SurrogateConfig(Checked):
-    """The reward model's settings. `None` leaves a key to the kind and the preset."""
+    """The model that predicts each strategy's reward. The keys from `depth` to `warm_start` are for
+    the two networks.
+    """
 
     kind: Literal["paper", "compact", "ridge", "bilinear", "none"] = "paper"
+    """`paper` is an MLP with LayerNorm and GELU, and `compact` is a small one. `ridge` is linear,
+    so it cannot learn that the best strategy depends on the history. `bilinear` can, and is the
+    default with `shared`: it is ridge regression on the products of both embeddings. `none` uses
+    importance-weighted rewards, and at `eta: 10` keeps to the first rewarded arm.
+    """
     depth: Annotated[Integer, Field(ge=0, le=16)] | None = None
+    """Hidden layers. By default 2."""
     width: Annotated[Count, Field(le=16_384)] | None = None
+    """By default 512, or 100 with `preset: reference`, or 64 for `compact`."""
     layer_norm: bool | None = None
+    """By default `true`, or `false` with `preset: reference`."""
     learning_rate: Positive | None = None
+    """For Adam, with a cosine schedule. By default 0.001, or 0.01 with `preset: reference`."""
     max_epochs: Annotated[Count, Field(le=100_000)] | None = None
+    """By default 100. A fit stops earlier once its loss is flat."""
     batch_size: Annotated[Count, Field(le=4096)] | None = None
+    """By default 8, or 64 with `shared`."""
     precision: Literal["float32", "float64"] | None = None
+    """By default `float32`, or `float64` with `preset: reference`. Another precision or device can
+    give other draws.
+    """
     warm_start: bool | None = None
+    """Starts each refit from the last one's weights. By default `false`."""
     projection: Annotated[Count, Field(le=16_384)] | None = None
+    """The size to which each embedding is randomly projected. By default 32 for `compact`. For
+    `bilinear` it is 64, and may be up to 256.
+    """
     penalty: Positive | None = None
+    """The L2 penalty. By default 0.1 for `ridge` and 0.3 for `bilinear`."""
     num_moves: Count | None = None
+    """How many of the latest moves `bilinear` reads. By default 4."""
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -93,13 +115,20 @@ SurrogateField = Annotated[SurrogateConfig, shorthand("kind")]
 
 
 class FitConfig(Checked):
-    """The settings of `job: surrogate`."""
+    """`job: surrogate` fits a surrogate for each seat on the finished episodes in `out`. If you set
+    none of `preset`, `surrogate` and `context`, it uses the settings of the run's `shared` policy,
+    if there is one.
+    """
 
     name: Name = "surrogate"
+    """Saves `OUT/surrogates/NAME.safetensors`, and never overwrites it."""
     policies: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """Whose steps to fit on. By default all that have rewards. They must share an evaluator."""
     preset: Preset = "paper"
+    """As for a controller."""
     surrogate: SurrogateField = SurrogateConfig()
     context: bool = True
+    """As for a controller."""
 
     @model_validator(mode="after")
     def _has_a_surrogate(self) -> Self:

@@ -15,7 +15,11 @@ SHARED_PLACE = "shared"
 
 
 class Network(Struct, frozen=True, tag="network"):
-    """An MLP, by default the paper's. With `warm_start`, a refit goes on from the one before."""
+    """An MLP, by default the paper's. With `warm_start`, a refit goes on from the one before.
+
+    It has `depth` blocks of LayerNorm, Linear and GELU, and then LayerNorm and Linear. It is
+    trained by Adam with an L2 decay of 0.01 over the number of samples, and gradients clipped at 1.
+    """
 
     depth: int = 2
     width: int = 512
