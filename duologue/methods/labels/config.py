@@ -41,7 +41,8 @@ class LabelConfig(RoleConfig):
     """Runs or pipelines on which no job is working. By default the folder that holds `out`."""
     analyses: Annotated[tuple[Analysis, ...], LISTED] = ()
     """By default all that there is data for. `scenario_types` takes a call for each scenario,
-    `mental_states` one for each state, and `reasons` about two for each success or failure.
+    `mental_states` one for each state, and `reasons` about two for each success or failure. For
+    `reasons`, the model never sees a policy's name or thoughts.
     """
     reuse: Annotated[Text | None, PathKind("folder of labels", _label_files)] = None
     """An earlier label folder whose editable files to start from."""
