@@ -8,10 +8,10 @@ import polars as pl
 from msgspec import structs
 
 from duologue.analysis.stats.identity import StudyPolicy
-from duologue.analysis.summary import MIXED
 from duologue.errors import InputError, suggest
 from duologue.judging.judging import judging_id
 from duologue.store.manifest import ORACLE_MARK, Manifest
+from duologue.store.retired import has_seat, takes_part
 from duologue.store.snapshot import Snapshot
 
 MAX_LABEL_CHARS = 200
@@ -93,10 +93,9 @@ def _check_names(option: str, names: Iterable[str], policies: Policies) -> None:
 
 def leave_out(snapshot: Snapshot, manifest: Manifest, names: set[str]) -> Manifest:
     """Hides every episode in which one of these policies sat. Gives the plan without them."""
-    has_seat = pl.col("policies").list.eval(pl.element().is_in(list(names))).list.any()
     episodes = (
         snapshot.scan("episodes")
-        .filter(has_seat)
+        .filter(has_seat(names))
         .select("episode_id", "unit_id", "policies")
         .collect()
     )
@@ -104,7 +103,7 @@ def leave_out(snapshot: Snapshot, manifest: Manifest, names: set[str]) -> Manife
     judgings = [judging_id(id, judge) for judge in judges for id in episodes["episode_id"]]
     snapshot.hide(episodes["unit_id"].append(pl.Series(judgings, dtype=pl.String)))
     planned = {
-        policy: {one: n for one, n in partners.items() if names.isdisjoint(one.split(MIXED))}
+        policy: {one: n for one, n in partners.items() if not takes_part(names, policy, one)}
         for policy, partners in manifest.planned_seats.items()
         if policy not in names
     }
@@ -112,4 +111,6 @@ def leave_out(snapshot: Snapshot, manifest: Manifest, names: set[str]) -> Manife
         met = set(episodes["policies"].explode())
         stale = (one for one in record.comparisons if met & {one, record.rule.baseline})
         record = structs.replace(record, partial=tuple(dict.fromkeys([*record.partial, *stale])))
-    return structs.replace(manifest, planned_seats=planned, stopping=record)
+    left = tuple(one for one in manifest.retired.policies if one not in names)
+    retired = structs.replace(manifest.retired, policies=left)
+    return structs.replace(manifest, planned_seats=planned, stopping=record, retired=retired)

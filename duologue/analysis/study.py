@@ -20,6 +20,7 @@ from duologue.analysis.summary import OVERALL, default_score
 from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.judging.rules import RULES
+from duologue.store.episodes import retired_episodes
 from duologue.store.folder import Folder, join_path
 from duologue.store.manifest import FILE, Counts, Manifest, Player, read_manifest
 from duologue.store.pipeline import read_stages
@@ -44,6 +45,15 @@ class StudyRun:
         """What the study calls each policy, since two runs may use one name for two."""
         own = self.manifest.fingerprint.marked_names
         return own | {name: one.name for name, one in self.policies.items()}
+
+    def retired_warnings(self) -> dict[str, str]:
+        """By the study's name for each retired policy that has not been dropped."""
+        retired, names = self.manifest.retired, self.policy_names
+        return {
+            names[one]: f"{retired.describe(one, names[one])} Its figures cover only the episodes "
+            f"that were played and judged before then. --drop {one} leaves them out."
+            for one in retired.policies
+        }
 
     def unit_counts(self, kind: str) -> Counts:
         planned = self.manifest.counts[kind].planned if kind in self.manifest.counts else 0
@@ -192,6 +202,8 @@ def _read_run(
     if not (policies and judges):
         return run, {}
     seats, members, uses = counted_seats(snapshot, name, policies), {}, Counter[str]()
+    retired = retired_episodes(snapshot, manifest.retired.policies).implode()
+    is_given_up = pl.col("episode_id").is_in(retired) & (pl.col("status") == "unjudged")
     for judge_name, judge in judges.items():
         # One judge under two names has scored each episode twice, and gives two panels.
         uses[key := digest(player_hash(judge), fingerprint.env)] += 1
@@ -200,6 +212,7 @@ def _read_run(
             one: f"{one} score" if one in (*seats.columns, OVERALL) else one for one in names
         }
         scored = with_scores(seats, snapshot, judge_name, columns)
+        scored = scored.filter(~is_given_up) if manifest.retired.policies else scored
         members[f"{key}/{uses[key]}"] = JudgedRun(run, judge_name, columns, scored)
     return run, members
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
+from duologue.core.tasks import MIXED
+
 PAIRING = ["policy", "partner"]
 # An episode's policies in the order of their seats, as one text.
 PLAYERS = "players"
-# Joins the policies of a group's other seats, as one partner.
-MIXED = " + "
 OVERALL = "overall"
 # False for the copies that a session's branches keep of the calls that they share.
 WAS_MADE = ~(pl.col("answered") & (pl.col("attempts") == 0)).fill_null(False)

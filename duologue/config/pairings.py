@@ -79,6 +79,11 @@ def pairs_of(
     return list(pairings)
 
 
+def stands_for(name: str, policy: str) -> bool:
+    """Whether it is the policy's name, or the start of that of a grid's variant."""
+    return f"{policy}+".startswith(f"{name}+")
+
+
 def seated(pairing: tuple[T, ...], tested_seat: int | None) -> tuple[T, ...]:
     """With its first policy in the tested seat, and the others in their order."""
     first, *others = pairing

@@ -11,11 +11,11 @@ from pydantic import BaseModel, BeforeValidator, Field, create_model, model_vali
 
 from duologue import registry
 from duologue.agents.policy import Policy
-from duologue.config.common import Name, refuse_repeats, shorthand
+from duologue.config.common import LISTED, Name, refuse_repeats, shorthand
 from duologue.config.environment import SOTOPIA, EnvironmentConfig, KnowsGame
 from duologue.config.judges import DimensionConfig, JudgeConfig
 from duologue.config.models import ModelConfig, Reachable
-from duologue.config.pairings import Pairings, pairs_of
+from duologue.config.pairings import Pairings, pairs_of, stands_for
 from duologue.config.paths import RUN_FOLDER, PathKind
 from duologue.config.policies import PolicyConfig
 from duologue.config.sections import sections_in
@@ -169,6 +169,10 @@ class Config(Checked):
     repeats: Annotated[Count, Field(le=1_000_000)] = 1
     """Episodes for each task and pairing."""
     stopping: StoppingConfig | None = None
+    retired: Annotated[tuple[Name, ...], LISTED, BeforeValidator(lambda names: names or ())] = ()
+    """Policies that `job: episodes` no longer plays, whether or not they are still under
+    `policies`. A name also stands for its variants in a grid. Their unplayed episodes leave the
+    plan, and their stored ones are kept. A policy resumes when a config plays it again."""
     order: TurnOrder = "round-robin"
     """With `round-robin`, the seats take turns, starting with seat 0. With `simultaneous`, all move
     at once. With `random`, one seat is drawn for each turn.
@@ -253,10 +257,17 @@ class Config(Checked):
             return True
         return any(one.fractional for one in by_rule) or any(one.fractional for one in given)
 
+    def is_retired(self, policy: str) -> bool:
+        return any(stands_for(name, policy) for name in self.retired)
+
+    def paired_names(self, sizes: Collection[int] = (NUM_SEATS,)) -> list[tuple[str, ...]]:
+        """The pairings in which no retired policy has a seat."""
+        pairs = pairs_of(self.pairings, self.policy_configs(), sizes)
+        return [pair for pair in pairs if not any(map(self.is_retired, pair))]
+
     def paired_policies(self, sizes: Collection[int] = (NUM_SEATS,)) -> list[tuple[Policy, ...]]:
         """`sizes` are the numbers of seats that the job's tasks have."""
-        configs = self.policy_configs()
-        pairs = pairs_of(self.pairings, configs, sizes)
+        configs, pairs = self.policy_configs(), self.paired_names(sizes)
         built = {
             name: configs[name].build(name, self.models) for name in dict.fromkeys(chain(*pairs))
         }

@@ -7,6 +7,8 @@ from msgspec import Struct
 # The seats of a pair. SOTOPIA's published files, and some methods, have no other number.
 NUM_SEATS = 2
 MAX_SEATS = 6
+# Joins the policies of a group's other seats, as one partner.
+MIXED = " + "
 # How the `source` of a scenario that a model wrote begins.
 MODEL_WRITTEN = "model-written"
 

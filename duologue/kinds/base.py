@@ -37,15 +37,14 @@ from duologue.kinds.groups import UnitGroup, episodes_of_dry_runs
 from duologue.kinds.players import Described, describe
 from duologue.kinds.samples import SampleEpisodes, SampleTasks, spread, stored_samples
 from duologue.kinds.stored import StoredRunHooks
-from duologue.kinds.unjudged import count_unjudged, unjudged
+from duologue.kinds.unjudged import count_unjudged, to_judge, unjudged
 from duologue.paths import is_within
 from duologue.plugin import Plugin
 from duologue.prompts import Prompts
 from duologue.store.adapter import Adapter
 from duologue.store.dataset import Style
-from duologue.store.episodes import finished_episodes
 from duologue.store.id_set import IdSet
-from duologue.store.manifest import Fingerprint, Manifest, for_record
+from duologue.store.manifest import FILE, Fingerprint, Manifest, for_record, read_manifest
 from duologue.store.run import Run
 from duologue.store.snapshot import Snapshot
 from duologue.validation import Checked
@@ -218,6 +217,19 @@ class JobKind(StoredRunHooks):
     def fingerprint(self) -> Fingerprint:
         """All that decides the results, so that a resume cannot mix two experiments."""
         return self.describe(self.policies.values(), self.judges, env=self.config.env)
+
+    @cached_property
+    def retired(self) -> Collection[str]:
+        """The folder's policies whose episodes this job neither plays nor judges."""
+        folder = self.stored.folder
+        return read_manifest(folder).retired.policies if folder.exists(FILE) else ()
+
+    def check_retired(self) -> None:
+        for name in (one for one in self.retired if one in self.fingerprint.policies):
+            raise InputError(
+                f"out: {name} is retired in {self.stored.folder.label}. To resume it, first run a "
+                "config that plays it. Or choose another out."
+            )
 
     @property
     def template_folders(self) -> set[str]:
@@ -422,7 +434,7 @@ class JobKind(StoredRunHooks):
 
     def judging_groups(self, num_others: int = 0) -> list[UnitGroup]:
         """For stored episodes. `num_others` are those that no unit of this job stands for."""
-        played = finished_episodes(self.stored)["episode_id"] if self.judges else ()
+        played = to_judge(self.stored, self.retired)["episode_id"] if self.judges else ()
         return [
             self.judging_group(judge, num_others, count_unjudged(played, judge, self.stored))
             for judge in self.judges

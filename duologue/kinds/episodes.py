@@ -1,5 +1,6 @@
 """`job: episodes` plays every pairing on every task, and judges the episodes."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from duologue.agents.policy import Policy
 from duologue.agents.tools import DEFAULT_MAX_ASKS
 from duologue.analysis.summary import partner_of, seats
 from duologue.config.pairings import Against, pairs_of, seated
+from duologue.config.policies import PlayerConfig
 from duologue.config.schema import Config
 from duologue.core.cases import Case
 from duologue.core.tasks import Task
@@ -22,12 +24,19 @@ from duologue.data.selection import Assignment
 from duologue.errors import InputError, suggest
 from duologue.kinds.base import JobKind, Replanned
 from duologue.kinds.groups import UnitGroup
+from duologue.kinds.retiring import (
+    count_retired_units,
+    replan_seats,
+    retired_after,
+)
 from duologue.kinds.samples import SampleTasks
 from duologue.kinds.unjudged import unjudged
+from duologue.store.episodes import retired_episodes
 from duologue.store.id_set import IdSet
 from duologue.store.manifest import FILE, Manifest, read_manifest
 from duologue.store.snapshot import Snapshot
 from duologue.store.stopping import Stopping, pairing_name
+from duologue.store.task_table import read_tasks
 
 if TYPE_CHECKING:
     from duologue.kinds.early_stopping import EarlyStopping
@@ -43,11 +52,19 @@ class EpisodesJob(JobKind):
         super().check_config(config)
         if not (policies := config.policy_configs()):
             raise ValueError("policies: Missing. Add one, such as {plain: {model: NAME}}.")
-        if not (pairs := pairs_of(config.pairings, policies)):
+        if not pairs_of(config.pairings, policies):
             raise ValueError("pairings: Every policy is a partner. Name some under tested.")
+        if not (pairs := config.paired_names()):
+            raise ValueError("retired: Every pairing has a retired policy. Keep one that has none.")
         for name in chain(*pairs):
             if name not in policies:
                 raise ValueError(f"pairings: Unknown policy '{name}'. {suggest(name, policies)}")
+
+    @classmethod
+    def adapter_users(cls, config: Config) -> dict[str, tuple[PlayerConfig, Policy]]:
+        """A retired policy's adapter may have been deleted."""
+        kept = {name: one for name, one in config.policies.items() if not config.is_retired(name)}
+        return super().adapter_users(config.model_copy(update={"policies": kept}))
 
     def prepare(self) -> None:
         config, stored = self.config, self.stored
@@ -72,6 +89,7 @@ class EpisodesJob(JobKind):
         self._num_begun = begun = min(_num_begun_repeats(stored), config.repeats)
         scale = self.chosen.scale
         earlier = read_manifest(stored.folder) if stored.folder.exists(FILE) else None
+        self.retired = retired_after(config, earlier, self.fingerprint.policies)
         self._stopping = self._plan_stopping(earlier.stopping if earlier else None, begun)
         skipped = self._stopping.skipped if self._stopping else {}
         for pairing in self._pairings:
@@ -88,7 +106,8 @@ class EpisodesJob(JobKind):
         # Skipped plays count here. They are taken out of the plan when run.json is written.
         num_left = sum(one.left for one in groups) + sum(one.total() for one in skipped.values())
         num_planned = len(stored.ids(kind=Play.kind)) + num_left - num_retried
-        self._num_others = num_planned - sum(one.total for one in groups)
+        self._num_when_done, num_retired = num_planned, len(retired_episodes(stored, self.retired))
+        self._num_others = num_planned - num_retired - sum(one.total for one in groups)
         if earlier and earlier.stopping:
             names = (pairing_name(_names(one)) for one in self._pairings)
             num_restored = sum(earlier.stopping.skipped.get(name, 0) for name in names)
@@ -146,19 +165,34 @@ class EpisodesJob(JobKind):
 
     def streams(self, snapshot: Snapshot) -> list[Iterator[Unit]]:
         plays = (self._unplayed(pairing, self.config.repeats) for pairing in self._pairings)
-        judgings = unjudged(snapshot, self.judges, self.config.seed)
+        judgings = unjudged(snapshot, self.judges, self.config.seed, self.retired)
         return [*judgings, *(self._stopping.streams() if self._stopping else plays)]
 
     def before_writing(self, manifest: Manifest) -> None:
         plays = manifest.counts[Play.kind]
         is_new = plays.pending == plays.planned
-        manifest.plan_seats(self._seats_of_config() if is_new else self._seats_when_done())
+        seats = self._seats_of_config() if is_new else self._seats_when_done()
+        if self.retired == set(manifest.retired.policies):
+            manifest.plan_seats(seats)
+        else:
+            self._retire(manifest, seats)
         self._if_none_stops = manifest.counts[Play.kind].planned, manifest.planned_seats
         if (record := manifest.stopping) and not self._stopping:  # Its pairings are played in full.
             record = record.skipping({pairing_name(_names(one)): 0 for one in self._pairings})
             record = record.unfollowing({policy for policy, _ in self._seats_of_config()})
             is_over = record.comparisons.keys() <= self.fingerprint.policies.keys()
             manifest.stopping = None if is_over and not record.skipped else record
+
+    def _retire(self, manifest: Manifest, seats: Counter[tuple[str, str]]) -> None:
+        """Plans anew, when a policy is retired or returns. `seats` are those after this job."""
+        replan_seats(manifest, self.retired, seats)
+        count_retired_units(manifest, self.stored, self.stored)
+        # What other configs have left to play is known only in seats. If their tasks differ in
+        # size, this counts too few episodes, until one of those configs is run again.
+        others = sum(sum(own.values()) for own in manifest.planned_seats.values()) - seats.total()
+        tasks = chain(self.tasks, read_tasks(self.stored.folder).values())
+        size = 1 if self.fingerprint.has_tested_seats else max(one.num_seats for one in tasks)
+        manifest.plan_episodes(self._num_when_done + math.ceil(others / size))
 
     @property
     def observed_tables(self) -> Sequence[str]:
@@ -192,6 +226,8 @@ class EpisodesJob(JobKind):
                     f"Policy {policy.name} has no max_asks. It is expected to ask its model once a "
                     f"turn, and at most {DEFAULT_MAX_ASKS} times."
                 )
+        if self.retired:
+            yield f"Retired, and neither played nor judged: {', '.join(sorted(self.retired))}."
         if self._num_others > 0:
             yield (
                 f"{self.stored.folder.label} also holds {self._num_others:,} episodes that are not "

@@ -6,6 +6,7 @@ the source as it is.
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 import msgspec
 import polars as pl
@@ -21,8 +22,9 @@ from duologue.judging.judging import Scorer
 from duologue.judging.rules import RuleJudge
 from duologue.kinds.base import JobKind
 from duologue.kinds.players import describe
+from duologue.kinds.retiring import count_retired_units
 from duologue.kinds.samples import SampleEpisodes, SampleTasks, stored_samples
-from duologue.kinds.unjudged import count_unjudged, unjudged
+from duologue.kinds.unjudged import count_unjudged, to_judge, unjudged
 from duologue.store.episodes import episode_rows, finished_episodes
 from duologue.store.folder import Folder
 from duologue.store.manifest import (
@@ -90,7 +92,8 @@ class JudgeJob(JobKind):
         if origin.address != stored.folder.address:
             self._source = read_consistently(origin, lambda now: now)
             self.warnings += manifest.warnings
-        if (finished := finished_episodes(self._source)).is_empty():
+        self.retired = manifest.retired.policies
+        if finished_episodes(self._source).is_empty():
             raise InputError(
                 f"{origin.label}: holds no finished episode to judge. Play some first."
             )
@@ -102,10 +105,15 @@ class JudgeJob(JobKind):
         known = {*self._source.ids(kind=kind), *stored.ids(kind=kind)}
         self.tasks, self.credit = list(read_tasks(origin).values()), manifest.credit
         self.planned = {kind: max(manifest.counts[kind].planned, len(known))}
-        return manifest.fingerprint, {
-            *finished["episode_id"],
-            *finished_episodes(stored)["episode_id"],
-        }
+        if self.retired:
+            self.messages.append(
+                f"The episodes of retired policies are not judged: {', '.join(self.retired)}."
+            )
+        held = (to_judge(one, self.retired)["episode_id"] for one in (self._source, stored))
+        return manifest.fingerprint, set(chain(*held))
+
+    def check_retired(self) -> None:
+        """It plays no policy."""
 
     @cached_property
     def episodes_to_judge(self) -> SampleEpisodes | None:
@@ -118,11 +126,17 @@ class JudgeJob(JobKind):
         return self.episodes_to_judge
 
     def streams(self, snapshot: Snapshot) -> list[Iterator[Unit]]:
-        return unjudged(snapshot, self.judges, self.fingerprint.seed)
+        return unjudged(snapshot, self.judges, self.fingerprint.seed, self.retired)
 
     def before_writing(self, manifest: Manifest) -> None:
-        if self._source is not self.stored:
-            manifest.inherit(self._manifest)
+        if self._source is self.stored:
+            return
+        if has_retired := bool(self.retired or manifest.retired.policies):
+            manifest.planned_seats = {}  # The source's plan may have shrunk since the last copy.
+        manifest.inherit(self._manifest)
+        if has_retired:
+            count_retired_units(manifest, self._source, self.stored)
+            manifest.plan_episodes(self.planned[Play.kind])
 
     def set_up(self) -> None:
         """Copies the source's episodes."""

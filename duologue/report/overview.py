@@ -50,10 +50,7 @@ def overview(study: Study) -> Section:
 def _state(run: StudyRun, counts: Mapping[str, Counts]) -> str:
     if is_locked(run.folder):
         return "running"
-    judges = run.manifest.fingerprint.judges
-    final = {f"judge:{name}" for name, judge in judges.items() if judge.is_imported}
-    is_unfinished = any(n.pending or (n.failed and kind not in final) for kind, n in counts.items())
-    return "incomplete" if is_unfinished else "complete"
+    return "incomplete" if run.manifest.unfinished(counts) else "complete"
 
 
 def _warnings(runs: Sequence[StudyRun], states: Mapping[str, str]) -> Iterator[Note]:
@@ -67,7 +64,7 @@ def _warnings(runs: Sequence[StudyRun], states: Mapping[str, str]) -> Iterator[N
         if names := [name for name in states if states[name] == state]:
             yield Note(text.format(", ".join(names)), is_warning=True)
     for run in runs:
-        for warning in run.manifest.warnings:
+        for warning in [*run.manifest.warnings, *run.retired_warnings().values()]:
             yield Note(f"{run.name}: {warning}", is_warning=True)
 
 

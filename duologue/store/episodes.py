@@ -1,6 +1,6 @@
 """Stored rows as the records that units take."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,6 +20,7 @@ from duologue.envs.sotopia.environment import Sotopia
 from duologue.judging.judging import Judging, Scorer
 from duologue.store.id_set import IdSet
 from duologue.store.manifest import Fingerprint
+from duologue.store.retired import has_seat
 from duologue.store.snapshot import Snapshot
 
 
@@ -72,6 +73,14 @@ def stored_entries(snapshot: Snapshot, unit_ids: pl.Series) -> Iterator[Entry]:
 def _without_nulls(piece: pa.Table) -> list[dict[str, Any]]:
     """So a field that is newer than the part gets its default."""
     return [{k: v for k, v in row.items() if v is not None} for row in piece.to_pylist()]
+
+
+def retired_episodes(snapshot: Snapshot, names: Collection[str]) -> pl.Series:
+    """The ids of the stored episodes in which one of these policies has a seat."""
+    if not names:
+        return pl.Series(dtype=pl.String)
+    own = snapshot.scan("episodes").filter(has_seat(names))
+    return own.select("episode_id").collect().to_series()
 
 
 def finished_episodes(snapshot: Snapshot) -> pl.DataFrame:

@@ -13,6 +13,7 @@ from duologue.errors import InputError
 from duologue.hashing import digest
 from duologue.judging.judging import judging_kind
 from duologue.store.folder import Folder
+from duologue.store.retired import Retired
 from duologue.store.stopping import Stopping
 
 FILE = "run.json"
@@ -141,6 +142,20 @@ class Manifest(Struct, kw_only=True):
     """With early stopping: its `rule`, the latest result of its `comparisons`, and the `skipped`
     episodes, which are in no `planned` count.
     """
+    retired: Retired = Retired()
+    """The retired `policies`, their `unplayed_seats`, which are in no `planned` count, and by kind
+    how many stored `units` their episodes have and how many of those `failed`.
+    """
+
+    def unfinished(self, counts: Mapping[str, Counts]) -> list[str]:
+        """The kinds of unit that a job would still work on."""
+        judges = self.fingerprint.judges
+        final = {judging_kind(name) for name, one in judges.items() if one.is_imported}
+        return [
+            kind
+            for kind, n in counts.items()
+            if n.pending or (n.failed > self.retired.failed.get(kind, 0) and kind not in final)
+        ]
 
     def plan_seats(self, counts: Mapping[tuple[str, str], int]) -> None:
         """Raises `planned_seats`. A smaller job does not make an unfinished run complete."""
@@ -151,9 +166,14 @@ class Manifest(Struct, kw_only=True):
     def plan_episodes(self, total: int) -> None:
         """Sets how many plays are planned, and with them the judgings that Duologue makes."""
         judges = (name for name, one in self.fingerprint.judges.items() if not one.is_imported)
-        self.counts = self.counts | {
-            kind: Counts(total, was.ok, was.failed, total - was.ok - was.failed)
+        retired = self.retired.units
+        planned = {
+            kind: total - retired.get(Play.kind, 0) + retired.get(kind, 0)
             for kind in (Play.kind, *map(judging_kind, judges))
+        }
+        self.counts = self.counts | {
+            kind: Counts(count, was.ok, was.failed, count - was.ok - was.failed)
+            for kind, count in planned.items()
             if (was := self.counts.get(kind))
         }
 
@@ -164,7 +184,7 @@ class Manifest(Struct, kw_only=True):
         if self.stopping and earlier.stopping:  # The source's plan may have shrunk since a copy.
             self.planned_seats = {}
             self.plan_episodes(earlier.counts[Play.kind].planned)
-        self.stopping = earlier.stopping
+        self.stopping, self.retired = earlier.stopping, earlier.retired
         for policy, partners in earlier.planned_seats.items():
             self.plan_seats({(policy, partner): n for partner, n in partners.items()})
 

@@ -28,6 +28,7 @@ from duologue.jobs.running.models import open_model_pool
 from duologue.jobs.running.work import work
 from duologue.jobs.train.pilot import pilot_training
 from duologue.kinds.base import JobKind
+from duologue.kinds.retiring import named_in
 from duologue.logs import copied_to, log, muted
 from duologue.paths import is_within
 from duologue.prompts import Prompts
@@ -78,7 +79,8 @@ def _reading(pilot: Config, real: Config) -> Config:
     """A job that would judge the episodes in `out` judges a copy of them."""
     if real.job == "judge" and not real.source:
         return pilot.model_copy(update={"source": real.out})
-    return pilot
+    # The pilot's folder is new, so it lacks the retired policies that only `out` has.
+    return pilot.model_copy(update={"retired": named_in(pilot)})
 
 
 def _pilot_after(

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from duologue.config.loading import naming
 from duologue.config.pipeline import Pipeline, stage_of
 from duologue.config.schema import Config
@@ -13,6 +15,7 @@ from duologue.logs import copied_to, log, muted
 from duologue.memo import memoizing
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
+from duologue.store.manifest import read_manifest
 from duologue.store.pipeline import write_stages
 from duologue.store.run import Run
 
@@ -52,7 +55,16 @@ def run_pipeline(pipeline: Pipeline, run_jobs: Callable[[list[Order], Activity],
 
 
 def _check_failures(name: str, config: Config, max_failed: float) -> int:
-    counts = Run(config.out).counts
+    # A retired policy's failures are never tried again, so they must not hold up later stages.
+    retired = read_manifest(Folder(config.out)).retired
+    counts = {
+        kind: replace(
+            count,
+            planned=count.planned - retired.units.get(kind, 0),
+            failed=count.failed - retired.failed.get(kind, 0),
+        )
+        for kind, count in Run(config.out).counts.items()
+    }
     for kind, count in counts.items():
         # One trial of a grid is enough to give an adapter.
         if not count.ok if kind == "train" else count.failed > max_failed * count.planned:

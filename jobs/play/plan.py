@@ -84,7 +84,7 @@ class PersonJob(JobKind):
         ]
 
     def streams(self, snapshot: Snapshot) -> list[Iterator[Unit]]:
-        return [*unjudged(snapshot, self.judges, self.config.seed), iter(self._todo)]
+        return [*unjudged(snapshot, self.judges, self.config.seed, self.retired), iter(self._todo)]
 
     def before_writing(self, manifest: Manifest) -> None:
         manifest.plan_seats(seats_when_done(self.stored, self._todo))
@@ -98,7 +98,7 @@ def _partner(name: str | None, config: Config) -> Policy:
     if name is not None and name not in names:
         raise InputError(f"--against: Unknown policy '{name}'. {suggest(name, names)}")
     pair = (name or usual[0],) * NUM_SEATS
-    return config.model_copy(update={"pairings": (pair,)}).paired_policies()[0][0]
+    return config.model_copy(update={"pairings": (pair,), "retired": ()}).paired_policies()[0][0]
 
 
 def _person(name: str, config: Config, stored: Snapshot) -> Policy:

@@ -79,6 +79,9 @@ def prepare_manifest(job: JobKind, planned: Mapping[str, int]) -> Manifest:
         manifest.credit = job.credit or earlier.credit
         manifest.warnings, manifest.jobs = earlier.warnings, earlier.jobs
         manifest.inherit(earlier)
+        if earlier.retired.policies:
+            job.check_retired()
+            manifest.plan_episodes(planned[Play.kind])
     return manifest
 
 

@@ -72,27 +72,29 @@ def _folder_parts(folder: Folder, job: LatestJob | None) -> Iterable[Table | str
 
 def _parts(snapshot: Snapshot, manifest: Manifest, phase: str | None) -> Iterable[Table | str]:
     counts = count_units(snapshot.units, [(kind, n.planned) for kind, n in manifest.counts.items()])
-    final = {
-        f"judge:{name}" for name, one in manifest.fingerprint.judges.items() if one.is_imported
-    }
-    unfinished = [
-        kind for kind, n in counts.items() if n.pending or (n.failed and kind not in final)
-    ]
     if phase:
         state = phase
-    elif unfinished:
+    elif unfinished := manifest.unfinished(counts):
         state = f"incomplete ({', '.join(unfinished)}). To finish it, run the same job again."
     else:
         state = "complete"
     yield f"{snapshot.folder.label}: {state}\n"
     yield from (f"Warning: {warning}\n" for warning in manifest.warnings)
+    if (retired := manifest.retired).policies:
+        num_failed = sum(retired.failed.values())
+        yield (
+            f"{' '.join(map(retired.describe, retired.policies))} A retired policy's stored "
+            "episodes are kept, and no job plays or judges any more of them."
+            + f" That includes {num_failed:,} of the failed units." * bool(num_failed)
+            + " To resume it, run a config that has it and does not list it under retired.\n"
+        )
     rows = [(kind, n.planned, n.ok, n.failed, n.pending) for kind, n in counts.items()]
     if rows:
         yield make_table(["Units", "Planned", "OK", "Failed", "Pending"], rows, 1)
     for kind, reason, count, example in failures(snapshot.units).head(MAX_REASONS_SHOWN).rows():
         yield f"{count:,} {kind} failed with {reason}, for example: {example}\n"
     if record := manifest.stopping:
-        yield from _stopping_parts(record)
+        yield from _stopping_parts(record, retired.policies)
     spent = usage(snapshot.scan("calls"))
     if not spent.is_empty():
         headers = ["Model", "Calls", "Unusable", "Prompt tokens", "Cached", "Completion tokens"]
@@ -104,10 +106,10 @@ def _parts(snapshot: Snapshot, manifest: Manifest, phase: str | None) -> Iterabl
         yield from _episode_parts(snapshot, manifest, episodes)
 
 
-def _stopping_parts(record: Stopping) -> Iterable[Table | str]:
+def _stopping_parts(record: Stopping, retired: Sequence[str]) -> Iterable[Table | str]:
     from duologue.analysis.stats import stopped  # SciPy takes a while to import.
 
-    table = stopped.for_display(stopped.looks_table(record), record.rule)
+    table = stopped.for_display(stopped.looks_table(record), record.rule, retired)
     yield f"{stopped.describe_rule(record)}\n"
     yield make_table(table.columns, table.rows(), 3)
 

@@ -11,7 +11,9 @@ from duologue.analysis.stats.means import COUNTS, task_texts
 from duologue.analysis.stats.seats import SEED
 from duologue.analysis.stats.stopped import stopped_runs
 from duologue.analysis.study import Panel
+from duologue.analysis.summary import PAIRING
 from duologue.judging.rules import RULES
+from duologue.store.retired import takes_part
 
 # On a scale of 10 points, this gap in failure rates can hide a difference of 0.2.
 MAX_FAILURE_GAP = 0.02
@@ -23,6 +25,7 @@ def flags(panel: Panel) -> Iterator[Note]:
     playing = set(counts["policy"])
     policies = [one for run in panel.runs for one in run.policies.values() if one.name in playing]
     yield from _progress(panel, counts)
+    yield from _retired(panel)
     yield from _stopping(panel)
     yield from _failures(counts)
     yield from _shared_judge(panel, policies)
@@ -46,6 +49,14 @@ def _progress(panel: Panel, counts: pl.DataFrame) -> Iterator[Note]:
         )
     if panel.scored_seats.select(pl.col(SCENARIO).n_unique()).collect().item() == 1:
         yield Note("Only one scenario has scores. Intervals and tests need at least two.")
+
+
+def _retired(panel: Panel) -> Iterator[Note]:
+    pairings = panel.counts.select(PAIRING).rows()
+    for run in panel.runs:
+        for name, text in run.retired_warnings().items():
+            if any(takes_part([name], *pairing) for pairing in pairings):
+                yield Note(text, is_warning=True)
 
 
 def _stopping(panel: Panel) -> Iterator[Note]:

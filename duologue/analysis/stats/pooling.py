@@ -8,6 +8,7 @@ import polars as pl
 from duologue.analysis.stats.seats import PARTNER_SEED, SEED, study_name, transcript_hashes
 from duologue.analysis.summary import MIXED, PAIRING
 from duologue.store.manifest import Manifest
+from duologue.store.retired import takes_part
 
 if TYPE_CHECKING:
     from duologue.analysis.study import StudyRun
@@ -58,7 +59,9 @@ def _planned(run: "StudyRun") -> pl.DataFrame:
         (run.name, run.policies[policy].name, study_name(partner, run.policies), count)
         for policy, partners in run.manifest.planned_seats.items()
         for partner, count in partners.items()
-        if policy in run.policies and (partner in run.policies or MIXED in partner)
+        if policy in run.policies
+        and (partner in run.policies or MIXED in partner)
+        and not takes_part(run.manifest.retired.policies, policy, partner)
     ]
     return pl.DataFrame(rows, _PLANS, orient="row")
 

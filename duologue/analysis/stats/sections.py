@@ -65,7 +65,8 @@ def sections(
 def _stopping(study: Study) -> Iterator[Block]:
     for run in study.runs:
         if record := run.manifest.stopping:
-            frame = for_display(named_looks(run, record), record.rule)
+            retired = [run.policy_names[name] for name in run.manifest.retired.policies]
+            frame = for_display(named_looks(run, record), record.rule, retired)
             name, title = "stopping", "What stopped, and why"
             if len(study.runs) > 1:
                 name, title = f"{name}-{run.name}", f"{title}: {run.name}"

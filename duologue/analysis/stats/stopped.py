@@ -1,6 +1,6 @@
 """What `stopping` decided, in words and tables, and the intervals that its runs need."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -49,9 +49,14 @@ def looks_table(record: Stopping) -> pl.DataFrame:
     return pl.DataFrame(rows, _SCHEMA)
 
 
-def for_display(looks: pl.DataFrame, rule: StoppingRule) -> pl.DataFrame:
+def for_display(looks: pl.DataFrame, rule: StoppingRule, retired: Collection[str]) -> pl.DataFrame:
     is_early = pl.col("look") < len(rule.ends)
-    outcome = pl.col("outcome").replace(_OUTCOMES)
+    is_given_up = pl.col("policy").is_in(list(retired)) & (pl.col("outcome") == "open")
+    outcome = (
+        pl.when(is_given_up)
+        .then(pl.lit("retired, undecided"))
+        .otherwise(pl.col("outcome").replace(_OUTCOMES))
+    )
     return looks.select(
         "policy",
         outcome=pl.when(is_early).then(outcome).otherwise(outcome.str.replace("stopped: ", "")),
