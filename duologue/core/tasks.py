@@ -74,6 +74,8 @@ class Task(Struct, frozen=True, omit_defaults=True):
     scenario: Scenario
     characters: tuple[Character, ...]
     relationships: tuple[Tie, ...] = ()
+    # False for an imported episode that does not say. Its views are then those of strangers.
+    is_relationship_known: bool = True
 
     @property
     def num_seats(self) -> int:

@@ -59,7 +59,7 @@ def sotopia_row(one: Exported) -> dict[str, Any]:
         ),
         "reasoning": _reasoning(one),
         "rewards": rewards,
-    }
+    } | ({} if task.is_relationship_known else {"relationship_known": False})
 
 
 def _rewards(scores: Sequence[Score], seat: int) -> dict[str, float]:

@@ -155,6 +155,9 @@ def figures(named: Iterable[tuple[str, float]]) -> str:
 def relationship_text(task: Task) -> str:
     """The scenario's, and then that of each pair that has its own."""
 
+    if not task.is_relationship_known:
+        return "unknown"
+
     def word(relationship: Relationship) -> str:
         return relationship.name.lower().replace("_", " ")
 

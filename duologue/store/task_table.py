@@ -40,14 +40,14 @@ def _encoded(tasks: tuple[Task, ...]) -> bytes:
 
 
 def task_row(task: Task) -> dict[str, Any]:
-    scenario = task.scenario
+    scenario, has_relationship = task.scenario, task.is_relationship_known and not task.is_game
     return {
         "task_id": task.id,
         "scenario_id": scenario.id,
         "codename": scenario.codename,
         "source": scenario.source,
         "category": scenario.category,
-        "relationship": int(scenario.relationship),
+        "relationship": int(scenario.relationship) if has_relationship else None,
         "scenario": scenario.text,
         "goals": list(scenario.goals),
         "characters": [msgspec.structs.asdict(character) for character in task.characters],
@@ -61,7 +61,7 @@ def task_of_row(row: dict[str, Any]) -> Task:
         id=row["scenario_id"],
         text=row["scenario"],
         goals=tuple(row["goals"]),
-        relationship=Relationship(row["relationship"]),
+        relationship=Relationship(row["relationship"] or Relationship.STRANGER),
         codename=row["codename"],
         source=row["source"],
         category=row["category"],
@@ -70,4 +70,5 @@ def task_of_row(row: dict[str, Any]) -> Task:
         scenario = GameScenario(**msgspec.structs.asdict(scenario), data=row["data"])
     characters = tuple(Character(**one) for one in row["characters"])
     ties = msgspec.convert(row["relationships"] or (), tuple[Tie, ...])
-    return Task(row["task_id"], scenario, characters, ties)
+    is_known = row["relationship"] is not None or row["data"] is not None
+    return Task(row["task_id"], scenario, characters, ties, is_known)

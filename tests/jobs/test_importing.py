@@ -3,10 +3,12 @@ import json
 import re
 
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from rich.console import Console
 
 from duologue import open_run
+from duologue.analysis.study import Study
 from duologue.config.loading import load_config
 from duologue.data.catalog import read_catalog
 from duologue.data.held_out import evaluation_scenarios, text_hash
@@ -17,11 +19,13 @@ from duologue.jobs import importing
 from duologue.jobs.running.cell import Cell
 from duologue.jobs.status.summary import print_status
 from duologue.logs import copied_to
+from duologue.report.transcripts import read_transcripts
 from duologue.show.transcript import show_episode
 from duologue.store.folder import Folder
 from duologue.store.lock import locked
 from duologue.store.task_table import read_tasks
 from tests.helpers.sotopia_shapes import NAMES, full, log, short, write_lines
+from tests.helpers.support import invoke
 
 
 @pytest.fixture
@@ -206,3 +210,20 @@ def test_a_line_of_metadata_is_skipped_with_a_notice(bring, out, line):
 def test_an_error_names_the_field_as_the_file_spells_it(bring):
     with pytest.raises(InputError, match=r"line 1: agents\.1: Should be a valid string"):
         bring(log() | {"agents": ["a", {"pk": "b"}]})
+
+
+def test_an_unknown_relationship_stays_unknown_under_the_same_ids(bring, out, tmp_path):
+    assert "Their relationship is unknown" in bring(short())
+    run = open_run(out)
+    assert run.tasks["relationship"].to_list() == [None]
+    (id,) = run.episodes["episode_id"]
+    assert "relationship: unknown" in printed(show_episode, str(out), id, None)
+    assert read_transcripts(Study.open([out]), 1)["tasks"][0]["relationship"] == "unknown"
+    invoke("export", out, "--format", "sotopia", "--out", tmp_path / "again.jsonl")
+    (again,) = EpisodeSource(tmp_path / "again.jsonl", None)
+    assert not again.episode.task.is_relationship_known
+
+    (part,) = (out / "tasks").iterdir()  # As an earlier release stored it.
+    pq.write_table(run.tasks.with_columns(pl.col("relationship").fill_null(0)).to_arrow(), part)
+    bring(short(episode_id="other", social_interactions=f"{NAMES[0]} left the conversation"))
+    assert (run.episodes.height, run.tasks.height) == (2, 1)

@@ -69,7 +69,7 @@ class EpisodeSource:
         if self._num_without_relationship:
             notes.append(
                 "Episodes that do not say how well their characters know each other: "
-                f"{self._num_without_relationship:,}. They are stored as strangers. For the real "
+                f"{self._num_without_relationship:,}. Their relationship is unknown. For the real "
                 "relationships, import into a new folder with --tasks."
             )
         return notes
@@ -114,5 +114,6 @@ class EpisodeSource:
             return task
         scene = read_scene(record, names, where)
         self._num_unmatched += 1
-        self._num_without_relationship += scene.shown is None
-        return build_task(scene, record, where)
+        task = build_task(scene, record, where)
+        self._num_without_relationship += not task.is_relationship_known
+        return task

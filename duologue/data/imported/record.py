@@ -84,6 +84,8 @@ class EpisodeRecord(Checked):
     agents_background: ByName = Field(default_factory=dict)
     social_goals: ByName = Field(default_factory=dict)
     reasoning: Annotated[str, BeforeValidator(_as_one_text)] = ""
+    # Only Duologue's own export has it, whose first messages would read as those of strangers.
+    relationship_known: bool = True
     raw_rewards: Rewards = None
     rewards: Rewards = None
     scores: Annotated[dict[Short, Any], BeforeValidator(_without_nulls)] | None = None

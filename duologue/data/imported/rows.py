@@ -34,7 +34,7 @@ class RowMaker:
         self.num_units = Counter[str]()
         self.num_known = 0
         self.num_renamed = 0
-        self._tasks = {id: digest(task) for id, task in read_tasks(stored.folder).items()}
+        self._tasks = {id: _task_hash(task) for id, task in read_tasks(stored.folder).items()}
         self._transcripts: dict[str, str] = {}
         self._repeats = Counter[str]()
         for piece in stored.pieces("episodes"):
@@ -94,10 +94,10 @@ class RowMaker:
         return id
 
     def _place_task(self, task: Task) -> tuple[Task, bool]:
-        if self._tasks.get(task.id, digest(task)) != digest(task):
-            task = structs.replace(task, id=digest(task))
+        if self._tasks.get(task.id, _task_hash(task)) != _task_hash(task):
+            task = structs.replace(task, id=_task_hash(task))
         is_new = task.id not in self._tasks
-        self._tasks[task.id] = digest(task)
+        self._tasks[task.id] = _task_hash(task)
         return task, is_new
 
     def _judge(self, model: str, verdict: Verdict) -> str:
@@ -123,6 +123,11 @@ class RowMaker:
 
 def _player(model: str, **settings: Any) -> Player:
     return Player(settings, {"model": model}, prompts={})
+
+
+def _task_hash(task: Task) -> str:
+    """An earlier release stored an unknown relationship as that of strangers, under the same id."""
+    return digest(structs.replace(task, is_relationship_known=True))
 
 
 def _pairing(episode: Row) -> str:

@@ -104,7 +104,9 @@ def build_task(scene: Scene, record: EpisodeRecord, where: str) -> Task:
         fields = profile(name, scene.backgrounds[seat], scene.shown[seat] if scene.shown else "")
         fields |= {"id": ids[seat], "first_name": name}
         characters.append(validate(CharacterRecord, fields, f"{where}: {name}").build())
-    return Task(digest(scenario, characters), scenario, tuple(characters))
+    is_known = scene.shown is not None and record.relationship_known
+    id = digest(scenario, characters)
+    return Task(id, scenario, tuple(characters), is_relationship_known=is_known)
 
 
 def read_opening(text: str, names: Sequence[str]) -> Opening | None:
