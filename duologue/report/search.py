@@ -1,5 +1,6 @@
 """Searches every episode of a study, as the page's own filters search those that it holds."""
 
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import polars as pl
@@ -12,6 +13,8 @@ from duologue.show.listing import scenario_names
 
 PAGE_SIZE = 50
 MAX_WORDS_CHARS = 1000
+# The latest searches and scores are kept, so that a further page or filter reads neither again.
+NUM_CACHED = 4
 _SCORES = {"run": pl.String, "episode_id": pl.String, "score": pl.Float64}
 
 
@@ -34,10 +37,13 @@ class Query(Struct, forbid_unknown_fields=True):
 
 
 class EpisodeSearch:
-    """Holds the short columns of every episode. Transcripts and scores are read for each query."""
+    """Holds the short columns of every episode. Transcripts and scores are read when asked for."""
 
     def __init__(self, study: Study) -> None:
-        self._study = study
+        self._study, runs = study, {run.name: run for run in study.runs}
+        cached = lru_cache(NUM_CACHED * len(runs))
+        self._saying = cached(lambda run, words: _saying(runs[run], words))
+        self._scores = cached(lambda run, *score: _scores(runs[run], *score))
         every = pl.concat(_index(study, run) for run in study.runs)
         self._episodes = every.sort(
             "scenario", "task_id", "policies", "repeat", "run", "episode_id"
@@ -69,20 +75,18 @@ class EpisodeSearch:
             *(pl.col(column) == value for column, value in equal.items() if value),
         )
         runs, keys = (
-            [run for run in self._study.runs if run.name in found["run"]],
+            [run.name for run in self._study.runs if run.name in found["run"]],
             ["run", "episode_id"],
         )
         if query.words and runs:
-            saying = pl.concat(_saying(run, query.words.lower()) for run in runs)
+            saying = pl.concat(self._saying(run, query.words.lower()) for run in runs)
             found = found.join(saying, on=keys, how="semi", maintain_order="left")
         num_unscored = 0
         if query.order or query.low is not None or query.high is not None:
-            scores = pl.concat(
-                [pl.DataFrame(schema=_SCORES), *(_scores(one, query) for one in runs)]
-            )
-            score = pl.col("score")
-            bounds = [score >= query.low] * (query.low is not None)
-            if bounds := bounds + [score <= query.high] * (query.high is not None):
+            own = (self._scores(one, query.judge, query.dimension, query.policy) for one in runs)
+            scores, score = pl.concat([pl.DataFrame(schema=_SCORES), *own]), pl.col("score")
+            bounds = [] if query.low is None else [score >= query.low]
+            if bounds := bounds + ([] if query.high is None else [score <= query.high]):
                 found = found.join(
                     scores.filter(bounds), on=keys, how="semi", maintain_order="left"
                 )
@@ -125,10 +129,8 @@ def _saying(run: StudyRun, words: str) -> pl.DataFrame:
     return found.select(run=pl.lit(run.name), episode_id="episode_id").collect(engine="streaming")
 
 
-def _scores(run: StudyRun, query: Query) -> pl.DataFrame:
-    snapshot, policy = run.snapshot, pl.col("policy").replace(run.policy_names)
-    scores = counted_scores(
-        snapshot.scan("episodes"), snapshot.scan("scores"), query.judge, query.dimension
-    )
-    own = scores.filter(policy == query.policy) if query.policy else scores
+def _scores(run: StudyRun, judge: str, dimension: str, policy: str) -> pl.DataFrame:
+    snapshot, shown = run.snapshot, pl.col("policy").replace(run.policy_names)
+    scores = counted_scores(snapshot.scan("episodes"), snapshot.scan("scores"), judge, dimension)
+    own = scores.filter(shown == policy) if policy else scores
     return own.select(pl.lit(run.name).alias("run"), "episode_id", "score").collect()

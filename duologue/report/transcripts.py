@@ -121,8 +121,10 @@ def _episodes(run: StudyRun, chosen: pl.DataFrame) -> Iterator[tuple[Task, dict[
     for table in ("scores", "outcomes", *annotated_tables()):
         for row in run.snapshot.rows_of(table, pl.concat([chosen["unit_id"], judgings])):
             own[row["episode_id"]][table].append(row)
-    failed = run.snapshot.units.filter(pl.col("unit_id").is_in(judgings.implode()), status="failed")
-    errors = {unit["unit_id"]: f"{unit['reason']}: {unit['error']}" for unit in failed.to_dicts()}
+    failed = run.snapshot.rows_of(
+        "units", judgings.filter(judgings.is_in(run.snapshot.ids("failed").implode()))
+    )
+    errors = {unit["unit_id"]: f"{unit['reason']}: {unit['error']}" for unit in failed}
     tasks, names = read_tasks(run.folder), run.policy_names
     for row in run.snapshot.rows_of("episodes", chosen["unit_id"]):
         if (id := row["episode_id"]) in ids:

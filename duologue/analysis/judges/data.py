@@ -123,9 +123,10 @@ def final_judges(manifest: Manifest) -> dict[str, Player]:
 
 def _episodes(run: StudyRun, is_wanted: pl.Expr) -> pl.DataFrame:
     turn = pl.element().struct
-    count = turn["argument"].str.count_matches(r"\S+")
+    # Counting takes most of the time, so it is done once and not for each seat.
+    count = pl.struct(seat=turn["seat"], words=turn["argument"].str.count_matches(r"\S+"))
     words = [
-        pl.col("turns").list.eval(count * (turn["seat"] == seat)).list.sum()
+        pl.col("words").list.eval(turn["words"] * (turn["seat"] == seat)).list.sum()
         for seat in range(MAX_SEATS)
     ]
     env = pl.lit(digest(run.manifest.fingerprint.env))
@@ -139,9 +140,10 @@ def _episodes(run: StudyRun, is_wanted: pl.Expr) -> pl.DataFrame:
             "policies",
             "tested_seat",
             episode=episode,
-            words=pl.concat_list(words),
+            words=pl.col("turns").list.eval(count),
         )
         .collect(engine="streaming")
+        .with_columns(words=pl.concat_list(words))
     )
 
 
