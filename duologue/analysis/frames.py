@@ -8,6 +8,7 @@ import polars as pl
 
 from duologue.analysis.stats.intervals import clustered_means
 from duologue.analysis.stats.seats import SEED, seed_of
+from duologue.analysis.stats.stopped import mean_alpha, widened
 from duologue.analysis.study import Panel, Study, StudyRun, of_job
 from duologue.analysis.summary import seats
 from duologue.store.manifest import Player
@@ -59,16 +60,29 @@ def means(
     value: str,
     by: Sequence[str],
     name: str,
-    scale: tuple[float, float] | None = None,
+    scale: tuple[float, float],
+) -> pl.DataFrame:
+    """`by`, the mean under `name`, its interval within `scale`, and `n`. Not for scores."""
+    table = clustered_means(frame, value, by).with_columns(pl.col("low", "high").clip(*scale))
+    return table.rename({"mean": name, "low": LOW, "high": HIGH})
+
+
+def score_means(
+    panel: Panel,
+    frame: pl.DataFrame | pl.LazyFrame,
+    value: str,
+    by: Sequence[str],
+    name: str,
     seeds: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """`by`, the mean under `name`, its interval within `scale`, and `n`.
+    """As `means`, for this panel's scores, with the same intervals as its leaderboard's."""
+    table = clustered_means(frame, value, by, seeds, mean_alpha(panel))
+    return table.rename({"mean": name, "low": LOW, "high": HIGH})
 
-    A judge's score takes no `scale`, so that its mean has the same interval as in the leaderboard.
-    """
-    ends, names = pl.col("low", "high"), {"mean": name, "low": LOW, "high": HIGH}
-    table = clustered_means(frame, value, by, seeds)
-    return table.with_columns(ends.clip(*scale) if scale else ends).rename(names)
+
+def score_intervals(panel: Panel) -> str:
+    """What a caption says of the intervals of `score_means`."""
+    return INTERVALS + widened(panel)
 
 
 def seat_counts(panel: Panel, by: Sequence[str]) -> pl.DataFrame:

@@ -8,11 +8,11 @@ from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
 from duologue.analysis.frames import (
     HIGH,
-    INTERVALS,
     LOW,
     Tag,
     header,
-    means,
+    score_intervals,
+    score_means,
     seat_counts,
     stored_counts,
     with_headers,
@@ -43,13 +43,13 @@ def partner_study(panel: Panel, tag: Tag) -> Iterator[Block]:
         return
     score = panel.main_score
     seats = panel.seats.lazy().filter(~pl.col("is_tested"))
-    own = means(seats, score, PAIRING, "mean").drop("n")
+    own = score_means(panel, seats, score, PAIRING, "mean").drop("n")
     if own.filter(pl.col("policy") != pl.col("partner")).is_empty():
         return
     pair = {"first": pl.min_horizontal(PAIRING), "second": pl.max_horizontal(PAIRING)}
     seeds = _seeds_of_pair()
     paired = seats.with_columns(**pair, **seeds)
-    both = means(paired, score, list(pair), "mean", seeds=list(seeds)).drop("n")
+    both = score_means(panel, paired, score, list(pair), "mean", seeds=list(seeds)).drop("n")
     sides = {
         "Target's": own,
         "Partner's": own.rename({"policy": "partner", "partner": "policy"}),
@@ -86,7 +86,8 @@ def partner_study(panel: Panel, tag: Tag) -> Iterator[Block]:
     charts.legend(figure, panels)
     caption = (
         f"{header(score)} by {panel.label}, of each target, of its partner and of both, over both "
-        f"speaking orders. Episodes in which only a tested seat counts are left out. {INTERVALS} "
+        f"speaking orders. Episodes in which only a tested seat counts are left out. "
+        f"{score_intervals(panel)} "
         "They cover the training seeds of whoever is scored, and so Combined covers those of both."
     )
     colours = f" Colours are targets.{cut}"

@@ -10,11 +10,12 @@ from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
 from duologue.analysis.frames import (
     HIGH,
-    INTERVALS,
     LOW,
     Tag,
     header,
     means,
+    score_intervals,
+    score_means,
     whole_panels,
     with_headers,
 )
@@ -35,7 +36,8 @@ def rounds_blocks(study: Study) -> Iterator[Block]:
         tag, name = Tag.of(index, panel.label, len(panels)), header(panel.main_score)
         seats = _seats(panel)
         caption = (
-            f"{name} by {panel.label}. Round 0 is the policy before the first round. {INTERVALS} "
+            f"{name} by {panel.label}. Round 0 is the policy before the first round. "
+            f"{score_intervals(panel)} "
             f"Repetition is the share of a seat's phrases of {PHRASE_WORDS} words that it had "
             "already used in the episode, and Goal's words the share that are in its goal. If they "
             "or the length rise with the score, the policy may be gaming its judge."
@@ -110,8 +112,8 @@ def _table(seats: pl.DataFrame, panel: Panel) -> pl.DataFrame:
         *((pl.col("status") == one).sum().alias(one) for one in ("scored", "failed"))
     )
     parts = (
-        means(seats, "score", _BY, name).drop("n"),
-        means(gains, "gain", _BY, GAIN).drop("n").rename(ends),
+        score_means(panel, seats, "score", _BY, name).drop("n"),
+        score_means(panel, gains, "gain", _BY, GAIN).drop("n").rename(ends),
         seats.group_by(_BY).agg(pl.mean(WORDS, REPEATED, FROM_GOAL)),
     )
     for part in parts:
@@ -127,8 +129,10 @@ def _chart(seats: pl.DataFrame, panel: Panel, tag: Tag, caption: str) -> Chart:
     policies, cut = charts.first_names(seats["policy"])
     figure, panels = charts.facets(list(shown.values()), share=False)
     for axes, column in zip(panels, shown, strict=True):
-        scale = None if column == "score" else (0, float("inf"))
-        curve = means(seats, column, _BY, "mean", scale)
+        if column == "score":
+            curve = score_means(panel, seats, column, _BY, "mean")
+        else:
+            curve = means(seats, column, _BY, "mean", (0, float("inf")))
         for index, policy in enumerate(policies):
             if (own := curve.filter(policy=policy)).height:
                 axes.errorbar(

@@ -8,7 +8,14 @@ from msgspec import structs
 
 from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.frames import INTERVALS, Tag, header, means, seat_counts, with_headers
+from duologue.analysis.frames import (
+    Tag,
+    header,
+    score_intervals,
+    score_means,
+    seat_counts,
+    with_headers,
+)
 from duologue.analysis.stats.identity import player_hash
 from duologue.analysis.stats.seats import SEED, transcript_hashes
 from duologue.analysis.study import Panel, Study
@@ -45,7 +52,7 @@ def _curve(panels: dict[int, Panel], tag: Tag) -> Iterator[Block]:
     )
     matched = scored.filter(pl.col(TURNS).n_unique().over("key") == len(panels))
     by = ["policy", TURNS]
-    curve = means(matched, score, by, name)
+    curve = score_means(longest, matched, score, by, name)
     counts = pl.concat(
         seat_counts(panel, ["policy"]).with_columns(pl.lit(turns, pl.Int64).alias(TURNS))
         for turns, panel in panels.items()
@@ -61,7 +68,7 @@ def _curve(panels: dict[int, Panel], tag: Tag) -> Iterator[Block]:
     caption = (
         f"{name} by {longest.judge.model.get('model')}, when it reads only the first turns of the "
         "same conversations. The players did not know of the limit. Only seats that are scored at "
-        f"every length count. {INTERVALS}"
+        f"every length count. {score_intervals(longest)}"
     )
     policies, cut = charts.first_names(curve["policy"])
     if policies:

@@ -49,6 +49,11 @@ class Player(Struct, frozen=True):
         return not self.prompts and not self.metric
 
     @property
+    def is_scripted(self) -> bool:
+        """Whether it is a class or a game's rules, with no language model of its own."""
+        return not (self.is_imported or self.settings.get("model"))
+
+    @property
     def is_oracle(self) -> bool:
         """Whether its search read what its seat may not see. Its scores are an upper bound."""
         return bool((self.settings.get("search") or {}).get("oracle"))

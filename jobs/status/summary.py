@@ -94,7 +94,7 @@ def _parts(snapshot: Snapshot, manifest: Manifest, phase: str | None) -> Iterabl
     for kind, reason, count, example in failures(snapshot.units).head(MAX_REASONS_SHOWN).rows():
         yield f"{count:,} {kind} failed with {reason}, for example: {example}\n"
     if record := manifest.stopping:
-        yield from _stopping_parts(record, retired.policies)
+        yield from _stopping_parts(record, manifest)
     spent = usage(snapshot.scan("calls"))
     if not spent.is_empty():
         headers = ["Model", "Calls", "Unusable", "Prompt tokens", "Cached", "Completion tokens"]
@@ -106,11 +106,11 @@ def _parts(snapshot: Snapshot, manifest: Manifest, phase: str | None) -> Iterabl
         yield from _episode_parts(snapshot, manifest, episodes)
 
 
-def _stopping_parts(record: Stopping, retired: Sequence[str]) -> Iterable[Table | str]:
+def _stopping_parts(record: Stopping, manifest: Manifest) -> Iterable[Table | str]:
     from duologue.analysis.stats import stopped  # SciPy takes a while to import.
 
-    table = stopped.for_display(stopped.looks_table(record), record.rule, retired)
-    yield f"{stopped.describe_rule(record)}\n"
+    table = stopped.for_display(stopped.looks_table(record), record.rule, manifest.retired.policies)
+    yield f"{stopped.describe_rule(record, manifest.fingerprint.marked_names)}\n"
     yield make_table(table.columns, table.rows(), 3)
 
 

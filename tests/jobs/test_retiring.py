@@ -51,10 +51,12 @@ def test_a_retired_policy_leaves_the_plan_and_keeps_its_episodes(half, listed):
 
 def test_tables_warn_of_a_retired_policy_until_it_is_dropped(half):
     write_scored(half, **BOTH, retired=["b"])
-    for text in (printed("compare", half), printed("table", half), report_of(half).html):
+    text_of_table = printed("table", half)
+    for text in (printed("compare", half), text_of_table, report_of(half).html):
         assert "--drop b leaves them out" in text
         assert "not yet played or judged" not in text
         assert "Incomplete" not in text
+    assert "We retired b" in text_of_table
     assert "is retired" not in printed("compare", half, "--drop", "b")
 
 

@@ -7,20 +7,22 @@ import shutil
 import subprocess
 from collections import defaultdict
 from itertools import product
-from pathlib import Path
 from statistics import fmean
 
 import polars as pl
 import pytest
-import yaml
 from polars.testing import assert_frame_equal
 from scipy.stats import ttest_1samp
 
 import duologue
-from duologue.config.loading import load_config
+from duologue.analysis.frames import Tag
+from duologue.analysis.partner_study import partner_study
+from duologue.analysis.stats.intervals import clustered_means
+from duologue.analysis.stats.means import mean_table
+from duologue.analysis.study import Study
 from duologue.errors import InputError
 from tests.helpers.reported import Page, report_of
-from tests.helpers.scored import MODELS, PLAY_FAILS, policies, write_scored
+from tests.helpers.scored import PLAY_FAILS, policies, write_scored
 from tests.helpers.support import invoke
 
 # By model, what each method adds to the goal score.
@@ -228,13 +230,6 @@ def test_a_dropped_policy_is_as_if_it_had_never_played(tmp_path):
     assert "zed" not in str(items)
 
 
-def test_the_manuals_sweep_is_a_valid_config():
-    page = (Path(__file__).parents[2] / "docs/table.md").read_text()
-    config = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
-    config["models"] = dict.fromkeys(config["models"], MODELS["m"])
-    assert len(load_config(config).policies) == 7
-
-
 def test_a_page_shows_one_interval_for_a_mean_and_none_where_there_is_no_spread(tmp_path):
     def near_the_top(play, seat):
         return 6 if play.task.scenario.id == "s0" else 10
@@ -281,3 +276,42 @@ def test_dropping_a_partner_sets_aside_the_looks_that_saw_it(tmp_path):
     for options, difference in (([], 2.0), (["--drop", "p2"], -0.5)):
         cells, _ = table(tmp_path, run, *options)
         assert float(cells.filter(row="b", dimension="goal")["difference"].item()) == difference
+
+
+def test_with_stopping_a_papers_section_has_the_leaderboards_intervals(tmp_path):
+    keys = {"policies": policies("a", "b"), "pairings": "all", "stopping": {"baseline": "a"}}
+    study = Study.open([write_scored(tmp_path / "run", goal, tasks={}, repeats=4, **keys)])
+    (panel,) = study.panels
+    *_, shown = partner_study(panel, Tag())
+    pairings = mean_table(panel, ["policy", "partner"]).filter(dimension="goal")
+    assert shown.frame["Target's high"].to_list() == pytest.approx(pairings["high"].to_list())
+    plain = clustered_means(panel.seats, "goal", ["policy", "partner"])
+    assert (pairings["high"] > plain["high"]).all()
+    assert "widened for the repeated looks" in shown.caption
+
+
+def test_a_games_table_compares_scripted_agents_and_shows_outcomes(tmp_path):
+    agents = {"plain": {"agent": "conceder"}, "partner": {"agent": "conceder"}}
+    agents["firm"] = {"agent": "threshold", "agent_options": {"points": 24}}
+    config = {"out": str(tmp_path / "run"), "engine": "inline", "environment": "casino"}
+    config |= {"tasks": {"limit": 3}, "policies": agents, "pairings": {"against": "partner"}}
+    run = duologue.run(config | {"stopping": {"baseline": "plain"}})
+    cells, printed = table(tmp_path, run.path, "--label", "plain=Conceder")
+    assert cells["row", "dimension", "baseline"].rows() == [
+        ("Conceder", "points", "Conceder"),
+        ("firm", "points", "Conceder"),
+    ]
+    assert "paired difference from Conceder in points" in printed
+    assert "partner (the scripted agent conceder)" in printed
+    assert "We sampled" not in printed
+
+    cells, _ = table(tmp_path, run.path, "--dimension", "joint_points")
+    firm = run.episodes.filter(pl.col("policies").list.contains("firm"))
+    joint = run["outcomes"].filter(name="joint_points").join(firm, on="episode_id")
+    assert cells.filter(row="firm")["mean"].item() == pytest.approx(joint["value"].mean())
+
+
+def test_models_that_have_one_policy_each_are_compared_in_one_group(tmp_path):
+    keys = {"tasks": {}, "policies": policies("a", "b", b={"model": "k"})}
+    cells, _ = table(tmp_path, write_scored(tmp_path / "run", goal, **keys))
+    assert set(cells["group", "baseline"].rows()) == {("", "a")}

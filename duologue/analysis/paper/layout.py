@@ -27,7 +27,20 @@ class Group(NamedTuple):
 
 def groups_of(study: Study, judge: str | None, by: str | None, rows_by: str | None) -> list[Group]:
     """In the order of the runs, and of the policies in their configs."""
-    by, panels = by or GROUP_TAG, _panels_of(study, judge)
+    if by is not None:
+        return _groups_by(study, judge, by, rows_by)
+    groups = _groups_by(study, judge, GROUP_TAG, rows_by)
+    # Where each model has one policy, groups would leave nothing to compare.
+    rows = [row for group in groups for row in group.rows.values()]
+    is_one_each = len(set(rows)) == len(rows) == len(groups) > 1
+    is_tagged = any(GROUP_TAG in _tags(run, own) for run in study.runs for own in run.policies)
+    if is_one_each and not is_tagged and len(_panels_of(study, judge)) == 1:
+        return _groups_by(study, judge, NO_GROUPS, rows_by)
+    return groups
+
+
+def _groups_by(study: Study, judge: str | None, by: str, rows_by: str | None) -> list[Group]:
+    panels = _panels_of(study, judge)
     for option, key in (("groups", by), ("rows", rows_by)):
         if key not in (None, GROUP_TAG, NO_GROUPS):
             _check_key(option, key or "", study)
@@ -100,7 +113,8 @@ def _lookups(key: str, run: StudyRun, policy: str) -> Iterator[Any]:
     yield _tags(run, policy).get(key, _ABSENT)
     key = re.sub(r"^(stages\.[^.]+\.)?(policies\.[^.]+\.)?", "", key)
     if key == "model":  # Two configs may give one name to different models.
-        yield run.policies[policy].player.model.get("model") or "no model"
+        player = run.policies[policy].player
+        yield "Scripted agents" if player.is_scripted else player.model.get("model") or "no model"
     for value in (_settings(run, policy), run.manifest.config):
         for step in key.split("."):
             value = value.get(step, _ABSENT) if isinstance(value, dict) else _ABSENT

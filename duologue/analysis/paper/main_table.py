@@ -6,6 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from duologue.analysis.paper.layout import Group
+from duologue.analysis.paper.outcomes import outcome_names, with_outcomes
 from duologue.analysis.stats.flags import flags, listed
 from duologue.analysis.stats.leaderboard import leaderboard
 from duologue.analysis.stats.means import COUNTS, mean_table
@@ -17,7 +18,9 @@ from duologue.analysis.stats.results import (
     find_policy,
 )
 from duologue.analysis.stats.stopped import stopped_runs
+from duologue.analysis.study import Panel
 from duologue.errors import InputError, suggest
+from duologue.judging.rules import RULES
 
 DECIMALS = 2
 HIGHER, LOWER = "*", "†"
@@ -38,7 +41,9 @@ def main_table(
     groups: Sequence[Group], baseline: str | None, dimensions: Sequence[str] = ()
 ) -> MainTable:
     """`baseline` is a row's label or a policy's name. By default it is each group's plainest."""
-    columns = _columns(groups, dimensions)
+    outcomes = outcome_names(groups)
+    groups = [with_outcomes(group, dimensions) for group in groups]
+    columns = _columns(groups, dimensions, outcomes)
     if baseline is not None and not any(_named(group, baseline) for group in groups):
         rows = dict.fromkeys(row for group in groups for row in group.rows.values())
         raise InputError(f"baseline: No row is named '{baseline}'. {suggest(baseline, rows)}")
@@ -52,22 +57,23 @@ def main_table(
     runs = {run.name: run for group in groups for run in group.panel.runs}.values()
     warnings += (one for run in runs for one in run.manifest.warnings)
     cells = pl.concat(frames)
-    return MainTable(
-        cells, _caption(groups, cells) + explain_headings(columns), list(dict.fromkeys(warnings))
-    )
+    caption = _caption(groups, cells) + explain_headings(columns)
+    if shown := [one for one in columns if one in outcomes]:
+        caption += f" These are outcomes of the seat's whole episode: {', '.join(shown)}."
+    return MainTable(cells, caption, list(dict.fromkeys(warnings)))
 
 
-def _columns(groups: Sequence[Group], wanted: Sequence[str]) -> list[str]:
+def _columns(groups: Sequence[Group], wanted: Sequence[str], outcomes: Sequence[str]) -> list[str]:
     every = dict.fromkeys(name for group in groups for name in group.panel.score_names)
     found = []
     for name in wanted:
         matches = (find_dimension(group.panel, name) for group in groups)
         if not (match := next(filter(None, matches), None)):
-            raise InputError(
-                f"dimension: The judge does not score '{name}'. {suggest(name, every)}"
-            )
+            hint = suggest(name, [*every, *outcomes])
+            raise InputError(f"dimension: The judge does not score '{name}'. {hint}")
         found.append(match)
-    return list(dict.fromkeys(found or every))
+    # The mean of one dimension is that dimension.
+    return list(dict.fromkeys(found)) or list(every)[: 1 if len(every) == 2 else None]
 
 
 def _named(group: Group, name: str) -> str | None:
@@ -141,10 +147,16 @@ def _warnings(
         yield f"Too few seats match the baseline's for a test of {listed(untested)}."
 
 
+def _scorer(panel: Panel) -> str:
+    return "the game's rules" if panel.judge.model.get("model") == RULES else panel.label
+
+
 def _caption(groups: Sequence[Group], cells: pl.DataFrame) -> str:
-    judges = listed(group.panel.label for group in groups)
+    judges = listed(_scorer(group.panel) for group in groups)
+    if all(len(group.rows) == 1 for group in groups):
+        return f"Mean scores by {judges}, over N scored seats."
     within = " of its group" * (len(groups) > 1)
-    baselines = cells["baseline"].drop_nulls()
+    baselines = cells.filter(pl.col("row").n_unique().over("group") > 1)["baseline"].drop_nulls()
     stopped = any(any(stopped_runs(group.panel)) for group in groups)
     return (
         f"Mean scores by {judges}, over N scored seats. Bold is the highest mean{within}, which "

@@ -63,9 +63,9 @@ def _stopping(panel: Panel) -> Iterator[Note]:
     if any(stopped_runs(panel)):
         yield Note(
             "With stopping, the scores decide how many episodes a policy plays. The intervals of "
-            "the leaderboard, the pairings and the paired differences are widened for that, and no "
-            "others are. A policy that stopped early tends to seem further from the baseline than "
-            "it is."
+            "mean scores and of paired differences are widened for that, wherever they are shown. "
+            "Those of skill, outcomes and other figures are not. A policy that stopped early tends "
+            "to seem further from the baseline than it is."
         )
 
 

@@ -26,6 +26,7 @@ def clustered_means(
     value: str,
     by: str | Sequence[str] = (),
     seeds: Sequence[str] = (),
+    alpha: float = ALPHA,
 ) -> pl.DataFrame:
     """`by`, then `mean`, `low`, `high` and `n`, over the rows that have a `value`.
 
@@ -47,7 +48,7 @@ def clustered_means(
         .collect()
     )
     names = {f"_{index}": key for index, key in enumerate(keys)}
-    return means_of_cells(cells, [*names, "_all"], seeds).drop("_all").rename(names)
+    return means_of_cells(cells, [*names, "_all"], seeds, alpha).drop("_all").rename(names)
 
 
 def totals(rows: pl.LazyFrame, by: Sequence[str], dimensions: Sequence[str]) -> pl.DataFrame:

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from duologue.analysis.stats.intervals import ALPHA, SCENARIO, means_of_cells
+from duologue.analysis.stats.intervals import SCENARIO, means_of_cells
 from duologue.analysis.stats.means import COUNTS, SLOT, keyed_seats
 from duologue.analysis.stats.seats import SEED
-from duologue.analysis.stats.stopped import look_share
+from duologue.analysis.stats.stopped import mean_alpha
 from duologue.analysis.study import Panel
 
 # One policy that has met few scenarios is left unranked, and does not shrink the others' tasks.
@@ -43,7 +43,7 @@ def leaderboard(
     elif overlap.is_everything:
         shared = own.filter(pl.col("policy").is_in(overlap.policies))
     else:
-        shared = _means_on(overlap, seats, ALPHA * look_share(panel))
+        shared = _means_on(overlap, seats, mean_alpha(panel))
     table = own.join(
         shared.select("policy", pl.col(figures).name.prefix("shared_")), on="policy", how="left"
     ).select(

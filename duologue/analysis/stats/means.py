@@ -6,7 +6,7 @@ import polars as pl
 from scipy.special import stdtrit
 
 from duologue.analysis.stats.intervals import ALPHA, SCENARIO, means_of_cells, totals
-from duologue.analysis.stats.stopped import look_share
+from duologue.analysis.stats.stopped import mean_alpha
 from duologue.analysis.study import Panel
 from duologue.analysis.summary import PAIRING
 from duologue.store.task_table import read_task_table
@@ -31,7 +31,7 @@ def mean_table(panel: Panel, by: Sequence[str]) -> pl.DataFrame:
     """
     keys = [*by, "dimension"]
     cells = totals(panel.scored_seats, by, panel.score_names)
-    means = means_of_cells(cells, keys, alpha=ALPHA * look_share(panel))
+    means = means_of_cells(cells, keys, alpha=mean_alpha(panel))
     scored, failed = pl.col("scored"), pl.col("failed")
 
     def if_failures_scored(end: str) -> pl.Expr:
@@ -91,11 +91,12 @@ def benchmark_table(panel: Panel) -> pl.DataFrame:
 
 def task_texts(panel: Panel) -> pl.DataFrame:
     """A hash of each run's tasks, since two sources can give one id to different tasks."""
+    relationship = pl.col("relationship").fill_null(0)  # As an earlier release stored it.
     return pl.concat(
         pl.DataFrame(read_task_table(run.folder)).select(
             "task_id",
             run=pl.lit(run.name),
-            _text=pl.struct("relationship", "scenario", "goals", "characters", "data").hash(),
+            _text=pl.struct(relationship, "scenario", "goals", "characters", "data").hash(),
         )
         for run in panel.runs
     )

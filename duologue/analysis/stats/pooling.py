@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import polars as pl
 
 from duologue.analysis.stats.seats import PARTNER_SEED, SEED, study_name, transcript_hashes
-from duologue.analysis.summary import MIXED, PAIRING
+from duologue.analysis.summary import PAIRING
+from duologue.core.tasks import MIXED
 from duologue.store.manifest import Manifest
 from duologue.store.retired import takes_part
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import polars as pl
 
 from duologue.analysis.stats.identity import StudyPolicy
-from duologue.analysis.summary import MIXED, OVERALL, PAIRING, seats
+from duologue.analysis.summary import OVERALL, PAIRING, seats
+from duologue.core.tasks import MIXED
 from duologue.judging.judging import judging_id, judging_kind
 from duologue.store.snapshot import Snapshot
 

@@ -10,13 +10,19 @@ from duologue.analysis.stats.flags import listed
 from duologue.analysis.stats.headers import pivot, select_columns
 from duologue.analysis.stats.means import COUNTS
 from duologue.analysis.stats.results import Results, explain_headings, heading, results_of
-from duologue.analysis.stats.stopped import describe_rule, for_display, named_looks, stopped_runs
+from duologue.analysis.stats.stopped import (
+    describe_rule,
+    for_display,
+    named_looks,
+    stopped_runs,
+    widened,
+)
 from duologue.analysis.study import Study
 from duologue.analysis.summary import PLAYERS
 
 _INTERVALS = (
-    "Intervals are 95%, clustered by scenario, and missing where scenarios do not differ. Counts "
-    "are of seats."
+    "Counts are of seats. Intervals are 95%, clustered by scenario, and missing where scenarios do "
+    "not differ."
 )
 _BOUNDS = " The worst and best cases give each failed seat an end of the scale."
 _AFTER_STOPPING = (
@@ -70,7 +76,7 @@ def _stopping(study: Study) -> Iterator[Block]:
             name, title = "stopping", "What stopped, and why"
             if len(study.runs) > 1:
                 name, title = f"{name}-{run.name}", f"{title}: {run.name}"
-            yield Table(name, title, frame, describe_rule(record))
+            yield Table(name, title, frame, describe_rule(record, run.policy_names))
 
 
 def _not_comparable(num_panels: int) -> str:
@@ -91,7 +97,7 @@ def _leaderboard(results: Results, brief: bool) -> Iterator[Block]:
     table = table.join(own.select("policy", "worst", "best"), on="policy", maintain_order="left")
     shared = [f"shared_{one}" for one in _MEAN] if overlap and not overlap.is_everything else []
     unranked = table.filter(pl.col("rank").is_null())["policy"]
-    caption = f"Judge: {results.panel.label}. {_INTERVALS}"
+    caption = f"Judge: {results.panel.label}. {_INTERVALS}{widened(results.panel)}"
     if overlap:
         where = "in self-play" if overlap.is_self_play else "with the same partners"
         caption += (
@@ -133,7 +139,10 @@ def _leaderboard(results: Results, brief: bool) -> Iterator[Block]:
     if not brief:
         columns = ["policy", "dimension", *_MEAN, *COUNTS, *bounds]
         yield Table(
-            "means", "Every dimension, with intervals", select_columns(means, columns), _INTERVALS
+            "means",
+            "Every dimension, with intervals",
+            select_columns(means, columns),
+            _INTERVALS + widened(results.panel),
         )
     # It gives the same means another interval, so it is not shown beside them.
     if results.benchmark.height and not brief:
@@ -164,7 +173,7 @@ def _pairings(results: Results, brief: bool) -> Iterator[Block]:
         matrix = pivot(table, "partner", "mean", COUNTS, is_sorted=True)
         yield Table("pairing-matrix", "Pairing matrix", matrix, caption)
     columns = ["policy", "partner", *_MEAN, *COUNTS, *(bounds := _bounds(table))]
-    caption = _INTERVALS + _BOUNDS * bool(bounds)
+    caption = _INTERVALS + widened(results.panel) + _BOUNDS * bool(bounds)
     yield Table(
         "pairings", f"{name} by pairing", select_columns(table, columns, mean=name), caption
     )

@@ -1,6 +1,6 @@
 """What `stopping` decided, in words and tables, and the intervals that its runs need."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -65,16 +65,17 @@ def for_display(looks: pl.DataFrame, rule: StoppingRule, retired: Collection[str
     ).rename(str.capitalize)
 
 
-def describe_rule(record: Stopping) -> str:
+def describe_rule(record: Stopping, names: Mapping[str, str]) -> str:
+    """`names` gives each policy's name as it is shown."""
     rule, count = record.rule, len(record.comparisons)
     margin = f", or lies within ±{rule.margin:g}" if rule.margin else ""
     partial = (
-        f" The looks at {', '.join(record.partial)} do not cover the same partners and tasks as "
-        "the table of differences, because of an earlier config or of --drop."
+        f" The looks at {', '.join(names[one] for one in record.partial)} do not cover the same "
+        "partners and tasks as the table of differences, because of an earlier config or of --drop."
     )
     failures = "allow for any score in" if rule.failures == "worst_case" else "leave out"
     return (
-        f"A policy stops once the interval of its difference from {rule.baseline} in "
+        f"A policy stops once the interval of its difference from {names[rule.baseline]} in "
         f"{rule.dimension}, by judge {rule.judge}, excludes 0{margin}. The intervals hold together "
         f"with {100 * (1 - rule.alpha):g}% confidence over {count:,} comparison(s) and all their "
         f"looks, and {failures} failed seats. Stopping has taken {sum(record.skipped.values()):,} "
@@ -89,6 +90,17 @@ def stopped_runs(panel: "Panel") -> Iterator[tuple["StudyRun", Stopping]]:
 def look_share(panel: "Panel") -> float:
     """The part of alpha that an interval may spend if the scores chose the sample's size."""
     return min((record.rule.share(1) for _, record in stopped_runs(panel)), default=1)
+
+
+def mean_alpha(panel: "Panel") -> float:
+    """The error rate of the interval of a mean score, wherever that is shown."""
+    return ALPHA * look_share(panel)
+
+
+def widened(panel: "Panel") -> str:
+    """A sentence for the caption of intervals that have `mean_alpha`, or nothing."""
+    text = " Those of scores are widened for the repeated looks of early stopping."
+    return text * any(stopped_runs(panel))
 
 
 def difference_alpha(panel: "Panel") -> float:

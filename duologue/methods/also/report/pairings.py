@@ -22,14 +22,15 @@ from duologue.analysis.stats.means import COUNTS
 from duologue.analysis.stats.paired import matched_seats
 from duologue.analysis.stats.results import against_baseline
 from duologue.analysis.stats.seats import SEED
+from duologue.analysis.stats.stopped import stopped_runs
 from duologue.analysis.study import Panel
 from duologue.analysis.summary import PAIRING
 
 NUM_RESAMPLES = 2000
 BOOTSTRAP = (
     f"The bootstrap interval resamples scenarios {NUM_RESAMPLES:,} times. It is meant as 95%, but "
-    "covers about 93% with 14 scenarios. It cannot cover training seeds, so a policy with several "
-    "has none."
+    "covers about 93% with 14 scenarios. It cannot cover training seeds or early stopping, so a "
+    "policy with several seeds has none, and nor has a run with stopping."
 )
 _ENDS = ["bootstrap_low", "bootstrap_high"]
 _SEATED = ["Seat 0", "Seat 1"]
@@ -52,14 +53,14 @@ def bootstrap(totals: list[float], sizes: list[int]) -> tuple[float | None, floa
 
 
 def bootstrapped(
-    rows: pl.DataFrame, value: pl.Expr, by: Sequence[str], has_seeds: pl.Expr
+    rows: pl.DataFrame, value: pl.Expr, by: Sequence[str], has_none: pl.Expr
 ) -> pl.DataFrame:
-    """`by`, `bootstrap_low` and `bootstrap_high`, without the groups that `has_seeds` marks."""
+    """`by`, `bootstrap_low` and `bootstrap_high`, without the groups that `has_none` marks."""
     cells = (
         rows.filter(value.is_not_null())
         .group_by(*by, "scenario_id")
         .agg(total=value.sum(), size=pl.len())
-        .filter(~has_seeds)
+        .filter(~has_none)
         .sort("scenario_id")
         .group_by(by)
         .agg("total", "size")
@@ -80,9 +81,9 @@ def episode_differences(panel: Panel, wanted: str | None, tag: Tag) -> Iterator[
     if table.is_empty():
         return
     seeded = with_several_seeds(panel)
-    has_seeds = pl.col("policy").is_in(seeded) | (baseline in seeded)
+    has_none = pl.col("policy").is_in(seeded) | (baseline in seeded or any(stopped_runs(panel)))
     gain = pl.col("difference").struct["overall"]
-    intervals = bootstrapped(matched_seats(panel, baseline), gain, by, has_seeds)
+    intervals = bootstrapped(matched_seats(panel, baseline), gain, by, has_none)
     table = table.join(intervals, on=by, how="left", maintain_order="left")
     counts = ["pairs", *COUNTS, *(f"baseline_{count}" for count in COUNTS)]
     caption = (
@@ -121,7 +122,8 @@ def episode_means(panel: Panel, tag: Tag) -> Iterator[Block]:
         ),
     )
     has_seeds = pl.any_horizontal(pl.col(_SEATED).is_in(with_several_seeds(panel)))
-    intervals = bootstrapped(episodes, pl.col("overall"), _ROW, has_seeds).rename(
+    has_none = has_seeds | any(stopped_runs(panel))
+    intervals = bootstrapped(episodes, pl.col("overall"), _ROW, has_none).rename(
         {f"bootstrap_{end}": f"Overall, bootstrap {end}" for end in ("low", "high")}
     )
     caption = (

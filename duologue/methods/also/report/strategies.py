@@ -6,7 +6,14 @@ import polars as pl
 
 from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.frames import INTERVALS, Tag, means, seat_counts, stored_counts, with_headers
+from duologue.analysis.frames import (
+    Tag,
+    score_intervals,
+    score_means,
+    seat_counts,
+    stored_counts,
+    with_headers,
+)
 from duologue.analysis.stats.seats import SEED
 from duologue.analysis.study import Panel
 from duologue.methods.also.report.steps import SEAT, Steps
@@ -48,14 +55,14 @@ def strategy_means(frequent: pl.DataFrame, panel: Panel, tag: Tag) -> Iterator[B
     if not seats["overall"].count():
         return
     counts = seats.group_by(by).agg(stored_counts())
-    overall = means(seats, "overall", by, OVERALL)
+    overall = score_means(panel, seats, "overall", by, OVERALL)
     table = counts.join(overall.drop("n"), on=by, how="left").sort(
         "policy", OVERALL, "strategy", descending=[False, True, False], nulls_last=True
     )
     caption = (
         f"Each seat counts for its most frequent strategy, and is scored by {panel.label}. "
         "Strategies were chosen by how the conversation was going, so a difference is not their "
-        f"effect. {INTERVALS}"
+        f"effect. {score_intervals(panel)}"
     )
     scored = table.drop_nulls(OVERALL)
     policies, cut = charts.first_names(scored["policy"], MAX_POLICIES)

@@ -9,12 +9,12 @@ from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Note, Table
 from duologue.analysis.frames import (
     HIGH,
-    INTERVALS,
     LOW,
     Tag,
     header,
     headline,
-    means,
+    score_intervals,
+    score_means,
     stored_counts,
     unplayed_seats,
     unplayed_warning,
@@ -83,7 +83,7 @@ def type_scores(
     table = (
         with_planned(counts, pl.when(unplayed=0).then(0))
         .drop("unplayed")
-        .join(means(seats, score, by, name).drop("n"), on=by, how="left")
+        .join(score_means(panel, seats, score, by, name).drop("n"), on=by, how="left")
         .sort(by)
         .cast({"type": pl.String})
     )
@@ -92,8 +92,8 @@ def type_scores(
     kinds = table["type"].unique(maintain_order=True).to_list()
     figure = charts.grouped_bars(table, "type", kinds, name, policies, labels.credit)
     title = f"{header(score)} by type of scenario"
-    yield Chart(*tag("type-means-chart", title), figure, f"{caption} {INTERVALS}{cut}")
-    caption += f" {INTERVALS}{unplayed_warning(panel)}"
+    yield Chart(*tag("type-means-chart", title), figure, f"{caption} {score_intervals(panel)}{cut}")
+    caption += f" {score_intervals(panel)}{unplayed_warning(panel)}"
     yield Table(*tag("type-means", title), with_headers(table), caption)
     if table["policy"].n_unique() > 1:
         baseline, _ = against_baseline(replace(panel, dimensions=()), baseline)
@@ -154,7 +154,7 @@ def _paired(
     caption = (
         f"{credit} Seats are matched as for the paired differences. A pair is two seats or, in "
         "self-play, two conversations, each as the mean of its seats. The other counts are of "
-        f"seats. {INTERVALS}"
+        f"seats. {score_intervals(panel)}"
     )
     table = _differences_by_type(panel, pairs["type"].unique(), baseline).join(spread, on=by)
     table = with_headers(table.sort(by).cast({"type": pl.String}).rename({"match": "matched"}))

@@ -9,7 +9,14 @@ from matplotlib.figure import Figure
 
 from duologue.analysis import charts
 from duologue.analysis.blocks import Block, Chart, Table
-from duologue.analysis.frames import INTERVALS, Tag, header, means, seat_counts, with_headers
+from duologue.analysis.frames import (
+    Tag,
+    header,
+    score_intervals,
+    score_means,
+    seat_counts,
+    with_headers,
+)
 from duologue.analysis.study import Panel, StudyRun, of_job
 from duologue.methods.toma.report.lookahead import COSTS, SEARCH, cost_of
 from duologue.store.dataset import DEFAULT_NAMES, DatasetManifest, read_dataset_manifest
@@ -27,7 +34,7 @@ def search_blocks(runs: Sequence[StudyRun], panel: Panel, tag: Tag) -> Iterator[
     score, name = panel.main_score, header(panel.main_score)
     others = [one for one in dict.fromkeys([*panel.dimensions[:3], "overall"]) if one != score]
     rows = [{"policy": policy} | cell for policy, cell in cells.items()]
-    scores = means(panel.seats, score, ["policy"], name)
+    scores = score_means(panel, panel.seats, score, ["policy"], name)
     table = (
         seat_counts(panel, ["policy"])
         .join(pl.DataFrame(rows, infer_schema_length=None), on="policy", how="left")
@@ -38,7 +45,8 @@ def search_blocks(runs: Sequence[StudyRun], panel: Panel, tag: Tag) -> Iterator[
     )
     caption = (
         f"Scores by {panel.label}, over all of a policy's partners. Calls and tokens are those of "
-        f"the lookahead that made its training data. Horizon 0 keeps a random pair. {INTERVALS}"
+        f"the lookahead that made its training data. Horizon 0 keeps a random pair. "
+        f"{score_intervals(panel)}"
     )
     tuned = table.drop_nulls(["K", name])
     if varied := [letter for letter in SEARCH.values() if tuned[letter].n_unique() > 1]:
