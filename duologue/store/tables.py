@@ -60,7 +60,8 @@ TASKS = pa.schema(
         "source": _TEXT,
         #: The scenario's category, if it has one.
         "category": _TEXT,
-        #: 0 stranger, 1 know by name, 2 acquaintance, 3 friend, 4 romantic, 5 family.
+        #: 0 stranger, 1 know by name, 2 acquaintance, 3 friend, 4 romantic, 5 family. Null in a
+        #: game, and for an imported episode that does not say.
         "relationship": _INT,
         #: The situation, with its markup.
         "scenario": _TEXT,

@@ -309,7 +309,11 @@ def table(
     ] = None,
     dimension: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="A dimension to show as a column.", show_default="all"),
+        typer.Option(
+            metavar="NAME",
+            help="A dimension or a game's outcome to show as a column.",
+            show_default="all",
+        ),
     ] = None,
     judge: Annotated[
         str | None,
