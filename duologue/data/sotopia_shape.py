@@ -40,6 +40,7 @@ def sotopia_row(one: Exported) -> dict[str, Any]:
     task, moves = one.episode.task, one.episode.moves
     names, whole = task.names, judge_view(task).participants
     rewards = [_rewards(one.scores, seat) for seat in range(len(names)) if one.scores]
+    unknown = {} if task.is_relationship_known else {"relationship_known": False}
     return {
         "episode_id": one.id,
         "environment_id": task.scenario.id,
@@ -59,7 +60,8 @@ def sotopia_row(one: Exported) -> dict[str, Any]:
         ),
         "reasoning": _reasoning(one),
         "rewards": rewards,
-    } | ({} if task.is_relationship_known else {"relationship_known": False})
+        **unknown,
+    }
 
 
 def _rewards(scores: Sequence[Score], seat: int) -> dict[str, float]:
