@@ -63,16 +63,22 @@ check: install
 test-vllm: .venv-vllm/.patched
 	PYTHONDONTWRITEBYTECODE= $(VLLM_BIN)/pytest -m vllm -s tests/serving/test_vllm_*.py
 
-# The `sotopia` package, which the benchmarks compare with, needs an environment of its own.
+# The `sotopia` package and Inspect AI, which the benchmarks compare with, each need an environment.
 .venv-peer/.installed:
 	$(PYTHON) -m venv .venv-peer
 	.venv-peer/bin/pip install --quiet --upgrade pip
 	.venv-peer/bin/pip install --quiet sotopia==0.1.5
 	touch $@
 
+.venv-inspect/.installed:
+	$(PYTHON) -m venv .venv-inspect
+	.venv-inspect/bin/pip install --quiet inspect-ai==0.3.299 openai
+	touch $@
+
 # An environment is built only if a part that needs it will run.
 needed_by = $(if $(PARTS),$(if $(filter $(1),$(PARTS)),$(2)),$(2))
 
 bench: install $(call needed_by,speed endpoint,.venv-peer/.installed) \
+		$(call needed_by,speed,.venv-inspect/.installed) \
 		$(call needed_by,vllm expected_scores,.venv-vllm/.patched)
 	$(BIN)/python -m benchmarks $(PARTS)

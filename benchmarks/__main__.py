@@ -1,4 +1,4 @@
-"""`make bench`: Duologue beside the `sotopia` package. docs/benchmarks.md has the method."""
+"""`make bench`: prints each figure of docs/benchmarks.md, and fails if it misses its target."""
 
 import argparse
 import os
@@ -12,7 +12,7 @@ from benchmarks.admission import admission
 from benchmarks.bare_http import overhead
 from benchmarks.bounded_memory import bounded_memory
 from benchmarks.cpu_vllm import measure_vllm
-from benchmarks.endpoint_jobs import Measured, run_duologue, run_peer, run_sweep
+from benchmarks.endpoint_jobs import Measured, run_duologue, run_inspect, run_peer, run_sweep
 from benchmarks.full_rate import full_rate
 from benchmarks.harness import first_release
 from benchmarks.learning import learning
@@ -40,16 +40,17 @@ def _steady_run(repeats: int) -> Measured:
 
 
 def speed() -> Iterator[Row]:
-    peer = {batch: run_peer(batch, batch).episodes_per_s for batch in PEER_BATCHES}
-    best = max(peer, key=peer.__getitem__)
+    """A peer is tried at several numbers of episodes in flight, and its best counts."""
     ours = _steady_run(20).episodes_per_s
-    yield Row(
-        "20-turn judged episodes a second, 200 ms mock",
-        ", ".join(f"{rate:.1f} at batch {batch}" for batch, rate in peer.items()),
-        f"{ours:.1f}, or {ours / peer[best]:.1f}x",
-        "5x",
-        ours >= 5 * peer[best],
-    )
+    for name, run, target in (("`sotopia`", run_peer, 5), ("Inspect AI", run_inspect, None)):
+        peer = {batch: run(batch, batch).episodes_per_s for batch in PEER_BATCHES}
+        ratio = ours / max(peer.values())
+        yield Row(
+            f"20-turn judged episodes a second, 200 ms mock, beside {name}",
+            ", ".join(f"{rate:.1f} with {batch} in flight" for batch, rate in peer.items()),
+            f"{ours:.1f}, or {ratio:.1f}x",
+            *((f"{target}x", ratio >= target) if target else ("", None)),
+        )
     limits = {"concurrency": CONCURRENCY, "max_concurrency": CONCURRENCY}
     yield _beside_first_release(
         "episodes", lambda: run_duologue(450, repeats=8, **limits).episodes_per_s

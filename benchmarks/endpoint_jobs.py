@@ -1,4 +1,4 @@
-"""Duologue and the `sotopia` package, each playing 20-turn judged episodes against the mock."""
+"""Duologue, the `sotopia` package and Inspect AI, each playing 20-turn judged episodes."""
 
 import json
 import os
@@ -13,7 +13,7 @@ import duologue
 from benchmarks.harness import ROOT, mock_endpoint, mock_stats, peak_memory_of_job
 
 CALLS_PER_EPISODE = 21
-PEER_PYTHON = ROOT / ".venv-peer/bin/python"
+PEER_PYTHON, INSPECT_PYTHON = ROOT / ".venv-peer/bin/python", ROOT / ".venv-inspect/bin/python"
 
 
 class Measured(NamedTuple):
@@ -89,6 +89,16 @@ def run_sweep() -> Measured:
         peak = peak_memory_of_job(config, Path(scratch))
         run = duologue.open_run(f"{scratch}/run")
         return Measured(run.counts["judge:judge"].ok, mock_stats(url), peak)
+
+
+def run_inspect(num_episodes: int, num_connections: int) -> Measured:
+    with mock_endpoint() as url:
+        script = ROOT / "benchmarks/peer_inspect.py"
+        command = [INSPECT_PYTHON, "-P", script, url, num_episodes, num_connections]
+        printed = subprocess.check_output(list(map(str, command)), text=True)
+        if json.loads(printed.splitlines()[-1]) != num_episodes:
+            raise SystemExit(f"Inspect did not score every episode: {printed}")
+        return Measured(num_episodes, mock_stats(url))
 
 
 def run_peer(num_episodes: int, batch: int, *mock_options: object) -> Measured:
