@@ -18,6 +18,7 @@ from duologue.report.overview import overview
 from duologue.report.throughput import throughput
 from duologue.report.transcripts import read_transcripts
 from duologue.report.usage import usage
+from duologue.store.run import MAX_READS, kept_merging
 from duologue.store.snapshot import UNREADABLE
 
 
@@ -38,7 +39,7 @@ def build_report(
     selection: PolicySelection | None = None,
 ) -> Report:
     """From one snapshot of each run, and again if a job compacted its parts away meanwhile."""
-    while True:
+    for _ in range(MAX_READS):
         study = Study.open(paths, selection)
         try:
             sections = [
@@ -61,6 +62,7 @@ def build_report(
             raise
         named = list(_with_unique_names(_with_warnings(sections)))
         return Report(_title(study), named, transcripts, study)
+    raise kept_merging(", ".join(paths))
 
 
 def method_sections(study: Study, baseline: str | None = None) -> list[Section]:

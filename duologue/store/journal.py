@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, count
 from uuid import uuid4
@@ -138,7 +138,7 @@ class JournalShard:
         return {name: msgspec.msgpack.encode([Batch.of(entries)])}
 
 
-def prune_journal(folder: Folder, done: set[str]) -> None:
+def prune_journal(folder: Folder, done: Container[str]) -> None:
     JournalShard(new_shard_name()).adopt(folder, lambda id: id not in done)
     if not folder.names(DIRECTORY):
         folder.delete_directory(DIRECTORY)

@@ -18,8 +18,8 @@ from duologue.store.folder import Folder
 from duologue.store.tables import CORE_TABLES, unit_tables
 
 # Bounds the memory that writing a part needs, however large the part.
-ROW_GROUP_BYTES = 8 * 2**20
-READ_BATCH_ROWS, READ_BATCH_BYTES = 1024, 2**21
+ROW_GROUP_BYTES = 2 * 2**20
+READ_BATCH_ROWS, READ_BATCH_BYTES = 1024, 2**19
 # Each part names the tables of its commit, so that a reader notices when one has been lost.
 SIBLINGS = b"duologue.tables"
 OLDEST_OPEN, FIRST_MERGED = b"duologue.oldest_open", b"duologue.first_merged"
@@ -87,6 +87,8 @@ def encode_commit(
     for table, name, schema in commit.parts(tables, schemas.__getitem__):
         _write_parquet(buffer := pa.BufferOutputStream(), schema, tables[table])
         files[name] = buffer.getvalue().to_pybytes()
+    del tables
+    pa.default_memory_pool().release_unused()
     return files
 
 

@@ -132,8 +132,12 @@ def read_consistently(folder: Folder, read: Callable[[Snapshot], T]) -> T:
                 raise
             Snapshot(folder).check_parts()
             raise InputError(f"{folder.label}: a table cannot be read: {error}") from None
-    raise RunError(
-        f"{folder.label}: a job merged its parts during each of {MAX_READS} tries to read them. "
+    raise kept_merging(folder.label)
+
+
+def kept_merging(label: str) -> RunError:
+    return RunError(
+        f"{label}: a job merged its parts during each of {MAX_READS} tries to read them. "
         "Run this command again when the job has ended, or on a copy of the folder."
     )
 

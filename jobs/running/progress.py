@@ -15,7 +15,8 @@ from duologue.agents.play import Play
 from duologue.core.units import Totals
 from duologue.core.usage import Usage
 
-RATE_WINDOW_S = 30
+# The rate is over this time, or over as much longer as it takes a slow model to end these calls.
+RATE_WINDOW_S, RATE_WINDOW_CALLS = 30, 10
 LINE_INTERVAL_S = 10
 
 
@@ -61,7 +62,10 @@ class Progress:
         self.tokens += sum(used.tokens for used in usage.values())
         now = self._clock()
         self._samples.append((now, self.calls))
-        while len(self._samples) > 2 and now - self._samples[1][0] > RATE_WINDOW_S:
+        while len(self._samples) > 2:
+            at, calls = self._samples[1]
+            if now - at <= RATE_WINDOW_S or self.calls - calls < RATE_WINDOW_CALLS:
+                break
             self._samples.popleft()
 
     @property

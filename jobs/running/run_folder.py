@@ -150,7 +150,7 @@ def begin(job: JobKind, manifest: Manifest, served: dict[str, str]) -> Manifest:
 def finish(folder: Folder, manifest: Manifest) -> None:
     compact(folder)
     snapshot = Snapshot(folder)
-    prune_journal(folder, snapshot.done)  # type: ignore[arg-type]
+    prune_journal(folder, snapshot.done)
     planned = {kind: counts.planned for kind, counts in manifest.counts.items()}
     judgings = planned.keys() & map(judging_kind, manifest.fingerprint.judges)
     if judgings and Play.kind not in planned:  # Only now is it known how many episodes it took.

@@ -25,6 +25,14 @@ def test_time_left_is_known_before_any_unit_ends(progress):
     assert progress.line() == "0/20 units | 0 failed | 7.0 calls/s | 12,345 tokens | 0:00:20 left"
 
 
+def test_a_model_that_ends_a_call_a_minute_keeps_its_rate_between_calls():
+    now = 0
+    progress = Progress({"play": 10}, {"play": 20}, lambda: now)
+    for now in range(1, 1200):
+        progress.add_usage({"m": Usage(int(now % 60 == 0))})
+    assert progress.calls_per_s == pytest.approx(1 / 60, rel=0.1)
+
+
 def test_short_episodes_shorten_the_estimate(progress):
     before = progress.seconds_left
     for _ in range(4):

@@ -32,7 +32,7 @@ def load(tmp_path):
 
 @pytest.mark.parametrize("name", preset_names())
 def test_every_preset_loads(name):
-    config = loading.load(name)
+    config = loading.load(name, ["policies.plain.model=small"] * (name == "laptop"))
     if isinstance(config, Pipeline):
         assert [stage.config.out for stage in config.stages.values()] == [
             f"{config.out}/{one}" for one in config.stages

@@ -29,7 +29,7 @@ def models_of(preset, *overrides):
     return {one.model for job in jobs_of(preset, *overrides) for one in job.models.values()}
 
 
-@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("preset", sorted({*preset_names()} - {"laptop"}))  # It is only a base.
 def test_one_override_replaces_a_model_in_every_stage_and_alias(preset):
     """Only an entry that a preset writes out is overridden, and no two of those are one model."""
     written = {
