@@ -29,7 +29,8 @@ committer.COMMIT_INTERVAL_S, sizes.MAX_REPORT_INTERVAL_S = 0, 0.002
 
 
 def live_folder() -> Iterator[Row]:
-    with mock_endpoint("--latency-ms", 20) as url, tempfile.TemporaryDirectory() as scratch:
+    mock = mock_endpoint("--latency-ms", 20, "--max-seconds", 4 * 3600)
+    with mock as url, tempfile.TemporaryDirectory() as scratch:
         keys = {"engine": "inline", "repeats": 10_000, "max_turns": 2, "concurrency": 8}
         config, most = judged_episodes(url, out := f"{scratch}/run", 450, None, **keys), 0
         with running_job(config, Path(scratch), SHORT_INTERVALS) as job:

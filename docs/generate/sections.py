@@ -15,6 +15,9 @@ Classes = tuple[type[BaseModel], ...]
 SELECTORS = ("backend", "kind")
 # Larger bounds only keep a number within a machine word.
 LARGEST_SHOWN_BOUND = 10**9
+# Other sections refer to these.
+FIRST_SECTIONS = ("tasks", "models.NAME", "judge")
+MIN_SHARED_KEYS = 3
 
 
 class Sections:
@@ -23,6 +26,8 @@ class Sections:
     def __init__(self, validated_by: Mapping[str, Any] | None = None) -> None:
         self._validated_by = validated_by or {}
         self._headings: dict[Classes, str] = {}
+        # The heading under which each row first stood.
+        self._shown: dict[tuple[str, ...], str] = {}
 
     def describe(self, heading: str, path: str, classes: Classes) -> Iterator[str]:
         self._headings[classes] = heading
@@ -44,10 +49,24 @@ class Sections:
         for group, rows in sorted(groups.items(), key=lambda one: one[0] != classes):
             if group != classes:
                 yield f"With {_labels(group, _selector(classes))}:"
-            if rows:
-                yield table(("Key", "Default", "Meaning"), rows)
-        for section in below:
+            yield from self._rows(heading, rows)
+        for section in sorted(below, key=lambda one: one[1] not in FIRST_SECTIONS):
             yield from self.describe(*section)
+
+    def _rows(self, heading: str, rows: list[tuple[str, ...]]) -> Iterator[str]:
+        """Keys that an earlier section has too, with the same meaning, are only named."""
+        earlier: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+        for row in rows:
+            earlier[self._shown.setdefault(row, heading)].append(row)
+        shared = {
+            other: same
+            for other, same in earlier.items()
+            if other != heading and len(same) >= MIN_SHARED_KEYS
+        }
+        if own := [row for row in rows if self._shown[row] not in shared]:
+            yield table(("Key", "Default", "Meaning"), own)
+        for other, same in shared.items():
+            yield f"As in {link(other)}: {', '.join(row[0] for row in same)}."
 
     def _meaning(
         self,
