@@ -1,4 +1,7 @@
-"""S_div on real episodes with the real embedder, and on the same ones made to repeat themselves."""
+"""S_div on real episodes with the real embedder, and on the same ones made to repeat themselves.
+
+Paraphrases are made by rule: a new opening, shuffled sentences and swapped words.
+"""
 
 import asyncio
 import random

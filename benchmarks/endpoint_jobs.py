@@ -1,4 +1,13 @@
-"""Duologue, the `sotopia` package and Inspect AI, each playing 20-turn judged episodes."""
+"""Duologue, the `sotopia` package and Inspect AI, each playing 20-turn judged episodes.
+
+Times are taken on the mock's side, from the first request to the last reply. Duologue runs as a
+whole job with its journal, judge and Parquet on, and counts only if every call and score was
+stored.
+
+The mock's prefix cache credits the leading 64-character blocks that an earlier prompt had, and
+never evicts. Memory is the sum of the resident memory of the driver, Ray and all actors, sampled
+twice a second. Shared pages count once for each process.
+"""
 
 import json
 import os

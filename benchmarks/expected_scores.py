@@ -1,4 +1,8 @@
-"""Judges the same episode with and without `scoring: expected`, on `local` and on real vLLM."""
+"""Judges the same episode with and without `scoring: expected`, on `local` and on real vLLM.
+
+A model this small writes only a few characters as a reason, so the schema forces the mean length in
+SOTOPIA's published episodes. Each score is also computed from the logits of one plain forward pass.
+"""
 
 import json
 import os

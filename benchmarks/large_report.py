@@ -1,4 +1,7 @@
-"""Times `duologue report` on a million synthetic episodes: python -m benchmarks.large_report"""
+"""Times `duologue report` on a million synthetic episodes: python -m benchmarks.large_report
+
+The folder was just written, and so is cached. It has no raw replies or steps.
+"""
 
 import argparse
 import os

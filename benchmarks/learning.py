@@ -1,4 +1,10 @@
-"""Runs the preset casino/learn, in which SmolLM2-135M is tuned on its own play, on the CPU."""
+"""Runs the preset casino/learn, in which SmolLM2-135M is tuned on its own play, on the CPU.
+
+It is tuned on its 48 best seats of 384 negotiations, and the control on 48 seats of the same
+scenarios, chosen at random. Each model then plays both seats of 30 held-out tasks. The temperature
+and `min_score` were chosen after a look at play on the training tasks, and before any on the held-
+out ones.
+"""
 
 import tempfile
 import time

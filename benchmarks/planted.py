@@ -1,4 +1,12 @@
-"""Every controller in the planted world, with the real episode loop, embedder and surrogate."""
+"""Every controller in the planted world, with the real episode loop, embedder and surrogate.
+
+The world was fixed before any result was seen. Each row is 200 seeded episodes: 40 bundled tasks, 5
+times. Intervals are 95%, over the tasks' means, and gains are paired by task.
+
+The scripted optimiser writes a random built-in strategy. So the rows of OPRO, EvoPrompt,
+PromptBreeder and the dynamic pool test their loops, and say nothing about a real model's writing.
+The perfect surrogate and the informed search are simulations that show how much room there is.
+"""
 
 import asyncio
 import multiprocessing

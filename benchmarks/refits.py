@@ -1,4 +1,7 @@
-"""Refits of ALSO's surrogate a second, on one thread: the batched engine against a plain loop."""
+"""Refits of ALSO's surrogate a second, on one thread: the batched engine against a plain loop.
+
+The plain loop is float64 torch with one network for each agent, as the authors run it.
+"""
 
 import time
 from collections.abc import Callable

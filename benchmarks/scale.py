@@ -1,4 +1,9 @@
-"""The CPU time that each kind of process spends on a call, on a local cluster of three nodes."""
+"""The CPU time that each kind of process spends on a call, on a local cluster of three nodes.
+
+It reads each process's CPU time over a span of calls, after a warm-up. It then suspends the mock
+and reads what the processes use without any call, since at this machine's low rate that idle use is
+much of the total. `full_rate` measures the driver at a high rate, with nothing subtracted.
+"""
 
 import json
 import math
