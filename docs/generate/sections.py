@@ -121,8 +121,12 @@ def _default(field: FieldInfo) -> str:
     value = field.get_default(call_default_factory=True)
     if isinstance(value, BaseModel) or value in (None, "", (), {}, []):
         return ""
-    text = value if isinstance(value, str) else json.dumps(value, default=str).replace('"', "")
+    text = value if isinstance(value, str) else json.dumps(value, default=_given).replace('"', "")
     return f"`{text}`"
+
+
+def _given(section: BaseModel) -> dict[str, Any]:
+    return section.model_dump(exclude_unset=True)
 
 
 def _selector(classes: Classes) -> str:
