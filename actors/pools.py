@@ -114,7 +114,9 @@ class _RayPools:
 
         nodes = (node for node in await asyncio.to_thread(ray.nodes) if node["Alive"])
         self._cores = {one["NodeID"]: n for one in nodes if (n := one["Resources"].get("CPU"))}
-        sizes = self._sizes = self._sizes_for(sum(self._cores.values()))
+        # The driver and Ray's own processes keep one core of their node.
+        has_driver = ray.get_runtime_context().get_node_id() in self._cores
+        sizes = self._sizes = self._sizes_for(sum(self._cores.values()) - has_driver)
         prompts, models, services, settings = self._arguments
         for role, kind, size in (
             ("agent", AgentActor, sizes.agents),

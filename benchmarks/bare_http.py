@@ -22,7 +22,9 @@ def overhead() -> Iterator[Row]:
 
     def duologue() -> float:
         limits = {"concurrency": CONCURRENCY, "max_concurrency": CONCURRENCY}
-        return run_duologue(NUM_TASKS, repeats=REPEATS, **limits).episodes_per_s
+        return run_duologue(
+            NUM_TASKS, repeats=REPEATS, measure_memory=False, **limits
+        ).episodes_per_s
 
     units = _recorded_requests()
     ours, bare = duologue(), (_bare(units) + _bare(units)) / 2

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 import duologue
-from benchmarks.harness import ROOT, mock_endpoint, mock_stats, peak_memory_of_job
+from benchmarks.harness import ROOT, mock_endpoint, mock_stats, peak_memory_of_job, running_job
 
 CALLS_PER_EPISODE = 21
 PEER_PYTHON, INSPECT_PYTHON = ROOT / ".venv-peer/bin/python", ROOT / ".venv-inspect/bin/python"
@@ -67,12 +67,19 @@ def run_duologue(
     repeats: int = 1,
     concurrency: int = 1000,
     max_concurrency: int | None = None,
+    measure_memory: bool = True,
 ) -> Measured:
+    """Sampling the memory takes CPU time from the job."""
     num_episodes = num_tasks * repeats
     with mock_endpoint(*mock_options) as url, tempfile.TemporaryDirectory() as scratch:
         sizes = {"repeats": repeats, "concurrency": concurrency}
         config = judged_episodes(url, f"{scratch}/run", num_tasks, max_concurrency, **sizes)
-        peak = peak_memory_of_job(config, Path(scratch))
+        peak = 0
+        if measure_memory:
+            peak = peak_memory_of_job(config, Path(scratch))
+        else:
+            with running_job(config, Path(scratch)) as job:
+                job.wait()
         run = duologue.open_run(f"{scratch}/run")
         calls = run.scan("calls").select("place", "prompt_tokens").collect()
         if (calls.height, run.scores.height) != (
