@@ -97,9 +97,10 @@ def run(
     """Runs or resumes a job, and returns its `Run`.
 
     `config` is a YAML file, a preset or a dict. `overrides` is a list of `key=value` strings, or a
-    dict with the same dotted keys. Either dict may hold a class in place of `module:Class`. If this
-    process is already connected to Ray, the job runs there. Failed episodes raise no exception, so
-    check the result's `counts`.
+    dict with the same dotted keys. Either dict may hold a class in place of `module:Class`. A class
+    alone as `judge` or `evaluator` is short for `{"kind": Class}`. If this process is already
+    connected to Ray, the job runs there. Failed episodes raise no exception, so check the result's
+    `counts`.
     """
     from duologue.config.loading import as_override_texts
     from duologue.jobs.launch import launch
@@ -123,10 +124,29 @@ def compare(
 ) -> dict[str, DataFrame]:
     """Returns the statistics of `duologue compare`, as a dict of polars frames.
 
-    It takes paths or opened runs. The frames are `leaderboard`, `means`, `pairings`, `differences`,
-    `effects`, `benchmark`, `outcomes` and `notes`, and `stopping` for a run with early stopping.
-    Rows of different judges are not comparable. `drop` and `labels` are the command's `--drop` and
-    `--label`.
+    It takes paths or opened runs. `drop` and `labels` are the command's `--drop` and `--label`.
+    Every frame but `stopping` has `judge`, and rows of different judges are not comparable. `low`
+    and `high` are the ends of an interval. `planned`, `scored` and `failed` count seats, and are in
+    `means`, `pairings`, `leaderboard`, `effects`, `differences` and `benchmark`.
+
+    `means` has `policy`, `dimension`, `mean`, `low`, `high`, `worst` and `best`. `pairings` adds
+    `partner`. `leaderboard` has `rank`, `policy`, `dimension`, `mean`, `low`, `high`,
+    `shared_mean`, `shared_low` and `shared_high`. `effects` has `role` (`policy` or `partner`),
+    `name`, `dimension`, `effect`, `low` and `high`.
+
+    `differences` has `policy`, `baseline`, `match` (`same partner`, `self-play` or `head to head`),
+    `dimension`, `difference`, `low`, `high`, `p`, `p_holm`, `p_holm_all`, `detectable`, `pairs`,
+    `scenarios`, `worst`, `best`, `baseline_planned`, `baseline_scored` and `baseline_failed`.
+
+    `benchmark` has `policy`, `partner`, `dimension`, `mean`, `half_width`, `groups` and `n`. A
+    game's `outcomes` has `players`, `outcome`, `mean`, `low`, `high` and `n`. `notes` has `text`
+    and `is_warning`.
+
+    A run with early stopping adds `stopping`, with `run`, `policy`, `baseline`, `dimension`,
+    `match`, `outcome`, `look`, `slots` (the episodes of each pairing up to that look),
+    `difference`, `low`, `high`, `p` (corrected for the looks), `pairs`, `failed` and `scenarios`.
+    `outcome` is `better`, `worse`, `equivalent`, `undecided` (played to the end), `open` (not
+    decided yet) or `unfollowed` (played on without `stopping`).
     """
     from duologue.analysis.selection import PolicySelection
     from duologue.analysis.stats.results import frames

@@ -29,7 +29,14 @@ VARIABLES = {
     "`actions`. Leaving out a thought or guidance is an error.",
     "thoughts/KIND.j2": "The same, with `second_order` in place of `thought`.",
     "judges/NAME.j2": "`view`, `history`, `dimensions` (each with `name`, `low`, `high` and "
-    "`rubric`) and `seats` (pairs of reply key and name). Those in `expected/` also get `scales`.",
+    "`rubric`) and `seats` (pairs of reply key and name). Those in `expected/` also get `scales`, "
+    "with a `key` and `letters` for each dimension's name.",
+    "also/strategy.j2": "`text`, which is the strategy.",
+    "also/opro.j2": "`whole_persona` and `rated` (pairs of text and score).",
+    "also/evoprompt.j2": "`whole_persona` and `parents`.",
+    "also/promptbreeder.j2": "`whole_persona`, `text` and `directive` (a random number).",
+    "also/dynamic.j2": "`persona`, `history`, `best` (pairs of text and reward) and `worst` (one "
+    "such pair).",
     "dimensions/NAME.j2": "None. It is the rubric of a built-in dimension.",
     "retry.j2": "`reply`, `error` and `wants_json`. It is appended after a rejected reply.",
     "schema.j2": "`schema`. It is appended if an endpoint cannot enforce the schema.",

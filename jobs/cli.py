@@ -99,14 +99,19 @@ def import_(
     """Read published episodes and their scores into a run folder.
 
     It reads SOTOPIA's and SOTOPIA-π's exports as JSON, JSON Lines or CSV, EpisodeLogs (also in a
-    `dump.rdb`), SOTOPIA-π's `human_eval` folder, and CaSiNo's dialogues. The `_hf`, CSV and
-    SOTOPIA-π exports and the dumps have not been tested on real files.
+    `dump.rdb`), SOTOPIA-π's `human_eval` folder, and CaSiNo's dialogues.
 
-    Policies are named after their models, and the judge is `imported-MODEL`. A judging with a
-    missing or invalid score is stored as failed. Episodes that the folder already has are skipped,
-    and so are those with more than two players. A bad record stops the import before anything is
-    written, except in a `dump.rdb`, where it is skipped. A record may have 16 MB, 32 levels of
-    nesting and 10,000 turns, and a Python literal in it 1,048,576 characters.
+    An episode's task comes from the first of these that has it: the profiles beside an EpisodeLog,
+    `--tasks` (matched by id or text), the export's own scenario and goals, or what the players were
+    told in turn 0. The last lacks the text that only the judge reads. SOTOPIA's short export, which
+    lacks `raw_messages`, has no passes.
+
+    Policies are named after their models, and the judge is `imported-MODEL`, with a suffix if its
+    dimensions are not SOTOPIA's seven. A missing name becomes `unknown`. A judging with a missing
+    or invalid score is stored as failed. Episodes that the folder already has are skipped, and so
+    are those with more than two players. A bad record stops the import before anything is written,
+    except in a `dump.rdb`, where it is skipped. A record may have 16 MB, 32 levels of nesting and
+    10,000 turns, and a Python literal in it 1,048,576 characters.
     """
     from duologue.jobs.importing import import_episodes
     from duologue.jobs.status.summary import print_status

@@ -2,6 +2,12 @@
 # It has not been run with the paper's models.
 #
 # The embedder, the surrogate and the optimiser share the GPU.
+#
+# The sizes are calculated, not measured. The embedder's weights take 15 GB, and a token in its
+# batch about 0.2 MB. So 8 histories of 10,000 tokens take 16 GB more, within its share of 44 GB.
+#
+# Models that share a GPU load one at a time and have a fixed kv_cache_memory_bytes, since engines
+# that load together count each other's memory (https://github.com/vllm-project/vllm/issues/55827).
 extends: also/main
 concurrency: 256
 models:

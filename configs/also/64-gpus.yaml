@@ -1,6 +1,10 @@
 # The main table with Qwen2.5-72B, on 64 GPUs of 80 GB. DeepSeek-V3.2 evaluates through its
 # endpoint.
 # It has not been run with the paper's models.
+#
+# 16-gpus.yaml explains the sizes and the placement. The 13 replicas hold about 1,000 self-play
+# episodes. If your account allows fewer open calls than max_concurrency, the job backs off and the
+# GPUs wait.
 extends: also/main-qwen
 concurrency: 1300
 models:

@@ -2,6 +2,11 @@
 # It has not been run with the paper's models.
 #
 # For another student of up to 8B, set models.student.model.
+#
+# The sizes are calculated, not measured. One player's side of an episode takes about 2,500 tokens
+# of KV cache. A replica of the 72B model on 4 GPUs holds about 150 sides, and one of Mistral-7B
+# about 160. A self-play episode has two. A job starts no more than fit, so concurrency need only be
+# above that, with room for judgings.
 extends: omega/pipeline
 concurrency: 2000
 cluster: {gpu_memory_gb: 80}

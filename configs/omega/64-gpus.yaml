@@ -3,6 +3,9 @@
 # It has not been run with the paper's models.
 #
 # For another student of up to 8B, set models.student.model.
+#
+# 16-gpus.yaml explains the sizes. The student's 64 replicas hold about 5,200 self-play episodes. If
+# your account allows fewer open calls than max_concurrency, the job backs off and the GPUs wait.
 extends: omega/pipeline
 concurrency: 7000
 cluster: {gpu_memory_gb: 80}

@@ -2,6 +2,8 @@
 # It has not been run with the paper's models.
 #
 # For another target of up to 8B, set models.target.model.
+#
+# ../also/1-gpu.yaml explains why models that share a GPU have a fixed kv_cache_memory_bytes.
 extends: toma/pipeline
 concurrency: 400
 cluster: {gpu_memory_gb: 80}

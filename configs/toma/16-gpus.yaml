@@ -2,6 +2,13 @@
 # It has not been run with the paper's models.
 #
 # For another target of up to 8B, set models.target.model.
+#
+# The sizes are calculated, not measured. A context calls the target 14 times and the 14B partner 8
+# times. Weighted by their sizes, the target's share is 27% at 3B and 50% at 8B, and it gets 37.5%
+# of the GPUs.
+#
+# The hard tasks are too few for this many GPUs, and all 1,350 evaluation episodes fit at once. In
+# training, the judge's GPUs work only during a trial's validation.
 extends: toma/grid
 tasks: {split: all}
 concurrency: 1500

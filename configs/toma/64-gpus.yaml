@@ -2,6 +2,9 @@
 # It has not been run with the paper's models.
 #
 # For another target of up to 8B, set models.target.model.
+#
+# 16-gpus.yaml explains the sizes. All 5,400 evaluation episodes fit at once. If your account allows
+# fewer open calls than max_concurrency, the job backs off and the GPUs wait.
 extends: toma/grid
 tasks: {split: all}
 repeats: 4

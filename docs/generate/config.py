@@ -52,8 +52,9 @@ def page() -> Iterator[str]:
     yield "# Config keys"
     yield from paragraphs(loading.__doc__)
     yield (
-        "The public interface is what these reference pages list, with the template variables and "
-        "the served routes and metrics. All else may change."
+        "The public interface is what these reference pages list, with the "
+        "[served routes](../how-to/serving.md) and the [metrics](../how-to/monitoring.md). "
+        "All else may change."
     )
     sections = Sections({"controller": ControllerConfig, "search": SearchConfig})
     # Loading fills in `out`, so a user may leave it out.

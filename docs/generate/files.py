@@ -77,8 +77,10 @@ def _templates() -> Iterator[str]:
         "tokens escaped."
     )
     yield (
-        "The templates under `also/`, `omega/` and `labels/` get the variables that their built-in "
-        "text uses. A group's templates are looked for under `groups/` first, and a game's under "
+        "Templates run in a sandbox. `scene.j2`, `situation.j2`, `transcript.j2` and `evidence.j2` "
+        "are parts that others include. Those under `omega/` and `labels/` get the variables "
+        "that their built-in text uses, and the expert's and the restyler's also get an agent's. "
+        "A group's templates are looked for under `groups/` first, and a game's under "
         "`games/` and then `groups/`."
     )
 
@@ -98,7 +100,11 @@ def _failures() -> Iterator[str]:
     for introduction, reasons in groups.items():
         yield introduction
         yield _listed(reasons)
-    yield "Training, importing and the papers' methods add reasons, which their errors explain."
+    yield (
+        "Other reasons are `no_scored_pair` (a lookahead or a search scored no candidate), "
+        "`diverged` (a surrogate predicted no finite number), `no_scores` (an imported episode has "
+        "none) and those of [training](tables.md#trials)."
+    )
     yield "## Repairs"
     yield "`calls.reply` keeps the raw reply, and `calls.removed` lists its repairs:"
     yield _listed(REPAIRS)

@@ -17,7 +17,7 @@ PUBLIC = {
     "ask_model ask sample simulate score note",
     "Future": "moves new_moves is_over is_own_turn",
     "View": "scenario participants",
-    "Move": "turn seat action_type argument",
+    "Move": "turn seat action_type argument text",
     "Game": "dimensions players rules goal movers actions step scores draw_task Task read_task "
     "start status check describe ending outcomes imagine max_turns",
     "Choice": "help argument to",
@@ -27,7 +27,7 @@ PUBLIC = {
     "JobKind": "units Settings tables summary name settings tasks policies config",
     "Settings": "",
     "UnitContext": "play branch score ask add_row seed",
-    "Task": "id names",
+    "Task": "id names scenario",
     "Policy": "name",
     "Episode": "task moves",
     "Session": "tasks policies play start step branch score add_policy usage save close "

@@ -60,6 +60,9 @@ class Future:
 class Turn:
     """What an agent's `act` is given: what its seat may see, and the model calls that it may make.
 
+    A controller's `choose` gets only `number`, `seat`, `view`, `moves` and `seed`, and also `arms`
+    (each with `name`, `text` and `family`) and `steps` (each with `turn`, `arm` and `reward`).
+
     Each call is seeded, counts towards `max_asks` and the budget, and is stored in the table
     `calls`. A call that gets no usable reply raises `DuologueError`, which fails the episode unless
     you catch it. A call that you cancel may be paid for without being stored. Identical calls in

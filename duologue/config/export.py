@@ -27,7 +27,8 @@ class FilterOptions(Checked):
 
     threshold: Number | None = None
     """The least score at which a lookahead's candidate is kept. If none reaches it, the best one is
-    kept. The default is 9, or in an export the run's own.
+    kept. The default is 9, or in a game 90% of the way up its first dimension's range. An export
+    defaults to the run's own.
     """
     goal: Goal | None = None
     """Whose goal score ranks a lookahead's candidates: the `target`'s, the `partner`'s, or by
@@ -57,17 +58,18 @@ class ExportConfig(FilterOptions):
 
     Beside the file, `FILE.manifest.json` and `FILE.card.md` record its sources, its settings, what
     each filter left, and the data's credit. The manifest's `llama_factory` is an entry for
-    LLaMA-Factory's `dataset_info.json`; that program has never loaded an export. An earlier export
-    is overwritten. Sorting needs about the export's size in `/var/tmp` or `TMPDIR`.
+    LLaMA-Factory's `dataset_info.json`; that program has never loaded an export. Equal examples
+    from a lookahead or a corpus are written once.
     """
 
     source: Annotated[tuple[Text, ...], LISTED, RUN_FOLDER, Field(min_length=1)]
     """One run folder, or a list."""
     format: Literal["sft", "dpo", "grpo"] = "sft"
-    """`sft` has the column `messages`. `dpo` has `prompt`, `chosen` and `rejected` for TRL,
-    `chosen_message` and `rejected_message` for LLaMA-Factory, and `rejected_score`. `grpo` has
-    `prompt` and `history`, which is the task and the earlier moves as JSON. All have `episode_id`,
-    `context_id`, `seat`, `turn` and `score`.
+    """`sft`, `dpo` or `grpo`, with [these columns](tables.md#exported-training-data). From a
+    lookahead or a search, `dpo` pairs the best and the worst reply to one prompt. A mental state
+    scores as its best action, and `variant: joint` pairs the mental states and then the actions of
+    the best one. If each thought has only one action, as in a search, pair actions with `variant:
+    utterance`.
     """
     policy: Annotated[tuple[Text, ...], LISTED] = ()
     """Whose turns to take: one name, or a list of policies that are prompted alike. By default,

@@ -172,10 +172,13 @@ class JudgeConfig(_ModelOrClass):
     applies temperature to them, set `temperature: 1`. A reply is rejected if it has none
     (`no_logprobs`), or if unlisted letters could hold over 10% of the probability (`few_logprobs`).
     That happens where the judge is least sure, so the remaining scores are not a random sample.
+    Each score is conditional on the letters before it in the reply.
     """
 
     name: Name | None = None
-    """The value of `judge` in `scores`. By default, the model's or the class's name."""
+    """The value of `judge` in `scores`. By default it is the model's or the class's name, followed
+    by `-expected` with `scoring: expected` and by `-first-N` with `first_turns`.
+    """
     temperature: Temperature | None = 0.0
     max_tokens: Count = 4096
     max_chars: Count = 1000
@@ -189,7 +192,9 @@ class JudgeConfig(_ModelOrClass):
     `toma` and `rollout`.
     """
     first_turns: Count | None = None
-    """Reads only this many turns. `agreement` leaves such a judge out."""
+    """Reads only this many turns, and is not told that there were more. `agreement` leaves such a
+    judge out.
+    """
     dimensions: Dimensions = tuple(SOTOPIA_EVAL)  # type: ignore[arg-type]
     """What to score. By default, SOTOPIA's seven."""
 
@@ -234,7 +239,11 @@ class JudgeConfig(_ModelOrClass):
 
 
 class RolloutJudgeConfig(_ModelOrClass):
-    """A judge that scores one seat's goal in each call."""
+    """A judge that scores one seat's goal in each call.
+
+    A class under `kind` gets a new instance for each scoring, and returns `goal` for every seat. In
+    a search, it sees no bios, and sees the partner's goal only with `oracle`.
+    """
 
     prompt: Name = "rollout"
     temperature: Temperature | None = 1.0

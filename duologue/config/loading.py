@@ -5,12 +5,8 @@ in order. An override's value is YAML, and replaces the whole key. List items go
 `judge.1.temperature=0`. Last, OmegaConf resolves references, as in `out: runs/seed-${seed}`. Write
 `\${` for the text `${`.
 
-Paths are relative to the working directory. Only `true` and `false` are booleans, so `no` and `007`
-stay text. A name of a model, policy, judge or dimension has up to 64 letters, digits and `_ . + -`.
-
-A config may have 100,000 keys and values, nested 32 deep. Its references may be followed 20,000
-times and give 1,000,000 characters in all. A YAML file may have 8 MB, and 10,000 keys in one
-mapping.
+Paths are relative to the working directory. Names and sizes have
+[limits](files.md#formats-and-limits).
 """
 
 import json

@@ -68,7 +68,9 @@ class AdapterConfig(Checked):
     """A LoRA adapter for a `vllm` or `local` model. `adapter: PATH` is short for `{path: PATH}`."""
 
     path: Annotated[Text, PathKind("adapter", _adapter_files)]
-    """The folder of a training run, or of any LoRA adapter."""
+    """The folder of a training run, or of any LoRA adapter. The check of its shapes has never been
+    run on a base model in a bucket.
+    """
     allow_mismatch: bool = False
     """Allows a base model, prompt, view, thought or other prompt setting that differs from
     training. An adapter that Duologue did not train is checked only for its base model.
@@ -106,7 +108,9 @@ class PlayerConfig(Prompted):
     default is `standard`, or `no_bios` with `prompt: toma`.
     """
     goal_tags: tuple[GoalTag, ...] = GOAL_TAGS
-    """Which tagged parts of a SOTOPIA goal the player reads."""
+    """Which tagged parts of a SOTOPIA goal the player reads: any of `extra_info`, `strategy_hint`
+    and `clarification_hint`.
+    """
     adapter: Annotated[AdapterConfig, shorthand("path")] | None = None
 
     @property
@@ -150,8 +154,9 @@ class PolicyConfig(PlayerConfig, KnowsGame):
     max_asks: Annotated[Count, Field(le=100_000)] | None = None
     """The most model calls that the agent may make in a turn, not counting retries. A further call
     fails the episode, and you can then raise this and resume. `duologue plan` does not run the
-    agent: it expects this many calls, each as long as the policy's own. Without this key, the limit
-    is 32 and `plan` expects one action. An episode may allow up to 100,000 calls.
+    agent: it expects this many calls, each as long as the policy's own, and lists the extra ones as
+    `tracked`. Without this key, the limit is 32 and `plan` expects one action. An episode may allow
+    up to 100,000 calls.
     """
     other_models: Annotated[tuple[Text, ...], LISTED] = ()
     """Other models that the agent asks, so that the job starts them. A name that appears in quotes

@@ -22,12 +22,13 @@ Partner = Annotated[PolicyConfig, shorthand("model"), AfterValidator(_without_co
 
 class RewardJudgeConfig(JudgeConfig):
     """By default it scores only the trained seat's goal. With several `dimensions`, the reward is
-    their mean.
+    their mean. `first_turns` is refused.
     """
 
     prompt: Name = "rollout"
     max_tokens: Count = 1500
     dimensions: Dimensions = ("goal",)  # type: ignore[assignment]
+    """What to score."""
 
 
 def reward_keys(data: Any) -> Any:
@@ -44,7 +45,9 @@ class RewardConfig(Checked):
     judge: Annotated[RewardJudgeConfig, shorthand("model")] | None = None
     """`rules` for a game's first dimension, a name under `models`, or the keys of a judge."""
     function: ImportPath | None = None
-    """Your own reward, as `module:function`. In Python, it may be the function itself."""
+    """Your own reward, as `module:function`. In Python, it may be the function itself. An exception
+    counts as no reward, and is recorded in `rewards.error`.
+    """
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for the function."""
     model: Text | None = None

@@ -130,7 +130,8 @@ class Config(Checked):
     """
     engine: Literal["ray", "inline"] = "ray"
     """`ray` runs the job on Ray. `inline` runs it in your own process, which starts faster but
-    cannot host `vllm` models.
+    cannot host `vllm` models. It gives each model one replica, trains one trial at a time with one
+    worker, and exports no Prometheus metrics.
     """
     environment: Annotated[EnvironmentConfig, shorthand("kind")] = EnvironmentConfig(kind=SOTOPIA)
     """What is played: `sotopia` (the default), `casino`, or your own game as `module:Class`."""

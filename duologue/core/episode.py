@@ -52,6 +52,7 @@ class Move(Struct, frozen=True, omit_defaults=True):
 
     @property
     def text(self) -> str:
+        """The move as a transcript words it: `argument`, or a game's description of it."""
         return self.argument if self.description is None else self.description
 
     def seen_by(self, seat: int) -> "Move":

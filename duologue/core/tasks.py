@@ -72,6 +72,9 @@ class Task(Struct, frozen=True, omit_defaults=True):
     id: str
     """The `task_id` in a run's tables."""
     scenario: Scenario
+    """It has `id`, `text` and `goals`, so `task.scenario.goals[seat]` is a seat's goal. These texts
+    keep their markup and the parts that only the judge may read, so never show them to a player.
+    """
     characters: tuple[Character, ...]
     relationships: tuple[Tie, ...] = ()
     # False for an imported episode that does not say. Its views are then those of strangers.

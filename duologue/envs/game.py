@@ -44,8 +44,9 @@ class Game:
     Task: ClassVar[Any] = None
     """A `Settings` class that validates a task's fields. Without it, a task is a dict."""
     max_turns: int = 100
-    """The default turn limit, 100 unless you set it. At the limit, the game is scored as it stands.
-    `duologue plan` bounds the cost by it, so keep it near the game's real length.
+    """The default turn limit, 100 unless you set it. In your methods, `self.max_turns` is the limit
+    in force. At the limit, the game is scored as it stands. `duologue plan` bounds the cost by it,
+    so keep it near the game's real length.
     """
 
     def draw_task(self, rng: random.Random) -> Mapping[str, Any]:

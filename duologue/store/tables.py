@@ -182,10 +182,7 @@ CORE_TABLES = {
             "reply": _TEXT,
             #: If one request asked for several replies, the usable ones.
             "samples": pa.list_(_TEXT),
-            #: The repairs that the reply needed: `think` (reasoning was removed), `reasoning_field`
-            #: (the answer was in that field), `fence` (a code fence), `prose` (text around the
-            #: JSON), `spelling` (of a key or option), `quotes` (around a number) or `excess` (cut
-            #: at `max_chars`).
+            #: The [repairs](files.md#repairs) that the reply needed.
             "removed": pa.list_(_TEXT),
             #: As the server reported. Null if it did not.
             "prompt_tokens": _INT,

@@ -21,7 +21,17 @@ def agreement(
     """Show how judges agree with each other and with people, and their bias by length and seat.
 
     Above 50,000 episodes it uses a random sample of that many, which includes all that people
-    rated.
+    rated. Across runs, episodes are matched by id and transcript.
+
+    Both biases are least-squares slopes, by our own definitions. The length bias is in points for
+    each doubling of 1 + the seat's words, with the scenario, seat and pairing held fixed. Words are
+    split at spaces, which does not suit Chinese or Japanese. The seat bias is seat 1 minus seat 0,
+    with the scenario and pairing held fixed.
+
+    Ceiling is the r expected of a judge who knew the mean of very many raters. If b is the r
+    between people and k is the harmonic mean of raters per seat, it is √(b / (b + (1 - b) / k)).
+    The validity rate of a judge's reasoning is the share of raters who said yes, averaged over
+    items, with Wilson's interval.
     """
     from duologue.jobs.audit.judges import print_agreement
 
@@ -104,7 +114,8 @@ def sheet(
     """Write a blinded sheet of episodes for people to rate, or read filled ones back.
 
     A sheet shows no policy, model, thought, score or episode id. Its key stays in the run's
-    `sheets/` folder, so keep the run from the raters.
+    `sheets/` folder, so keep the run from the raters. A text of over 16,000 characters continues in
+    the raters' guide.
 
     A filled sheet is a CSV file of up to 128 MB, in UTF-8, UTF-16 or Windows-1252, whose rows and
     columns may be in any order. The rater's name comes from the column `rater`, or else from the

@@ -120,11 +120,15 @@ def export(
     and filters. They replace an earlier export, and no other file. Sorting them needs about their
     size in `TMPDIR` or `/var/tmp`.
 
-    `--format sotopia` writes each finished episode with the 15 keys of SOTOPIA's published ones,
-    and takes only `--judge`. It gives policies' names in place of models', and leaves out thoughts,
-    strategies, the tested seat and the judge's prompt. Missing scores are empty or `NaN`, where
-    SOTOPIA logs zeros. Unless the order is `round-robin`, a pass may be lost or read back under the
-    other seat. It never replaces a file.
+    `--format sotopia` writes each finished episode with the keys of SOTOPIA's published ones:
+    `episode_id`, `environment_id`, `agent_ids`, `experiment_tag` (the run folder's name),
+    `experiment_model_name_pairs` (the judge's model, then the policies' names), `scenario`,
+    `codename`, `agents_background`, `social_goals`, `raw_messages`, `social_interactions`,
+    `reasoning`, `rewards`, `raw_rewards` and `raw_rewards_prompt` (empty). It takes only `--judge`,
+    and leaves out thoughts, strategies, the tested seat and the repeat. Turn 0 is in SOTOPIA's
+    wording, and is not the prompt that was sent. Missing scores are empty or `NaN`, where SOTOPIA
+    logs zeros. Unless the order is `round-robin`, a pass may be lost or read back under the other
+    seat. It never replaces a file. An export to S3 is held in memory.
     """
     from duologue.config.export import ExportConfig
     from duologue.data.export import check_destination

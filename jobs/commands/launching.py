@@ -24,7 +24,9 @@ app = typer.Typer()
 def plan(config: ConfigArgument, overrides: Overrides = None) -> None:
     """Check a config, and estimate its calls, tokens, cost, GPUs and memory. Nothing starts.
 
-    It needs no GPU or key. It exits with 2 if a model is too large for its GPUs.
+    It needs no GPU or key. It exits with 2 if a model is too large for its GPUs. An episode is
+    dry-run for up to 120 turns, and extrapolated from there. The expected utterance, 220
+    characters, is the mean of 14 published SOTOPIA episodes.
     """
     from duologue.jobs.estimate.fitting import findings_of, raise_misfits
     from duologue.jobs.estimate.printing import print_plan
@@ -56,6 +58,9 @@ def check(
 
     The pilot's calls are real and are paid for. Nothing is written to `out`. It exits with 1 if a
     model did not start, or more than 5% of one kind of unit failed.
+
+    The pilot is drawn from a job's first 20,000 units. To project a higher load than its own, it
+    assumes that each further unit in flight slows the others equally.
 
     The object of `--json` has the whole job's `wall_s`, `wall_s_range`, `gpu_hours`, `calls`,
     `tokens`, `prompt_tokens`, `cached_tokens`, `completion_tokens` and `money` (null if a price is
@@ -156,7 +161,9 @@ def submit(
 
     It uploads Duologue's code, the config and the files that it names, up to 100 MB in all. Run
     folders and model weights are never uploaded. `out` must be an absolute path on the cluster, or
-    on S3. For a cluster with a token, set `RAY_AUTH_TOKEN` or `RAY_AUTH_TOKEN_PATH`.
+    on S3. For a cluster with a token, set `RAY_AUTH_TOKEN` or `RAY_AUTH_TOKEN_PATH`. Put no API key
+    in the config, since it is uploaded. An `oc.env` reference is resolved on your machine. Under a
+    key that is named like a secret, such as `hf_token`, it is resolved on the cluster instead.
 
     It follows the job's log, and exits with the job's status. Ctrl-C ends only the following.
     """
@@ -205,10 +212,11 @@ def submit(
 def slurm() -> None:
     """Print a Slurm batch script. Save it as `job.sh`, and submit it with `sbatch job.sh CONFIG`.
 
-    The script reads these variables. `DUOLOGUE_MAX_RESTARTS` (20) is how often the job may be
-    requeued. `DUOLOGUE_START_TIMEOUT_S` (600) is how long Ray's nodes may take to come up.
-    `RAY_TMPDIR` (`/tmp`) holds Ray's logs and sockets, so keep it short.
-    `RAY_enable_metrics_collection=1` serves Ray's metrics to anyone who can reach the node.
+    Slurm requeues a preempted job only if the partition's `PreemptMode` is `REQUEUE`. The script
+    reads these variables. `DUOLOGUE_MAX_RESTARTS` (20) is how often the job may be requeued.
+    `DUOLOGUE_START_TIMEOUT_S` (600) is how long Ray's nodes may take to come up. `RAY_TMPDIR`
+    (`/tmp`) holds Ray's logs and sockets, so keep it short. `RAY_enable_metrics_collection=1`
+    serves Ray's metrics to anyone who can reach the node.
     """
     print((PACKAGE / "cluster/slurm.sh").read_text("utf-8"), end="")
 
@@ -231,10 +239,13 @@ def serve(
     It loads every `vllm` and `local` model, the policies' adapters and a local embedder. They must
     all fit on the GPUs at once.
 
-    The routes are `/v1/models`, `/v1/chat/completions` and `/v1/embeddings`. Streaming, tools and
-    `stop` are refused. A request may have 4 MiB, `n` up to 1,024, `top_logprobs` up to 20, and
-    2,048 texts to embed. `max_tokens` defaults to 4,096. Once 1,024 requests wait for a model,
-    further ones get HTTP 429.
+    The routes are `/v1/models`, `/v1/chat/completions` and `/v1/embeddings`. A model's id is its
+    `model` key, or its name in the config if two share that key. `usage` includes
+    `prompt_tokens_details.cached_tokens`. Streaming, tools and `stop` are refused. A request may
+    have 4 MiB, `n` up to 1,024, `top_logprobs` up to 20, and 2,048 texts to embed. `max_tokens`
+    defaults to 4,096. Once 1,024 requests wait for a model, further ones get HTTP 429. A prompt
+    that is too long gets 400 with `context_length_exceeded`, a failed replica 503, and a timeout
+    504.
     """
     from duologue.jobs.serve.job import serve
 

@@ -51,8 +51,10 @@ def play(
     """Take a seat yourself, against a model. The same command again resumes.
 
     Type text to speak, or use `/gesture TEXT`, `/action TEXT`, `/pass`, `/leave` or `/help`. In a
-    group, `/to Bo, Cy: TEXT` is private. In a game, each turn lists your moves. There is no time
-    limit, unlike in SOTOPIA's web player. Without `out`, episodes go to `runs/NAME-play`.
+    group, `/to Bo, Cy: TEXT` is private. In a game, each turn lists your moves, which you type as
+    `/submit_deal 2 1 1` or `/submit_deal Food=2 Water=1 Firewood=1`. You get the widest `view` and
+    `goal_tags` of the config's policies, but never `omniscient`. Without `out`, episodes go to
+    `runs/NAME-play`.
     """
     from duologue.jobs.play.job import play
     from duologue.jobs.play.plan import PlayOptions

@@ -195,6 +195,8 @@ def report(
     """Write one HTML file of tables, charts and transcripts, also while a run is going.
 
     The file works offline. It shows the first 500 rows of a table, and links to all of them as CSV.
+    A chart draws at most 8 policies, and shortens names of over 120 characters. An exported LaTeX
+    table is split after 36 rows.
     """
     from duologue.analysis.blocks import Note
     from duologue.analysis.selection import PolicySelection
@@ -239,7 +241,7 @@ def browse(
     """Serve the report on this machine alone, with a search of every episode.
 
     It shows the runs as they were when it started. It asks for no password, so any user of the
-    machine can read it. A search takes up to 1,000 characters.
+    machine can read it. A search takes up to 1,000 characters. A lookahead's contexts are left out.
     """
     from duologue.analysis.selection import PolicySelection
     from duologue.jobs.browse import listen, serve_report
@@ -268,7 +270,7 @@ def compare(
     """Print a leaderboard, the pairing matrix and paired differences, with 95% intervals.
 
     The default baseline is that of `stopping`, or else the plainest policy. That is the one with
-    the fewest of an adapter, a thought, a controller and a class of your own.
+    the fewest of an adapter, a thought, a controller, a search and a class of your own.
     """
     from duologue.analysis.selection import PolicySelection
     from duologue.analysis.study import Study

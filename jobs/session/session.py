@@ -55,8 +55,8 @@ class Session:
     """Plays episodes by hand, with a config's tasks, models, policies and judges.
 
     It takes the same arguments as `run`, and works in `with` and `async with`. It ignores
-    `pairings` and `repeats`. It starts Ray only for a `vllm` model or `engine: ray`. After a
-    `RunError` or Ctrl-C, the same call continues from where it stopped.
+    `pairings`, `repeats` and tested seats. It starts Ray only for a `vllm` model or `engine: ray`.
+    After a `RunError` or Ctrl-C, the same call continues from where it stopped.
     """
 
     def __init__(

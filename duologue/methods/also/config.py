@@ -40,7 +40,7 @@ class EvaluatorConfig(JudgeConfig):
     averaged, are the reward of its previous step.
 
     A failed evaluation leaves that step without a reward. If a seat's first three all fail, its
-    episode fails.
+    episode fails. `name` and `first_turns` are refused.
     """
 
     ROLES: ClassVar = ("evaluator",)
@@ -233,9 +233,9 @@ class AlsoConfig(_WithPool):
     (`reference`).
     """
     loop: Loop | None = None  # type: ignore[assignment]
-    """`default`, or `released` with `preset: reference`; both are as for the other kinds. `literal`
-    follows the paper's Algorithm 1: it draws by the scores from before the update, and an untrained
-    network's output enters them.
+    """`default` and `released` are as for the other kinds, below. `preset: reference` chooses
+    `released`. `literal` follows the paper's Algorithm 1: it draws by the scores from before the
+    update, and an untrained network's output enters them.
     """
     selection: Literal["softmax", "epsilon_greedy"] = "softmax"
     """`softmax` draws by the smoothed scores. `epsilon_greedy` takes the best prediction."""
@@ -254,8 +254,11 @@ class AlsoConfig(_WithPool):
     transfer: TransferConfig | None = None
     shared: bool = False
     """All of the policy's episodes in a run feed one surrogate, with separate weights for each
-    seat. It is refitted whenever its samples have grown by a tenth, and survives a resume.
-    `cluster.surrogate.replicas` must be 1, and `stopping` is refused.
+    seat. It is refitted whenever its samples have grown by a tenth, and survives a resume. It draws
+    uniformly until it has a reward, and keeps the rewards of episodes that later fail. Each folder
+    of a grid has its own, and a session starts one from nothing. With `transfer.mode: fine_tune`,
+    it goes on from a saved one. `cluster.surrogate.replicas` must be 1, and `stopping` and
+    `warm_start` are refused.
     """
 
     @model_validator(mode="before")
@@ -353,8 +356,8 @@ class _Evolving(_WithPool):
     """
     optimiser: Annotated[OptimiserConfig, shorthand("model")]
     population: Annotated[Integer, Field(ge=2)] = 5
-    """How many of the pool's first arms to start from. A member's score is its latest reward.
-    Members change places, so group their steps by `strategy`, not by `arm`.
+    """How many of the pool's first strategies to start from. A strategy's score is its latest
+    reward. Their arm numbers change, so group the table `steps` by `strategy`, not by `arm`.
     """
 
     def _shared(self, arms: tuple[Strategy, ...], key: str) -> tuple[Optimiser, int]:
@@ -367,8 +370,8 @@ class _Evolving(_WithPool):
 
 
 class OproConfig(_Evolving):
-    """OPRO: plays each member once, keeps the best, and has more written from those that scored 0.5
-    or more.
+    """OPRO: plays each strategy of its `population` once, and keeps the best. The optimiser writes
+    more from those that scored 0.5 or more.
     """
 
     TEMPERATURE: ClassVar = 1.0
@@ -382,7 +385,9 @@ class OproConfig(_Evolving):
 
 
 class EvoPromptConfig(_Evolving):
-    """EvoPrompt: a child of two members replaces the weakest. Arm 0 and the best 40% are safe."""
+    """EvoPrompt: the optimiser combines two strategies into a child, which replaces the weakest.
+    Arm 0 and the best 40% are never replaced.
+    """
 
     TEMPERATURE: ClassVar = 0.3
 

@@ -41,7 +41,8 @@ class ExpertConfig(PlayerConfig):
 
 class CorpusConfig(Checked):
     """`job: corpus` makes training data as in [SOTOPIA-Ω](../papers/omega.md). It also reads
-    `tasks`, `repeats`, `max_turns` and `action_types`, which must include `speak` and `leave`.
+    `tasks`, `repeats`, `max_turns` and `action_types`, which must include `speak` and `leave`. An
+    export has one example for each turn of a kept attempt, under the prompt without guidance.
     """
 
     expert: Annotated[ExpertConfig, shorthand("model")]
@@ -50,9 +51,9 @@ class CorpusConfig(Checked):
     restyler: RoleField | None = None
     """Puts a negotiation turn into the character's voice. By default the expert's model."""
     variant: Variant = "dsi"
-    """`dsi` is the full method. `native`, `simple` and `negotiation` always use that strategy.
-    `no_negotiation` gives the hint in place of a negotiation, and `no_simple` gives no hints.
-    `no_filter` accepts the first attempt that does not fail.
+    """`dsi` is the full method. `native`, `simple` and `negotiation` always use that strategy after
+    `native_turns`. `no_negotiation` gives the hint in place of a negotiation, and `no_simple` gives
+    no hints. `no_filter` accepts the first attempt that does not fail.
     """
     samples: Few = 3
     """Ratings that are averaged. Both seats leave if any one finds that the talk is over."""
@@ -136,6 +137,10 @@ def _check_topics(topics: Any) -> Any:
 class ScenariosConfig(Checked):
     """`job: scenarios` has a model write scenarios, and makes `out` a task source. Give `topics`,
     `examples` or both.
+
+    It writes `scenarios.jsonl`, `characters.jsonl`, `relationships.jsonl` and `tasks.jsonl`.
+    Near-duplicates are dropped, so expect fewer than `count`. `selection.json` says what each
+    dropped draft resembled.
     """
 
     writer: Annotated[WriterConfig, shorthand("model")]

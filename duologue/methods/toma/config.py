@@ -47,6 +47,9 @@ class StateConfig(ThoughtConfig):
 class LookaheadConfig(FilterOptions):
     """`job: lookahead` makes training data as in [ToMA](../papers/toma.md). It also reads `tasks`
     and `action_types`.
+
+    The target is the seat that moves next after the context. Nobody writes a thought in a rollout.
+    In a group, the partner's score is the mean of the other seats'.
     """
 
     source: Annotated[Text | None, RUN_FOLDER] = None
@@ -62,7 +65,9 @@ class LookaheadConfig(FilterOptions):
     or else the partner's.
     """
     thought: Annotated[StateConfig, shorthand("kind")] | None = StateConfig()
-    """By default a mental state. With `null`, only actions are drawn."""
+    """By default a mental state. With `null`, only actions are drawn, as in the paper's
+    utterance-only variant. `utterances: 4` then draws as many as ToMA does.
+    """
     contexts: Annotated[Count, Field(le=100_000_000)] | None = None
     """How many openings to look ahead from. By default as many as there are, up to 1,000. Raising
     it later adds only the new ones.
@@ -94,7 +99,8 @@ class LookaheadConfig(FilterOptions):
     plays and judges none.
     """
     prune: bool = False
-    """Spends the rollouts by successive halving: 16 candidates with `rollouts: 4` take 36 rollouts,
+    """Spends the rollouts by successive halving. With `rollouts: 4`, 16 candidates get one rollout,
+    the best 8 reach two, the best 4 reach four and the best 2 reach six. That takes 36 rollouts,
     not 64. A pruned candidate is never kept, and its score is biased low, which overstates the
     margin of a `dpo` pair. Leave it off to keep every good candidate, or to export by another
     `goal`.

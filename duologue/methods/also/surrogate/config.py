@@ -35,14 +35,16 @@ _KEYS_OF = {
 
 class SurrogateConfig(Checked):
     """The model that predicts each strategy's reward. The keys from `depth` to `warm_start` are for
-    the two networks.
+    the two networks, `paper` and `compact`. These are fitted by Adam, with gradients clipped at 1
+    and an L2 decay of 0.01 divided by the number of samples.
     """
 
     kind: Literal["paper", "compact", "ridge", "bilinear", "none"] = "paper"
     """`paper` is an MLP with LayerNorm and GELU, and `compact` is a small one. `ridge` is linear,
     so it cannot learn that the best strategy depends on the history. `bilinear` can, and is the
-    default with `shared`: it is ridge regression on the products of both embeddings. `none` uses
-    importance-weighted rewards, and at `eta: 10` keeps to the first rewarded arm.
+    default with `shared`: it is ridge regression on the products of both embeddings. With over 25
+    arms, it keeps the 25 directions in which they differ most. `none` uses importance-weighted
+    rewards, and at `eta: 10` keeps to the first rewarded arm.
     """
     depth: Annotated[Integer, Field(ge=0, le=16)] | None = None
     """Hidden layers. By default 2."""
@@ -53,7 +55,9 @@ class SurrogateConfig(Checked):
     learning_rate: Positive | None = None
     """For Adam, with a cosine schedule. By default 0.001, or 0.01 with `preset: reference`."""
     max_epochs: Annotated[Count, Field(le=100_000)] | None = None
-    """By default 100. A fit stops earlier once its loss is flat."""
+    """By default 100. A fit stops earlier once its loss has moved by at most 1e-5 in ten epochs in
+    a row.
+    """
     batch_size: Annotated[Count, Field(le=4096)] | None = None
     """By default 8, or 64 with `shared`."""
     precision: Literal["float32", "float64"] | None = None
