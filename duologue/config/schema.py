@@ -1,6 +1,7 @@
 """The config's top level and smaller sections, each key with its type and default."""
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from functools import cache, cached_property
 from itertools import chain
@@ -28,7 +29,7 @@ from duologue.core.episode import ACTION_TYPES, ActionType
 from duologue.core.tasks import NUM_SEATS
 from duologue.envs.game_environment import GameEnvironment, load_game
 from duologue.envs.sotopia.environment import Sotopia, TurnOrder
-from duologue.errors import suggest
+from duologue.errors import InputError, suggest
 from duologue.judging.judging import Scorer
 from duologue.judging.rules import RULES, RuleJudge
 from duologue.plugin import DEFAULT_TIMEOUT_S
@@ -40,6 +41,10 @@ if TYPE_CHECKING:
 
 # A shorter one is a stand-in, such as EMPTY, that a config may hold by chance.
 MIN_KEY_CHARS = 16
+_ENTRIES_ARE_REPLACED = (
+    "With extends or stages, a model or a policy replaces the earlier one of its name, so repeat "
+    "all of its keys."
+)
 
 
 class BudgetConfig(Checked):
@@ -372,4 +377,9 @@ def config_class(kind: "type[JobKind]") -> type[Config]:
 
 def validate_config(keys: dict[str, Any], origin: str) -> Config:
     kind: Any = registry.kind_named(keys.get("job"), origin)
-    return validate(config_class(kind), keys, origin)
+    try:
+        return validate(config_class(kind), keys, origin)
+    except InputError as error:
+        if re.search(r"\b(models|policies)\.\S+: Missing", str(error)):
+            raise InputError(f"{error}\n{_ENTRIES_ARE_REPLACED}") from None
+        raise

@@ -51,7 +51,11 @@ def test_a_config_extends_a_file_beside_it_or_a_preset(load, tmp_path):
     config = load(text="extends: base.yaml\ntasks: {split: hard}\nmodels: {judge: {model: x}}\n")
     assert (config.seed, config.tasks.limit, config.tasks.split) == (4, 3, "hard")
     assert [model.backend for model in config.models.values()] == ["openai", "local"]
-    for text, message in (("extends: job.yaml", "circle"), ("extends: moc", "Did you mean 'mock'")):
+    for text, message in (
+        ("extends: job.yaml", "circle"),
+        ("extends: moc", "Did you mean 'mock'"),
+        ("extends: mock\nmodels: {judge: {timeout_s: 5}}", "repeat all of its keys"),
+    ):
         with pytest.raises(InputError, match=message):
             load(text=text)
 
