@@ -111,8 +111,11 @@ class Runner:
                 self._tasks.add(task := asyncio.create_task(self._serve(units, number, unit)))
                 task.add_done_callback(self._tasks.discard)
 
-    async def report(self, least_s: float, most_s: float, is_urgent: bool) -> Report:
-        """Waits up to `most_s` for a unit to end, and then a while for more to join it."""
+    async def report(
+        self, ranges: Sequence[UnitRange], least_s: float, most_s: float, is_urgent: bool
+    ) -> Report:
+        """Starts the ranges. Waits up to `most_s` for a unit to end, and then a while for more."""
+        await self.start(ranges)
         if await _wait(self._has_news, most_s):
             usual_s = 0 if is_urgent else min(most_s, LINGER_SHARE * self._unit_s)
             await _wait(self._is_halted, max(least_s, usual_s))

@@ -19,6 +19,8 @@ from duologue.store.journal import new_shard_name
 RESIZE_INTERVAL_S = 5.0
 # A cell keeps to its own few runners, and so has few files, until they have this much more to do.
 MAX_LOAD_OVER_MEAN = 1.25
+# Units join a message that is about to leave, unless another runner has this share less to do.
+MESSAGE_WORTH_SHARE = 0.1
 # How long a message to or from a runner is held, at least, for more units to join it.
 MIN_LINGER_S = 0.02
 # However short the units are, the driver sends no more than this.
@@ -35,24 +37,33 @@ class RunnerClient:
         # The numbers of the units that it has been sent, and has not reported.
         self.running: set[int] = set()
         self._outbox: list[UnitRange] = []
+        # Whether a message is about to leave, which will take the outbox with it.
+        self.has_message = False
         self._pool = pool
 
     def send(self, units: UnitRange) -> None:
         self.running.update(range(units.first, units.first + len(units.units)))
         self._outbox.append(units)
-        if len(self._outbox) == 1:
+        if not self.has_message:
+            self.has_message = True
             self._pool.sending.spawn(self._send_soon())
 
     async def _send_soon(self) -> None:
+        if ranges := await self._take_outbox():
+            with suppress(ActorLost):  # The wait for its report ends with the same loss.
+                await self.call("start", ranges)
+
+    async def _take_outbox(self) -> list[UnitRange]:
+        self.has_message = True
         await asyncio.sleep(self._pool.linger_s / 2)
-        ranges, self._outbox = self._outbox, []
-        with suppress(ActorLost):  # The wait for its report ends with the same loss.
-            await self.call("start", ranges)
+        ranges, self._outbox, self.has_message = self._outbox, [], False
+        return ranges
 
     async def report(self) -> Report:
-        pool = self._pool
+        """The request carries the units that took the places which the last report freed."""
+        pool, ranges = self._pool, await self._take_outbox()
         interval_s = report_interval_s(len(pool.ready))
-        report = await self.call("report", pool.linger_s, interval_s, pool.is_urgent)
+        report = await self.call("report", ranges, pool.linger_s, interval_s, pool.is_urgent)
         self.running.difference_update(report.ended)
         return report
 
@@ -96,7 +107,7 @@ class RunnerPool:
 
     @property
     def linger_s(self) -> float:
-        return max(MIN_LINGER_S, 2 * len(self.ready) / MAX_MESSAGES_PER_S)
+        return max(MIN_LINGER_S, len(self.ready) / MAX_MESSAGES_PER_S)
 
     async def open(self) -> None:
         """Waits for all of the first runners, or the quickest would get all of the first units."""
@@ -119,7 +130,9 @@ class RunnerPool:
     def choose(self, cell: int) -> RunnerClient:
         ready = self.ready
         first, mean = cell % len(ready), self.num_running / len(ready)
-        runner = min(ready[first :: self._num_cells], key=_load)
+        worth = MESSAGE_WORTH_SHARE * mean
+        own = ready[first :: self._num_cells]
+        runner = min(own, key=lambda one: _load(one) - worth * one.has_message)
         if _load(runner) <= MAX_LOAD_OVER_MEAN * mean:
             return runner
         return next(one for one in ready[first:] + ready[:first] if _load(one) <= mean)
