@@ -53,7 +53,8 @@ def speed() -> Iterator[Row]:
         )
     limits = {"concurrency": CONCURRENCY, "max_concurrency": CONCURRENCY}
     yield _beside_first_release(
-        "episodes", lambda: run_duologue(450, repeats=8, **limits).episodes_per_s
+        "episodes",
+        lambda: run_duologue(450, repeats=8, measure_memory=False, **limits).episodes_per_s,
     )
 
 
