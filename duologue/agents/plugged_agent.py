@@ -1,6 +1,7 @@
 """The agents that choose through a `Turn`: a user's class, and a policy's search."""
 
 import asyncio
+import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -37,12 +38,15 @@ class PluggedAgent:
         if self._instance is None:
             self._instance = self._plugin.create()
         turn = Turn(Position(self._prompted, self._env, episode, guidance), scope, self._tools)
+        chosen = None
         try:
             chosen = await self._plugin.call(lambda: self._instance.act(turn))
             with self._plugin.blamed():
                 return turn._chosen(chosen)
         except BadReply as bad:
-            raise self._plugin.failure(f"returned no valid action. {bad.detail}") from None
+            raise self._plugin.failure(
+                f"returned no valid action. {bad.detail} It returned {reprlib.repr(chosen)}."
+            ) from None
 
     async def _count(
         self, episode: Episode, scope: Scope, guidance: Guidance | None, *, is_bound: bool

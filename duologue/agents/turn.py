@@ -118,10 +118,18 @@ class Turn:
             raise ValueError("turn.state is only for a game. Read turn.view and turn.moves")
         return env.imagined_state(self._at.episode, self.seat, self._scope.at("state").seed).value
 
-    async def ask_model(self) -> dict[str, Any]:
+    async def ask_model(self, note: str = "") -> dict[str, Any]:
         """The action that the policy's model chooses, as a dict that `act` can return. Asking twice
         in a turn gives the same action.
+
+        `note` is added to the end of the policy's usual prompt, or before a controller's strategy.
+        Each call with a note is a new draw.
         """
+        if not isinstance(note, str):
+            raise ValueError("ask_model takes a text as its note")
+        if note:
+            question = self._at.agent.question(self._at.episode)
+            return (await _as_dicts(self._sample(1, None, note), question))[0]
         with waiting_for_model():
             if not self._answer or self._answer.cancelled():
                 self._model(None)
@@ -211,11 +219,13 @@ class Turn:
         moves, count = self._moves_to(after), whole_number(count, 1, "sample", "count")
         return SampleCall(moves, count, self._tools.oracle, after._world if after else 0)
 
-    def _sample(self, count: int, after: Future | None) -> Pending[list[Action | Failure]]:
-        call = self._sample_call(count, after)
+    def _sample(
+        self, count: int, after: Future | None, note: str = ""
+    ) -> Pending[list[Action | Failure]]:
+        call = structs.replace(self._sample_call(count, after), note=note or msgspec.UNSET)
         self._model(None)
         self._charge(count * self._calls_in_a_draw)
-        place = self._places.next("sample", after and after._place)
+        place = self._places.next("sample", after and after._place, *filter(None, [note]))
 
         async def run() -> list[Action | Failure]:
             drawn = await self._run(call, place)

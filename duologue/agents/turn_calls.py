@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from duologue.agents.guidance import Guidance
 from duologue.agents.policy import PromptedAgent
@@ -49,6 +49,8 @@ class SampleCall(Struct, frozen=True, tag="sample"):
     count: int
     oracle: bool = False
     world: int = 0
+    # The user's own text for the prompt. It is left out of the record where there is none.
+    note: str | UnsetType = UNSET
 
     def start(self, at: Position) -> Episode:
         is_imagined = bool(self.after)
@@ -57,7 +59,12 @@ class SampleCall(Struct, frozen=True, tag="sample"):
     async def run(self, at: Position, scope: Scope) -> list[Action | Failure]:
         episode = self.start(at)
         scope = scope.with_roles(agent="sample", thought="sample_thought")
-        draws = (at.agent.act(episode, scope.at(n), at.guidance) for n in range(self.count))
+        guidance = at.guidance
+        if self.note and guidance:
+            guidance = structs.replace(guidance, before=f"{guidance.before} {self.note}".lstrip())
+        elif self.note:
+            guidance = Guidance(None, self.note, "end")
+        draws = (at.agent.act(episode, scope.at(n), guidance) for n in range(self.count))
         return await together(map(if_possible, draws))
 
 

@@ -58,7 +58,7 @@ class PolicySelection(NamedTuple):
             for own, one in _every(policies):
                 if (rest := _rest(name, own, one)) is not None:
                     names[one.name] = text + rest
-        before: dict[str, str] = {}
+        labelled, before = set(names), dict[str, str]()
         for _, one in _every(policies):
             new = names.setdefault(one.name, one.name)
             if (other := before.setdefault(new, one.name)) != one.name:
@@ -67,7 +67,10 @@ class PolicySelection(NamedTuple):
                     "be pooled. Give them different labels."
                 )
         return {
-            run: {own: one._replace(name=names[one.name]) for own, one in named.items()}
+            run: {
+                own: one._replace(name=names[one.name], is_labelled=one.name in labelled)
+                for own, one in named.items()
+            }
             for run, named in policies.items()
         }
 

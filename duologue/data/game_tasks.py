@@ -78,7 +78,10 @@ def draw_game_tasks(env: GameEnvironment, count: int, split: str, seed: int) -> 
             catalog.tasks[task.id], catalog.scenarios[task.scenario.id] = task, task.scenario
             num_repeats = 0
     if len(catalog.tasks) < count:
-        catalog.notes.append(f"{env.game.path} drew only {len(catalog.tasks):,} different tasks.")
+        catalog.notes.append(
+            f"{env.game.path} drew only {len(catalog.tasks):,} different tasks. "
+            "For more episodes, set repeats."
+        )
     return catalog
 
 

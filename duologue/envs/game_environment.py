@@ -185,7 +185,9 @@ class GameEnvironment(Environment, frozen=True, kw_only=True):
 
     def imagined_state(self, episode: Episode, seat: int, seed: int) -> GameState:
         if not self.has("imagine"):
-            raise self.game.failure("has no method `imagine`, which this policy needs. Add it.")
+            raise self.game.failure(
+                "has no method `imagine`, which `turn.state` and search need. Add it."
+            )
         state = self._state(episode)
         with self.game.blamed():
             value = self.rules.imagine(deepcopy(state.value), seat, random.Random(seed))

@@ -1,6 +1,7 @@
 """`JobKind`: the one description of a kind of job."""
 
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -62,6 +63,9 @@ class Tasks(NamedTuple):
     distinct: list[Task]
     samples: SampleTasks
     scale: int = 1
+
+
+_EDITED_CLASS = re.compile(r"\S+\.(game|plugin)\.source:")
 
 
 class Replanned(NamedTuple):
@@ -349,7 +353,10 @@ class JobKind(StoredRunHooks):
     def explain_changes(self, changes: list[str]) -> tuple[list[str], str]:
         """The ways in which this job differs from the one in its folder, and what to do."""
         return (
-            changes,
+            [
+                line + " (the class has been edited)" * bool(_EDITED_CLASS.match(line))
+                for line in changes
+            ],
             "Choose another out, undo the change, or rename the changed policy or judge.",
         )
 

@@ -33,6 +33,9 @@ def extend(earlier: Manifest, job: JobKind) -> Fingerprint:
         judged |= {name for name in stored.judges if judging_kind(name) not in earlier.counts}
     elif job.plugin:  # A user's kind of job can be mended until one of its units has finished.
         stored = replace(stored, method=current.method)
+    if stored.game and stored.game == current.game and not snapshot.done:  # And so can a game.
+        source = {key: one for key, one in current.env["game"].items() if key == "source"}
+        stored = replace(stored, env=stored.env | {"game": stored.env["game"] | source})
     edits = TemplateEdits(folder, job.prompts)
     current = replace(
         current,

@@ -155,6 +155,9 @@ def test_tags_place_the_policies_of_several_runs_and_can_be_edited(tmp_path):
     play("one", "m", "New")
     cells, _ = table(tmp_path, *runs)
     assert rows_of(cells) == list(product(["served-m", "served-k"], ["a", "New"]))
+    cells, printed = table(tmp_path, *runs, "--label", "b=Ours")
+    assert set(cells["row"]) == {"a", "Ours"}
+    assert "top-p 0.5 for Ours; " in printed
 
 
 def test_runs_with_other_rules_need_groups_of_their_own(tmp_path):

@@ -48,7 +48,8 @@ def _groups_by(study: Study, judge: str | None, by: str, rows_by: str | None) ->
     for panel in panels:
         for policy, places in _members(panel).items():
             label = "" if by == NO_GROUPS else _value("groups", by, policy, places)
-            if rows_by or all(ROW_TAG in _tags(*place) for place in places):
+            is_labelled = any(run.policies[own].is_labelled for run, own in places)
+            if rows_by or (all(ROW_TAG in _tags(*place) for place in places) and not is_labelled):
                 row = _value("rows", rows_by or ROW_TAG, policy, places)
             else:
                 row = _plain_name(policy, by, places)

@@ -33,12 +33,13 @@ def methods_paragraph(groups: Sequence[Group]) -> str:
     )
     counts = pl.concat(group.panel.counts for group in groups)
     players = {one.name: one.player for run in runs for one in run.policies.values()}
+    rows = {policy: row for group in groups for policy, row in group.rows.items()}
     sentences = [
         _tasks(runs, counts, seats),
         *_rules(runs),
         _players(runs),
         _partners(counts, players),
-        _sampling(_playing(counts, players)),
+        _sampling(_playing(counts, players), rows),
         *dict.fromkeys(_judge(group.panel.judge) for group in groups),
         _counts(runs, counts, seats),
         *dict.fromkeys(_stopping(run) for run in runs),
@@ -143,8 +144,8 @@ def _how_sampled(player: Player) -> str:
     return how + ("" if top_p is None else f" and top-p {top_p:g}")
 
 
-def _sampling(players: dict[str, Player]) -> str:
-    """It names the policies only where a model was sampled in several ways."""
+def _sampling(players: dict[str, Player], rows: dict[str, str]) -> str:
+    """It names the table's rows only where a model was sampled in several ways."""
     sampled: dict[str, dict[str, str]] = {}
     for name, player in players.items():
         if not (player.is_scripted or player.is_imported):
@@ -152,7 +153,8 @@ def _sampling(players: dict[str, Player]) -> str:
     uses = Counter(model for own in sampled.values() for model in set(own.values()))
     ways = [
         f"{', '.join(dict.fromkeys(own.values()))} at {how}"
-        + f" for {listed(own)}" * (max(uses.values()) > 1)
+        + f" for {', '.join(dict.fromkeys(rows.get(name, name) for name in own))}"
+        * (max(uses.values()) > 1)
         for how, own in sampled.items()
     ]
     return f"We sampled {'; '.join(ways)}." if ways else ""

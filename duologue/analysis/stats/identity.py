@@ -15,6 +15,7 @@ class StudyPolicy(NamedTuple):
     name: str
     player: Player
     training: Training | None
+    is_labelled: bool = False
 
     @property
     def adapter(self) -> str | None:

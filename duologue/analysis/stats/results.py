@@ -48,7 +48,10 @@ def results_of(study: Study, baseline: str | None, dimension: str | None) -> lis
     panels = [panel for panel in study.panels if panel.counts.height]
     if baseline is not None and not any(find_policy(panel, baseline) for panel in panels):
         known = dict.fromkeys(name for panel in panels for name in panel.counts["policy"])
-        raise InputError(f"baseline: no scores count for '{baseline}'. {suggest(baseline, known)}")
+        raise InputError(
+            f"baseline: no scores count for '{baseline}'. {suggest(baseline, known)} To score a "
+            "partner too, list it under pairings.tested and run the job again."
+        )
     if dimension is not None and not any(find_dimension(panel, dimension) for panel in panels):
         known = dict.fromkeys(name for panel in panels for name in panel.score_names)
         raise InputError(f"dimension: no judge scores '{dimension}'. {suggest(dimension, known)}")

@@ -247,6 +247,18 @@ def test_the_plan_counts_max_asks_and_the_notes_are_shown(server, tmp_path):
     assert invoke("show", tmp_path, run.episodes["episode_id"][0]).stdout.count('Notes: {"te') == 3
 
 
+def test_a_note_joins_the_usual_prompt_and_is_shown_with_it(server, tmp_path):
+    async def think(turn):
+        await turn.ask_model()
+        return await turn.ask_model(note="They want {{ the fence }}.")
+
+    run = duologue.run(job(server, tmp_path, think, max_turns=1))
+    usual, noted = (body["messages"][0]["content"] for body in server.bodies[-2:])
+    assert set(noted.splitlines()) - set(usual.splitlines()) == {"They want {{ the fence }}."}
+    shown = invoke("show", tmp_path, run.episodes["episode_id"][0], "--prompts").stdout
+    assert shown.count("They want {{ the fence }}.") == 1
+
+
 def test_a_pilot_projects_the_calls_of_a_class_without_max_asks(server, tmp_path):
     keys = {"model": "agent", "agent": "examples.best_of_n:BestOfN"}
     config = job(server, tmp_path / "run", policies={"p": keys}, tasks={"limit": 20}, max_turns=1)

@@ -243,6 +243,28 @@ def test_a_mistake_in_a_game_is_named_before_any_call(config, server, members, m
     assert not server.bodies
 
 
+def test_a_game_can_be_mended_until_an_episode_has_finished(config):
+    class Peeking:
+        async def act(self, turn):
+            turn.note(state=repr(turn.state))
+            return await turn.ask_model()
+
+    def run(version):
+        class Mended(Pot):
+            def imagine(self, state, seat, rng):
+                return state if version else 1 / 0
+
+        keys = config(Mended, tasks={"limit": 1}, max_tries=9)
+        keys["policies"] = {"peeking": {"model": "agent", "agent": Peeking}}
+        return duologue.run(keys)
+
+    with pytest.raises(duologue.RunError, match="ZeroDivisionError"):
+        run(0)
+    assert run(1).counts["play"].ok == 1
+    with pytest.raises(InputError, match="the class has been edited"):
+        run(2)
+
+
 def test_a_resume_refuses_other_options_and_sotopia_keys_are_refused(config):
     duologue.run(config(tasks={"limit": 1}, max_tries=9))
     with pytest.raises(InputError, match=r"rules.game.options"):
