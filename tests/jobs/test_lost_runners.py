@@ -1,7 +1,7 @@
 """Runners that die at chosen moments. They are the inline engine's, so a death takes no time."""
 
 import asyncio
-import random
+from collections import Counter
 from contextvars import ContextVar
 from functools import partial
 from types import SimpleNamespace
@@ -58,17 +58,16 @@ def use_mortal_runners(monkeypatch, dies_in=lambda method: False):
 def test_a_death_that_takes_a_report_or_a_commits_answer_loses_and_doubles_nothing(
     mock_url, tmp_path, monkeypatch
 ):
-    rng, left = random.Random(0), {"start": 2, "report": 3, "commit": 2}
+    counts, fatal = Counter(), {"start": (1, 2), "report": (2, 4, 6), "commit": (1, 3)}
 
     def dies_in(method):
-        if is_due := left.get(method) and rng.random() < 0.5:
-            left[method] -= 1
-        return is_due
+        counts[method] += 1
+        return counts[method] in fatal.get(method, ())
 
     use_mortal_runners(monkeypatch, dies_in)
     sizes = {"tasks": {"limit": 48}, "repeats": 3, "max_turns": 2, "concurrency": 60}
     run = duologue.run(inline_config(mock_url, tmp_path, **sizes))
-    assert not any(left.values())
+    assert all(counts[method] >= max(numbers) for method, numbers in fatal.items())
     assert set(run.counts.values()) == {Counts(144, 144, 0, 0)}
     assert (run.episodes.height, run.calls.height) == (144, 144 * 3)
 
