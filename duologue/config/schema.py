@@ -77,7 +77,7 @@ class ClusterConfig(Checked):
     """
     runners: Count | None = None
     """Actors that run episodes. The default is one per 500 units in flight, up to 128 and at most
-    one per core (or per two cores, if there are `agents`).
+    one per core (or per two cores, if there are `agents`). The driver keeps one core.
     """
     agents: Count | None = None
     """Actors that run the players. By default there are none and the runners do this work. With
